@@ -1,0 +1,88 @@
+package(default_visibility = ["//visibility:public"])
+
+# Rings and the segment that holds them: what local ranks and the daemon map.
+cc_library(
+    name = "segment",
+    srcs = ["segment.c"],
+    hdrs = [
+        "counters.h",
+        "frame.h",
+        "ring.h",
+        "segment.h",
+    ],
+    deps = ["//proto/base"],
+)
+
+# The daemon's socket.
+cc_library(
+    name = "control",
+    srcs = [
+        "address.c",
+        "control.c",
+    ],
+    hdrs = [
+        "address.h",
+        "control.h",
+    ],
+    deps = [
+        ":environment",
+        ":segment",
+        "//proto/base",
+    ],
+)
+
+# Between `belay run` and ckptd, and between ckptd and its ranks.
+cc_library(
+    name = "launch",
+    srcs = [
+        "channel.c",
+        "pmi_wire.c",
+    ],
+    hdrs = [
+        "channel.h",
+        "pmi_wire.h",
+    ],
+    deps = [
+        ":control",
+        ":environment",
+    ],
+)
+
+cc_library(
+    name = "environment",
+    hdrs = ["environment.h"],
+)
+
+# For the restorer, which has no libc.
+filegroup(
+    name = "freestanding_headers",
+    srcs = [
+        "environment.h",
+        "image.h",
+    ],
+)
+
+cc_library(
+    name = "image",
+    srcs = [
+        "cpu.c",
+        "prologue.c",
+    ],
+    hdrs = [
+        "cpu.h",
+        "image.h",
+        "prologue.h",
+    ],
+    deps = [
+        ":environment",
+        "//proto/base",
+    ],
+)
+
+cc_library(
+    name = "manifest",
+    srcs = ["manifest.c"],
+    hdrs = ["manifest.h"],
+    linkopts = ["-ljansson", "-lxxhash"],
+    deps = [":control"],
+)

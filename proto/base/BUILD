@@ -1,0 +1,17 @@
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "base",
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
+)
+
+# What works without libc.
+filegroup(
+    name = "freestanding_headers",
+    srcs = [
+        "macros.h",
+        "maps.h",
+        "raw_syscall.h",
+    ],
+)

@@ -1,0 +1,100 @@
+#include "proto/base/io.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+ssize_t read_fully(int fd, void *buffer, size_t length)
+{
+    size_t done = 0;
+    while (done < length) {
+        ssize_t got = read(fd, (char *)buffer + done, length - done);
+        if (got == 0)
+            break;
+        if (got > 0)
+            done += (size_t)got;
+        else if (errno != EINTR)
+            return -errno;
+    }
+    return (ssize_t)done;
+}
+
+static ssize_t send_quietly(int socket, const void *buffer, size_t length)
+{
+    return send(socket, buffer, length, MSG_NOSIGNAL);
+}
+
+static int put_fully(ssize_t (*put)(int, const void *, size_t), int fd, const void *buffer, size_t length)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t written = put(fd, (const char *)buffer + done, length - done);
+        if (written >= 0)
+            done += (size_t)written;
+        else if (errno != EINTR)
+            return -errno;
+    }
+    return 0;
+}
+
+int write_fully(int fd, const void *buffer, size_t length)
+{
+    return put_fully(write, fd, buffer, length);
+}
+
+int send_fully(int socket, const void *buffer, size_t length)
+{
+    return put_fully(send_quietly, socket, buffer, length);
+}
+
+ssize_t read_text_file(const char *path, char *text, size_t capacity)
+{
+    text[0] = '\0';
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    ssize_t length = read_fully(fd, text, capacity - 1);
+    close(fd);
+    text[length < 0 ? 0 : length] = '\0';
+    return length;
+}
+
+void close_fd(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+ssize_t peek_pipe(int read_end, void *buffer, size_t capacity)
+{
+    int copy[2];
+    if (pipe2(copy, O_CLOEXEC) < 0)
+        return -errno;
+    ssize_t length = -1;
+    if (fcntl(copy[1], F_SETPIPE_SZ, fcntl(read_end, F_GETPIPE_SZ)) >= 0)
+        length = tee(read_end, copy[1], capacity, SPLICE_F_NONBLOCK);
+    if (length < 0)
+        length = errno == EAGAIN ? 0 : -errno;
+    else
+        length = read_fully(copy[0], buffer, (size_t)length);
+    close(copy[0]);
+    close(copy[1]);
+    return length;
+}
+
+int install_root(char *path, size_t capacity, int levels)
+{
+    ssize_t length = readlink("/proc/self/exe", path, capacity - 1);
+    if (length < 0)
+        return -errno;
+    path[length] = '\0';
+    for (int level = 0; level < levels; level++) {
+        char *slash = strrchr(path, '/');
+        if (!slash)
+            return -ENOENT;
+        *slash = '\0';
+    }
+    return 0;
+}

@@ -1,0 +1,23 @@
+/* Whole reads and writes on blocking descriptors. They return a negative errno on failure. */
+#pragma once
+
+#include <stddef.h>
+#include <sys/types.h>
+
+/* Returns the bytes read, which is less than `length` only at the end of the file. */
+ssize_t read_fully(int fd, void *buffer, size_t length);
+int write_fully(int fd, const void *buffer, size_t length);
+/* For sockets: a closed peer gives -EPIPE and no signal. */
+int send_fully(int socket, const void *buffer, size_t length);
+
+/* Reads a small file, such as one in /proc, as a string that is cut to fit. Returns its length. */
+ssize_t read_text_file(const char *path, char *text, size_t capacity);
+
+/* Closes `*fd` if it is open, and sets it to -1. */
+void close_fd(int *fd);
+
+/* Copies what waits in a pipe and leaves it there. Returns the bytes copied. */
+ssize_t peek_pipe(int read_end, void *buffer, size_t capacity);
+
+/* Writes the installed tree's root, which is `levels` directories above the running program's file. */
+int install_root(char *path, size_t capacity, int levels);

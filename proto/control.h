@@ -1,0 +1,181 @@
+/* Messages on the daemon's socket. Each is one packet: a fixed part, text, and perhaps descriptors.
+ *
+ * A connection's first message gives it a role: host (a job's ckptd), rank (the events of its service
+ * thread), rank's calls (request and reply, by whoever holds the gate), or tool.
+ */
+#pragma once
+
+#include "proto/base/text.h"
+#include "proto/counters.h"
+
+#include <limits.h>
+
+#define CONTROL_VERSION 1
+#define CONTROL_FDS_MAX 2
+#define CONTROL_BOOKMARKS_MAX 8
+#define JOB_NAME_MAX 128 /* bytes, with the NUL */
+#define JOB_RANKS_MAX 4096
+
+/* The numbers are the protocol: add at the end only. */
+enum control_type {
+    CONTROL_REPLY = 1, /* error; text says why. Other fields as each request says. */
+
+    /* From a host. */
+    CONTROL_JOB_OPEN,     /* job, text (the directory) -> REPLY */
+    CONTROL_JOB_CLOSE,    /* -> REPLY with the job's counters */
+    CONTROL_RANK_STARTED, /* rank, process.pid */
+    CONTROL_RANK_EXITED,  /* rank */
+    CONTROL_PREPARED,     /* checkpoint.generation, or error */
+    CONTROL_FLUSHED,      /* or error */
+    CONTROL_STORING,      /* the commit is getting on */
+    CONTROL_COMMITTED,    /* or error */
+
+    /* To a host. */
+    CONTROL_PREPARE, /* make room for a generation */
+    CONTROL_FLUSH,   /* the ranks are stopped: save stdio and PMI */
+    CONTROL_IMAGE,   /* rank; a pipe that yields its image */
+
+    /* From a rank. */
+    CONTROL_ATTACH,    /* attach, rank; its inbox and its service thread's eventfd -> REPLY with welcome */
+    CONTROL_PHASE,     /* phase */
+    CONTROL_BOOKMARKS, /* bookmarks: some of the frame counts, before STOPPED */
+    CONTROL_STOPPED,   /* or error */
+    CONTROL_DRAINED,   /* or error */
+    CONTROL_CAPTURED,  /* the pipe; or error */
+
+    /* To a rank. */
+    CONTROL_STOP,  /* checkpoint.budget_ms */
+    CONTROL_DRAIN, /* checkpoint.frames: how many have been sent to it */
+    CONTROL_CAPTURE,
+    CONTROL_RESUME,       /* also after a restart, once every rank is back */
+    CONTROL_PEER_GONE,    /* rank */
+    CONTROL_PEER_ARRIVED, /* rank: one whose inbox was asked for too early */
+
+    /* A rank's calls. */
+    CONTROL_CALLS_OPEN, /* attach.job, rank -> REPLY */
+    CONTROL_PEER_INBOX, /* rank -> REPLY with process.pid, the inbox and the eventfd; -EAGAIN if not there yet
+                         */
+    CONTROL_ARENA_ADD,  /* arena; the memfd -> REPLY */
+    CONTROL_ARENA_REMOVE, /* arena.id -> REPLY */
+    CONTROL_PEER_ARENA,   /* rank, arena.id -> REPLY with arena and the memfd */
+
+    /* From a tool. A job is named by job.name, or by its directory in the text. */
+    CONTROL_STATUS,     /* -> JOB_INFO and its RANK_INFOs, for each job or the one named; then REPLY */
+    CONTROL_CHECKPOINT, /* job.flags -> OUTCOME. A host or a rank may send it too, for its own job. */
+    CONTROL_DUMP, /* rank; a memfd for the text, and a pipe that closes after it -> REPLY. The rank gets it
+                     too. */
+
+    CONTROL_JOB_INFO,  /* job, text (the directory) */
+    CONTROL_RANK_INFO, /* rank, process */
+    CONTROL_OUTCOME,   /* to whoever asked for a checkpoint: job.name, job.generation; error and text */
+    CONTROL_ENDED,     /* the same, to the host and every rank; job.flags */
+
+    CONTROL_TYPE_END,
+};
+
+enum job_flag {
+    JOB_RESTORED = 1, /* its ranks come from images */
+    JOB_CROWDED = 2,  /* it has more ranks than CPUs */
+    JOB_STOP = 4,     /* it ends with this checkpoint */
+};
+
+enum rank_phase {
+    RANK_ABSENT, /* not attached yet */
+    RANK_STARTING,
+    RANK_RUNNING,
+    RANK_FINISHING,
+    RANK_GONE,
+};
+
+enum checkpoint_phase {
+    CHECKPOINT_IDLE,
+    CHECKPOINT_WAITING,
+    CHECKPOINT_PREPARING,
+    CHECKPOINT_STOPPING,
+    CHECKPOINT_DRAINING,
+    CHECKPOINT_CAPTURING,
+    CHECKPOINT_COMMITTING,
+    CHECKPOINT_HALTED, /* committed with JOB_STOP */
+};
+
+struct control_job {
+    uint64_t id;
+    uint32_t size;
+    uint32_t flags;
+    uint32_t epoch;      /* counts the job's starts */
+    uint32_t generation; /* the last one committed, or 0 */
+    uint32_t uid;
+    uint32_t checkpoint_phase;
+    char name[JOB_NAME_MAX];
+};
+
+struct control_bookmark {
+    uint64_t frames; /* sent since the job began */
+    uint32_t rank;
+    uint32_t reserved;
+};
+
+struct control_message {
+    uint16_t version; /* stays first in every version */
+    uint16_t type;
+    int32_t error; /* a negative errno, or 0 */
+    uint32_t rank;
+    uint32_t attempt; /* which checkpoint this belongs to, so that late answers are dropped */
+    union {
+        struct control_job job;
+        struct {
+            uint64_t job;
+            uint32_t phase;
+            uint32_t cpu;
+        } attach;
+        struct {
+            uint32_t job_flags;
+            int32_t host_pid;
+        } welcome;
+        uint32_t phase;
+        struct {
+            uint64_t frames;
+            uint32_t generation;
+            uint32_t budget_ms;
+        } checkpoint;
+        struct {
+            uint64_t count;
+            struct control_bookmark entries[CONTROL_BOOKMARKS_MAX];
+        } bookmarks;
+        struct {
+            uint64_t address;
+            uint64_t length;
+            uint32_t id;
+        } arena;
+        struct {
+            int32_t pid;
+            uint32_t phase;
+            struct counters counters;
+        } process;
+        unsigned char reserved[192];
+    };
+    char text[PATH_MAX]; /* only the string travels */
+
+    /* Not on the wire. The receiver owns the descriptors. */
+    unsigned fd_count;
+    int fds[CONTROL_FDS_MAX];
+};
+
+/* Clears all but the tail of the text, which is never sent. */
+void control_init(struct control_message *message, enum control_type type);
+void control_set_error(struct control_message *message, int error, const char *text);
+void control_add_fd(struct control_message *message, int fd);
+void control_close_fds(struct control_message *message);
+
+/* These return 0 or a negative errno; -EAGAIN only on a non-blocking socket. */
+int control_send(int socket, const struct control_message *message);
+/* -ECONNRESET at the end of the stream; -EPROTO or -EBADMSG for what fails validation. */
+int control_receive(int socket, struct control_message *message, struct reason *why);
+/* Sends `message` and replaces it with the answer. Returns the answer's error, with its text in `why`. */
+int control_call(int socket, struct control_message *message, struct reason *why);
+
+/* A name is printable text with no slash, so that it cannot be taken for a directory's path. */
+int job_name_validate(const char *name, struct reason *why);
+
+const char *rank_phase_name(uint32_t phase);
+const char *checkpoint_phase_name(uint32_t phase);

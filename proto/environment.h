@@ -1,0 +1,22 @@
+/* What a rank finds when ckptd starts it. */
+#pragma once
+
+#define ENV_SOCKET "BELAY_SOCKET" /* the daemon: a path, or @name in the abstract namespace */
+#define ENV_JOB "BELAY_JOB_ID"    /* hexadecimal */
+#define ENV_RANK "BELAY_RANK"
+#define ENV_SIZE "BELAY_SIZE"
+#define ENV_STREAMS "BELAY_STREAMS" /* "device:inode," for each stream; 0:0 if it is an ordinary file */
+
+/* Descriptors that lead to ckptd. They are not saved: a restart supplies new ones, under the same numbers. */
+enum stream {
+    STREAM_STDIN,
+    STREAM_STDOUT,
+    STREAM_STDERR,
+    STREAM_PMI,
+    STREAM_COUNT,
+};
+
+#define SOCKET_ADDRESS_MAX 108
+
+/* The status of a rank that Belay itself could not start or restore. */
+#define EXIT_NOT_STARTED 125

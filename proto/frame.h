@@ -1,0 +1,97 @@
+/* Frames: what one endpoint says to another. SEGMENT_VERSION covers this layout.
+ *
+ * A large message, from sender S to receiver R:
+ *
+ *     S -- RTS -->  R                     names the send by its cookie, and says where the bytes are
+ *   then, if R can reach S's memory:
+ *     S <-- HELP -- R                     R copies chunks from the front, S from the back
+ *     S -- PUSHED --> R                   once for each chunk that S copied
+ *   and for any range that R cannot reach:
+ *     S <-- CTS --  R
+ *     S -- DATA or PUSHED --> R
+ *   and last, unless one CTS asked for everything:
+ *     S <-- DONE -- R
+ */
+#pragma once
+
+#include "proto/base/macros.h"
+
+#include <stdatomic.h>
+
+#define FRAME_INLINE_MAX 40
+
+enum frame_kind {
+    /* Messages: tag, data. A payload of up to FRAME_INLINE_MAX bytes is in the slot. */
+    FRAME_EAGER = 1,
+    FRAME_EAGER_SYNC, /* and cookie: answered by DONE when matched */
+    FRAME_ACTIVE,     /* the tag selects a handler */
+
+    FRAME_RTS,    /* tag, data, cookie, span (length and place of the source) */
+    FRAME_CTS,    /* cookie, data (the receive's cookie), span (range wanted, place of the target) */
+    FRAME_HELP,   /* as CTS, and tag (the claim word's ticket) and span.chunk */
+    FRAME_DATA,   /* cookie (the receive's), span.offset, payload */
+    FRAME_PUSHED, /* cookie (the receive's), span.length */
+    FRAME_DONE,   /* cookie, data (an errno, or 0) */
+
+    /* One-sided requests: tag (the region's key), cookie. */
+    FRAME_PUT,      /* span.offset, payload; span.length is what remains of the put, this frame included */
+    FRAME_GET,      /* span.offset, span.length: answered by GET_DATA */
+    FRAME_ATOMIC,   /* atomic */
+    FRAME_GET_DATA, /* cookie, span.offset (within the get), payload */
+    FRAME_RMA_DONE, /* cookie, data (an errno, or 0), tag (an atomic's old value) */
+
+    FRAME_KIND_END,
+};
+
+enum frame_flag {
+    FRAME_WHOLE = 1, /* on CTS: this range is all that is wanted, and no DONE follows */
+};
+
+/* Where bytes lie in their owner. A hint: whether it can be used is decided anew at each copy. */
+struct frame_place {
+    uint64_t address; /* 0 if they are not contiguous */
+    uint32_t arena;   /* the shared-heap arena that holds them, or 0 */
+    uint32_t reserved;
+};
+
+struct frame_span {
+    uint64_t offset;
+    uint64_t length;
+    struct frame_place place;
+    uint64_t chunk;
+};
+
+struct frame_atomic {
+    uint64_t offset;
+    uint64_t operand;
+    uint64_t compare;
+    uint32_t operation;
+    uint32_t width;
+};
+
+struct frame {
+    _Atomic uint32_t stamp; /* ring_stamp() of the frame's sequence number; written last */
+    uint8_t kind;
+    uint8_t flags;
+    uint16_t length; /* of the payload */
+    uint64_t tag;
+    uint32_t data;
+    uint32_t cookie;
+    union {
+        unsigned char bytes[FRAME_INLINE_MAX];
+        struct frame_span span;
+        struct frame_atomic atomic;
+    };
+};
+
+_Static_assert(sizeof(struct frame) == CACHE_LINE, "a small message is one cache line");
+
+static inline bool frame_payload_is_inline(unsigned kind, size_t length)
+{
+    return length <= (kind <= FRAME_ACTIVE ? FRAME_INLINE_MAX : 0);
+}
+
+static inline bool frame_is_one_sided(unsigned kind)
+{
+    return kind >= FRAME_PUT;
+}

@@ -1,0 +1,127 @@
+#include "proto/manifest.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void checksum_to_text(XXH128_hash_t checksum, char text[CHECKSUM_TEXT])
+{
+    snprintf(text, CHECKSUM_TEXT, "%016" PRIx64 "%016" PRIx64, checksum.high64, checksum.low64);
+}
+
+/* Of the manifest itself, in a form that does not depend on its spacing. */
+static void own_checksum(const json_t *root, char text[CHECKSUM_TEXT])
+{
+    char *canonical = json_dumps(root, JSON_COMPACT | JSON_SORT_KEYS);
+    checksum_to_text(XXH3_128bits(canonical, canonical ? strlen(canonical) : 0), text);
+    free(canonical);
+}
+
+char *manifest_format(const struct manifest *manifest)
+{
+    json_t *parts = json_array();
+    for (size_t i = 0; i < manifest->part_count; i++) {
+        const struct manifest_part *part = &manifest->parts[i];
+        json_array_append_new(parts, json_pack("{ss sI ss}", "name", part->name, "bytes",
+                                               (json_int_t)part->bytes, "xxh128", part->checksum));
+    }
+    if (json_array_size(parts) != manifest->part_count) {
+        json_decref(parts);
+        return NULL;
+    }
+    const struct control_job *job = &manifest->job;
+    char id[17];
+    snprintf(id, sizeof(id), "%016" PRIx64, job->id);
+    json_t *root =
+        json_pack("{si ss ss si si si sI ss so}", "version", MANIFEST_VERSION, "name", job->name, "id", id,
+                  "ranks", job->size, "epoch", job->epoch, "generation", job->generation, "created",
+                  (json_int_t)manifest->created, "command", manifest->command, "files", parts);
+    char checksum[CHECKSUM_TEXT];
+    own_checksum(root, checksum);
+    char *text = json_object_set_new(root, "xxh128", json_string(checksum)) < 0
+                     ? NULL
+                     : json_dumps(root, JSON_INDENT(1));
+    json_decref(root);
+    return text;
+}
+
+static int parse_parts(json_t *parts, struct manifest *manifest, struct reason *why)
+{
+    manifest->part_count = json_array_size(parts);
+    manifest->parts = calloc(manifest->part_count + 1, sizeof(*manifest->parts));
+    if (!manifest->parts)
+        return fail_errno(why, "cannot read the manifest");
+    for (size_t i = 0; i < manifest->part_count; i++) {
+        struct manifest_part *part = &manifest->parts[i];
+        const char *name, *checksum;
+        json_int_t bytes;
+        if (json_unpack(json_array_get(parts, i), "{ss sI ss}", "name", &name, "bytes", &bytes, "xxh128",
+                        &checksum) < 0 ||
+            bytes < 0 || strlen(name) >= sizeof(part->name) || job_name_validate(name, why) < 0 ||
+            strlen(checksum) != CHECKSUM_TEXT - 1)
+            return fail(why, -EBADMSG, "entry %zu of the manifest's files is malformed", i);
+        part->bytes = (uint64_t)bytes;
+        copy_text(part->name, sizeof(part->name), name);
+        copy_text(part->checksum, sizeof(part->checksum), checksum);
+    }
+    return 0;
+}
+
+static int parse_root(json_t *root, struct manifest *manifest, struct reason *why)
+{
+    json_int_t version = json_integer_value(json_object_get(root, "version"));
+    if (version != MANIFEST_VERSION)
+        return fail(why, -EPROTO, "the manifest has format version %lld, and this Belay reads version %d",
+                    version, MANIFEST_VERSION);
+    char stated[CHECKSUM_TEXT + 1] = "", actual[CHECKSUM_TEXT];
+    if (json_is_string(json_object_get(root, "xxh128")))
+        copy_text(stated, sizeof(stated), json_string_value(json_object_get(root, "xxh128")));
+    json_object_del(root, "xxh128");
+    own_checksum(root, actual);
+    if (strcmp(stated, actual) != 0)
+        return fail(why, -EBADMSG, "the manifest fails its checksum");
+
+    const char *name, *id, *command;
+    json_int_t size, epoch, generation, created;
+    json_t *parts;
+    json_error_t problem;
+    if (json_unpack_ex(root, &problem, 0, "{ss ss sI sI sI sI ss so}", "name", &name, "id", &id, "ranks",
+                       &size, "epoch", &epoch, "generation", &generation, "created", &created, "command",
+                       &command, "files", &parts) < 0)
+        return fail(why, -EBADMSG, "the manifest is malformed: %s", problem.text);
+    struct control_job *job = &manifest->job;
+    if (job_name_validate(name, why) < 0 || !parse_unsigned(id, 16, UINT64_MAX, &job->id) || size < 1 ||
+        size > JOB_RANKS_MAX || epoch < 1 || epoch >= INT32_MAX || generation < 1 || generation >= INT32_MAX)
+        return fail(why, -EBADMSG, "the manifest describes an impossible job");
+    copy_text(job->name, sizeof(job->name), name);
+    job->size = (uint32_t)size;
+    job->epoch = (uint32_t)epoch;
+    job->generation = (uint32_t)generation;
+    manifest->created = created;
+    escape_text(manifest->command, sizeof(manifest->command), command);
+    return parse_parts(parts, manifest, why);
+}
+
+int manifest_parse(const char *text, size_t length, struct manifest *manifest, struct reason *why)
+{
+    *manifest = (struct manifest){0};
+    json_error_t problem;
+    json_t *root = json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem);
+    if (!root)
+        return fail(why, -EBADMSG, "the manifest is not JSON: line %d: %s", problem.line, problem.text);
+    int error = parse_root(root, manifest, why);
+    json_decref(root);
+    if (error < 0)
+        manifest_free(manifest);
+    return error;
+}
+
+void manifest_free(struct manifest *manifest)
+{
+    free(manifest->parts);
+    manifest->parts = NULL;
+    manifest->part_count = 0;
+}

@@ -1,0 +1,31 @@
+/* A generation's manifest: JSON that lists its files with their checksums. docs/formats.md describes it. */
+#pragma once
+
+#include "proto/control.h"
+
+#include <xxhash.h>
+
+#define MANIFEST_VERSION 1
+#define MANIFEST_BYTES_MAX (16 * MIB)
+#define CHECKSUM_TEXT 33 /* XXH3-128 in hexadecimal, with the NUL */
+
+struct manifest_part {
+    uint64_t bytes;
+    char name[32]; /* within the generation's directory */
+    char checksum[CHECKSUM_TEXT];
+};
+
+struct manifest {
+    struct control_job job; /* id, name, size, epoch and generation */
+    int64_t created;        /* seconds since 1970 */
+    char command[1024];     /* for display only: escaped, and cut to fit */
+    size_t part_count;
+    struct manifest_part *parts;
+};
+
+void checksum_to_text(XXH128_hash_t checksum, char text[CHECKSUM_TEXT]);
+
+/* Returns JSON that the caller frees, or NULL for lack of memory. */
+char *manifest_format(const struct manifest *manifest);
+int manifest_parse(const char *text, size_t length, struct manifest *manifest, struct reason *why);
+void manifest_free(struct manifest *manifest);

@@ -1,0 +1,53 @@
+#include "proto/segment.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
+
+int sealed_memfd_create(const char *name, uint64_t bytes)
+{
+    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0)
+        return -errno;
+    if (ftruncate(fd, (off_t)bytes) < 0 || fcntl(fd, F_ADD_SEALS, SEALS) < 0) {
+        int error = -errno;
+        close(fd);
+        return error;
+    }
+    return fd;
+}
+
+int64_t sealed_memfd_size(int fd, struct reason *why)
+{
+    int seals = fcntl(fd, F_GET_SEALS);
+    struct stat status;
+    if (seals < 0 || (seals & SEALS) != SEALS || fstat(fd, &status) < 0)
+        return fail(why, -EINVAL, "its shared memory is not a sealed memfd");
+    return status.st_size;
+}
+
+int segment_validate(int fd, struct reason *why)
+{
+    int64_t size = sealed_memfd_size(fd, why);
+    if (size < 0)
+        return (int)size;
+    struct {
+        uint64_t magic;
+        uint32_t version;
+        uint32_t ring_capacity;
+    } head;
+    if (pread(fd, &head, sizeof(head), 0) != sizeof(head) || head.magic != SEGMENT_MAGIC)
+        return fail(why, -EINVAL, "its shared memory is not an inbox");
+    if (head.version != SEGMENT_VERSION)
+        return fail(why, -EPROTO, "its inbox has layout version %u, and version %u is spoken here",
+                    head.version, SEGMENT_VERSION);
+    uint32_t capacity = head.ring_capacity;
+    if (capacity < RING_PAYLOAD_MIN || capacity > RING_PAYLOAD_MAX || (capacity & (capacity - 1)) != 0 ||
+        (uint64_t)size != segment_ring_offset(capacity, SEGMENT_RINGS))
+        return fail(why, -EINVAL, "its inbox has an impossible size");
+    return (int)capacity;
+}

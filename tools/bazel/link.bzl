@@ -1,0 +1,12 @@
+"""Linking for a relocatable tree."""
+
+_LIBBELAY = "//libclient/core:libbelay.so.1"
+
+def libbelay_binary(name, rpath, linkopts = [], **attributes):
+    """A program or shared object that finds libbelay at `rpath`, relative to its installed self."""
+    native.cc_binary(
+        name = name,
+        additional_linker_inputs = [_LIBBELAY],
+        linkopts = ["$(location %s)" % _LIBBELAY, "-Wl,-rpath,$$ORIGIN/" + rpath] + linkopts,
+        **attributes
+    )
