@@ -1,0 +1,68 @@
+package(default_visibility = [
+    "//libclient:__subpackages__",
+    "//tests:__subpackages__",
+    "//tools:__subpackages__",
+])
+
+# The parts that need no daemon.
+cc_library(
+    name = "structures",
+    srcs = [
+        "buffer.c",
+        "copy.c",
+        "map.c",
+        "match.c",
+        "pool.c",
+    ],
+    hdrs = [
+        "buffer.h",
+        "claim.h",
+        "copy.h",
+        "map.h",
+        "match.h",
+        "pool.h",
+    ],
+    deps = [
+        "//libclient/include",
+        "//proto/base",
+    ],
+)
+
+cc_library(
+    name = "layer",
+    hdrs = ["layer.h"],
+    deps = [
+        "//proto:environment",
+        "//proto/base",
+    ],
+)
+
+cc_binary(
+    name = "libbelay.so.1",
+    srcs = glob(["*.c", "*.h"]),
+    # An op lives in the storage of the caller's request.
+    copts = [
+        "-O3",
+        "-fno-strict-aliasing",
+        "-fno-stack-protector",
+        "-fno-semantic-interposition",
+        "-flto",
+    ],
+    linkopts = [
+        "-flto=auto",
+        "-O3",
+        "-Wl,-soname,libbelay.so.1",
+        "-Wl,--version-script=$(location libbelay.lds)",
+        "-Wl,-Bsymbolic-functions",
+        # The service thread outlives any dlclose.
+        "-Wl,-z,nodelete",
+    ],
+    linkshared = True,
+    visibility = ["//visibility:public"],
+    deps = [
+        ":libbelay.lds",
+        "//libclient/include",
+        "//proto:control",
+        "//proto:segment",
+    ],
+)

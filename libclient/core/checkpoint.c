@@ -1,0 +1,301 @@
+#include "libclient/core/checkpoint.h"
+
+#include "libclient/core/events.h"
+#include "libclient/core/heap.h"
+#include "libclient/core/inbox.h"
+#include "libclient/core/layer.h"
+#include "libclient/core/progress.h"
+#include "libclient/core/region.h"
+#include "libclient/core/transfer.h"
+#include "proto/base/clock.h"
+#include "proto/base/io.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#define RETRY_FIRST (100 * MICROSECOND)
+#define RETRY_LONGEST (50 * MILLISECOND)
+
+static const struct imager *imager;
+static bool stopped;
+static bool restored; /* and not resumed yet */
+static unsigned holds;
+
+/* The program's own request, under the gate. */
+static struct {
+    uint64_t asked;
+    uint64_t answered;
+    int result;
+    struct reason why;
+} own;
+
+void belay_layer_set_imager(const struct imager *given)
+{
+    imager = given;
+}
+
+bool checkpoint_is_stopped(void)
+{
+    return stopped;
+}
+
+static void answer(enum control_type type, const struct control_message *question, int error,
+                   const struct reason *why, int fd)
+{
+    struct control_message message;
+    control_init(&message, type);
+    message.attempt = question->attempt;
+    control_set_error(&message, error, why->text);
+    if (fd >= 0)
+        control_add_fd(&message, fd);
+    control_send(attachment.events, &message); /* a lost daemon shows at the next read */
+}
+
+/* With the gate held. */
+static int try_to_park(struct reason *why)
+{
+    if (attachment.phase == RANK_FINISHING)
+        return fail(why, -ESHUTDOWN, "is shutting down");
+    if (atomic_load(&gate.flags) & GATE_BROKEN)
+        return fail(why, -EIO, "has had a fatal error in libbelay");
+    if (holds > 0)
+        return fail(why, -EAGAIN, "is holding checkpoints off with belay_hold()");
+    return imager->park(why);
+}
+
+static int stop(int64_t deadline, struct reason *why)
+{
+    if (!imager)
+        return fail(why, -ENOTSUP, "runs without libbelay-image.so; does a script reset LD_PRELOAD?");
+    int error = events_prepare(deadline, why);
+    for (int64_t pause = RETRY_FIRST; error == 0; pause = pause < RETRY_LONGEST ? 2 * pause : pause) {
+        if (gate_take(deadline) < 0)
+            return fail(why, -ETIMEDOUT, "has a thread that does not return from the library");
+        error = try_to_park(why);
+        if (error == 0)
+            return 0;
+        gate_give_back();
+        if (error == -EAGAIN && clock_now() + 2 * pause < deadline) {
+            clock_nap(pause);
+            error = 0;
+        }
+    }
+    return error;
+}
+
+static void send_bookmarks(uint32_t attempt)
+{
+    struct control_message message;
+    control_init(&message, CONTROL_BOOKMARKS);
+    message.attempt = attempt;
+    LIST_FOR_EACH (node, &core.peers) {
+        const struct peer *peer = CONTAINER_OF(node, struct peer, all);
+        if (peer->out.sequence > 0)
+            message.bookmarks.entries[message.bookmarks.count++] =
+                (struct control_bookmark){.frames = peer->out.sequence, .rank = peer->link->rank};
+        if (message.bookmarks.count == CONTROL_BOOKMARKS_MAX || node->next == &core.peers) {
+            control_send(attachment.events, &message);
+            message.bookmarks.count = 0;
+        }
+    }
+}
+
+static void on_stop(const struct control_message *message)
+{
+    struct reason why;
+    int error = stop(clock_now() + message->checkpoint.budget_ms * MILLISECOND, &why);
+    stopped = error == 0;
+    if (stopped)
+        send_bookmarks(message->attempt);
+    else
+        events_conclude(BELAY_EVENT_CONTINUE);
+    answer(CONTROL_STOPPED, message, error, &why, -1);
+}
+
+/* Every sender has stopped, and a local frame is in the ring from the moment that it is counted. */
+static int drain(uint64_t expected, struct reason *why)
+{
+    inbox_take(INTAKE_HOLD);
+    uint64_t received = 0;
+    LIST_FOR_EACH (node, &core.peers) {
+        struct peer *peer = CONTAINER_OF(node, struct peer, all);
+        transfer_close_claim(peer);
+        received += peer->in.sequence;
+    }
+    if (atomic_load(&gate.flags) & GATE_BROKEN)
+        return fail(why, -EIO, "could not take in the messages that are on their way to it");
+    if (received != expected)
+        return fail(why, -EPROTO, "has received %lu frames where its peers sent %lu", received, expected);
+    return 0;
+}
+
+static void conclude_own_request(int result, const char *text)
+{
+    own.answered = own.asked;
+    own.result = fail(&own.why, result, "%s", text);
+    core_stir();
+}
+
+static void come_back(const char *daemon_address)
+{
+    struct reason why;
+    links_forget();
+    peers_forget_rings();
+    inbox_forget_rings();
+    if (attach_again(daemon_address, &why) < 0 || heap_present_all(&why) < 0) {
+        /* The program's threads are parked, so there is no caller to return an error to. */
+        char line[REASON_MAX + 64];
+        int length = snprintf(line, sizeof(line), "belay: cannot restore rank %u: %s\n", core.rank, why.text);
+        write_fully(STDERR_FILENO, line, (size_t)length);
+        _exit(EXIT_NOT_STARTED);
+    }
+    regions_publish_all();
+    restored = true;
+    conclude_own_request(BELAY_EVENT_RESTART, "");
+    /* Its heap and regions are there for peers now. The daemon resumes the job when all have said so. */
+    struct control_message message;
+    control_init(&message, CONTROL_PHASE);
+    message.phase = RANK_RUNNING;
+    control_send(attachment.events, &message);
+}
+
+static void on_capture(const struct control_message *message)
+{
+    struct reason why;
+    struct capture capture = {.image = -1};
+    attach_save();
+    int result = imager->capture(&capture, &why);
+    if (result == CAPTURE_RESTORED) {
+        come_back(capture.daemon_address);
+        return;
+    }
+    answer(CONTROL_CAPTURED, message, result, &why, capture.image);
+    if (capture.image >= 0)
+        close(capture.image);
+}
+
+void checkpoint_resume(void)
+{
+    if (!stopped)
+        return;
+    /* One-sided frames may have been held, and their target may compute for a long time yet. */
+    progress_for_peers();
+    core_wake_sleepers();
+    progress_signal_fd();
+    imager->unpark();
+    gate_give_back();
+    events_conclude(restored ? BELAY_EVENT_RESTART : BELAY_EVENT_CONTINUE);
+    stopped = false;
+    restored = false;
+}
+
+static void on_outcome(const struct control_message *message)
+{
+    if (!stopped)
+        gate_take(INT64_MAX);
+    conclude_own_request(message->error < 0 ? message->error : BELAY_EVENT_CONTINUE, message->text);
+    if (!stopped)
+        gate_give_back();
+}
+
+void checkpoint_on_message(const struct control_message *message)
+{
+    struct reason why;
+    if (message->type == CONTROL_STOP && !stopped)
+        on_stop(message);
+    else if (message->type == CONTROL_DRAIN && stopped)
+        answer(CONTROL_DRAINED, message, drain(message->checkpoint.frames, &why), &why, -1);
+    else if (message->type == CONTROL_CAPTURE && stopped)
+        on_capture(message);
+    else if (message->type == CONTROL_RESUME)
+        checkpoint_resume();
+    else if (message->type == CONTROL_OUTCOME)
+        on_outcome(message);
+    else if (message->type == CONTROL_ENDED && imager)
+        imager->finish();
+}
+
+/* The application's calls ----------------------------------------------------------------------------------
+ */
+
+static int tell_daemon(const struct control_message *message)
+{
+    int error = control_send(attachment.events, message);
+    return error < 0 ? fail(last_error(), error, "cannot write to belayd: %s", errno_text(error)) : 0;
+}
+
+struct own_wait {
+    uint64_t request;
+    int result;
+};
+
+static bool is_answered(void *context)
+{
+    struct own_wait *wait = context;
+    if (own.answered < wait->request)
+        return false;
+    wait->result = own.result < 0 ? fail(last_error(), own.result, "%s", own.why.text) : own.result;
+    return true;
+}
+
+int belay_checkpoint(struct belay_endpoint *endpoint, unsigned flags)
+{
+    (void)endpoint;
+    if (flags & ~(unsigned)BELAY_STOP)
+        return fail(last_error(), -EINVAL, "belay_checkpoint() has no flag in %#x", flags);
+    int error = gate_enter();
+    if (error < 0)
+        return error;
+    if (own.asked != own.answered)
+        return gate_leave(fail(last_error(), -EBUSY, "another thread is waiting for a checkpoint"));
+    if (holds > 0 || attachment.phase != RANK_RUNNING)
+        return gate_leave(fail(last_error(), -EDEADLK, "this process is holding checkpoints off"));
+    struct control_message message;
+    control_init(&message, CONTROL_CHECKPOINT);
+    message.job.flags = flags & BELAY_STOP ? JOB_STOP : 0;
+    error = tell_daemon(&message);
+    struct own_wait wait = {.request = own.asked += error == 0};
+    if (gate_leave(error) == 0)
+        error = progress_until_locked(is_answered, &wait, BELAY_FOREVER);
+    return error < 0 ? error : wait.result;
+}
+
+int belay_phase_set(struct belay_endpoint *endpoint, enum belay_phase phase)
+{
+    _Static_assert((int)BELAY_PHASE_STARTING == RANK_STARTING && (int)BELAY_PHASE_FINISHING == RANK_FINISHING,
+                   "");
+    (void)endpoint;
+    int error = gate_enter();
+    if (error < 0)
+        return error;
+    if ((int)phase < (int)attachment.phase || phase > BELAY_PHASE_FINISHING)
+        return gate_leave(fail(last_error(), -EINVAL, "phases only go forward"));
+    struct control_message message;
+    control_init(&message, CONTROL_PHASE);
+    attachment.phase = (enum rank_phase)phase;
+    message.phase = phase;
+    return gate_leave(tell_daemon(&message));
+}
+
+static int change_holds(int change)
+{
+    if (!core.attached)
+        return -ENOTCONN;
+    int error = gate_enter();
+    if (error < 0)
+        return error;
+    if (change < 0 && holds == 0)
+        return gate_leave(fail(last_error(), -EINVAL, "belay_release() without belay_hold()"));
+    holds += (unsigned)change;
+    return gate_leave(0);
+}
+
+int belay_hold(void)
+{
+    return change_holds(1);
+}
+
+int belay_release(void)
+{
+    return change_holds(-1);
+}

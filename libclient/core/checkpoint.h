@@ -1,0 +1,13 @@
+/* A rank's part in a checkpoint. All of these run on the service thread. */
+#pragma once
+
+#include "libclient/core/attach.h"
+
+/* CONTROL_STOP, DRAIN, CAPTURE, RESUME, OUTCOME and ENDED. */
+void checkpoint_on_message(const struct control_message *message);
+
+/* Whether the process is stopped, in which case the service thread holds the gate. */
+bool checkpoint_is_stopped(void);
+
+/* Lets a stopped process go on. */
+void checkpoint_resume(void);

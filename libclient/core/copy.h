@@ -1,0 +1,32 @@
+/* Copying payloads. */
+#pragma once
+
+#include "proto/base/macros.h"
+
+#include <string.h>
+
+/* For at least 32 bytes. */
+void copy_large(void *target, const void *source, size_t length);
+
+/* Like memcpy, but with no call for what fits in a slot. */
+static ALWAYS_INLINE void copy_bytes(void *target, const void *source, size_t length)
+{
+    unsigned char *to = target;
+    const unsigned char *from = source;
+    if (length >= 8 && length <= 16) {
+        memcpy(to, from, 8);
+        memcpy(to + length - 8, from + length - 8, 8);
+    } else if (length > 32) {
+        copy_large(to, from, length);
+    } else if (length > 16) {
+        memcpy(to, from, 16);
+        memcpy(to + length - 16, from + length - 16, 16);
+    } else if (length >= 4) {
+        memcpy(to, from, 4);
+        memcpy(to + length - 4, from + length - 4, 4);
+    } else if (length > 0) {
+        to[0] = from[0];
+        to[length / 2] = from[length / 2];
+        to[length - 1] = from[length - 1];
+    }
+}

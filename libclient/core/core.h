@@ -1,0 +1,108 @@
+/* The state of the library in one process. Whoever holds the gate may use it; exceptions are marked. */
+#pragma once
+
+#include "libclient/core/error.h"
+#include "libclient/core/gate.h"
+#include "libclient/core/map.h"
+#include "libclient/core/match.h"
+#include "libclient/core/pool.h"
+#include "proto/environment.h"
+#include "proto/segment.h"
+
+#include <belay/belay.h>
+#include <errno.h>
+
+struct link;
+struct peer;
+
+enum endpoint_state {
+    ENDPOINT_UNOPENED, /* made by a message that came early */
+    ENDPOINT_OPEN,
+    ENDPOINT_CLOSING,
+    ENDPOINT_CLOSED,
+};
+
+struct handler {
+    belay_handler_fn run;
+    void *context;
+};
+
+/* Never freed, so that a late frame always has somewhere to go. */
+struct belay_endpoint {
+    struct peer **peers; /* by rank; each leads a chain of that rank's endpoints */
+    enum endpoint_state state;
+    unsigned index;
+    struct matcher matcher;
+    struct list claimed;   /* messages that a probe has taken */
+    struct list unhandled; /* active messages whose tag has no handler */
+    struct handler handlers[BELAY_HANDLERS];
+};
+
+/* Work for the application's next progress, beyond polling. */
+enum chore {
+    CHORE_HELD_FRAMES = 1,
+    CHORE_PEERS_GONE = 2,
+    CHORE_ACTIVE_MESSAGES = 4,
+    CHORE_CHECKPOINT_EVENT = 8,
+};
+
+struct core {
+    struct segment *inbox; /* at the same address for the life of the job */
+    uint32_t chores;
+    uint32_t watched_count;
+    struct peer **watched; /* peers whose rings each pass looks at */
+    struct list busy;      /* peers with something to send or copy */
+    struct list finished;  /* operations whose callbacks are due */
+
+    uint32_t rank;
+    uint32_t size;
+    uint32_t eager_max;
+    uint64_t attach_min; /* the smallest message for cross-memory attach */
+    uint64_t job;
+
+    /* Read without the gate. */
+    _Atomic bool attached;
+    _Atomic bool crowded;
+    _Atomic uint64_t idle_passes;
+
+    struct list peers;
+    struct link **links; /* by rank */
+    struct belay_endpoint *endpoints[BELAY_ENDPOINTS_MAX];
+};
+
+extern struct core core __attribute__((visibility("hidden")));
+
+/* Ends the library's use in this process, for a failure with no caller to tell, and wakes every waiter. */
+void core_break(int error, const char *text);
+
+/* Pool memory for work that cannot be turned down. NULL means that the library is now broken. */
+void *core_alloc(size_t size);
+
+static ALWAYS_INLINE void core_count(enum counter counter, uint64_t amount)
+{
+    core.inbox->counters.value[counter] += amount;
+}
+
+void core_wake_sleepers(void);
+
+/* Call after any change that a sleeping thread may be waiting for. */
+static ALWAYS_INLINE void core_stir(void)
+{
+    if (unlikely(atomic_load_explicit(&core.inbox->sleep, memory_order_relaxed) & (SLEEP_FUTEX | SLEEP_FD)))
+        core_wake_sleepers();
+}
+
+static inline void core_add_chore(enum chore chore)
+{
+    core.chores |= chore;
+    core_stir();
+}
+
+/* Finds or makes the endpoint. NULL means that the library is now broken. */
+struct belay_endpoint *endpoint_at(unsigned index);
+
+static inline int endpoint_check_open(const struct belay_endpoint *endpoint)
+{
+    return likely(endpoint->state == ENDPOINT_OPEN) ? 0
+                                                    : fail(last_error(), -EBADF, "the endpoint is closed");
+}

@@ -1,0 +1,236 @@
+#include "libclient/core/inbox.h"
+
+#include "libclient/core/attach.h"
+#include "libclient/core/receive.h"
+#include "libclient/core/rma.h"
+#include "libclient/core/transfer.h"
+
+#define POLLED_MAX 32
+#define FRAMES_TO_POLL 16 /* from a ring, before it is worth polling */
+
+struct held_frame {
+    struct list link;
+    struct peer *peer;
+    struct frame frame;
+    unsigned char payload[];
+};
+
+/* Apart, since the service thread may deliver the first kind and not the second. */
+static struct list held_one_sided = {&held_one_sided, &held_one_sided};
+static struct list held_messages = {&held_messages, &held_messages};
+
+static struct peer *peer_by_ring[SEGMENT_RINGS];
+static unsigned polled_count;
+
+static void deliver(struct peer *peer, const struct frame *frame, const void *payload)
+{
+    if (frame->kind == FRAME_EAGER)
+        receive_on_eager(peer, frame, payload, frame->length);
+    else if (frame->kind == FRAME_EAGER_SYNC || frame->kind == FRAME_RTS)
+        receive_on_rendezvous(peer, frame, payload);
+    else if (frame->kind == FRAME_ACTIVE)
+        receive_on_active(peer, frame, payload);
+    else if (frame_is_one_sided(frame->kind))
+        rma_on_frame(peer, frame, payload);
+    else
+        transfer_on_frame(peer, frame, payload);
+}
+
+static void hold(struct peer *peer, const struct frame *frame, const void *payload)
+{
+    struct held_frame *held = core_alloc(sizeof(*held) + frame->length);
+    if (!held)
+        return;
+    held->peer = peer;
+    held->frame = *frame;
+    copy_bytes(held->payload, payload, frame->length);
+    list_append(frame_is_one_sided(frame->kind) ? &held_one_sided : &held_messages, &held->link);
+    core_add_chore(CHORE_HELD_FRAMES);
+}
+
+int inbox_deliver_held(bool one_sided_only)
+{
+    int frames = 0;
+    struct list *node;
+    while ((node = list_pop(&held_one_sided)) || (!one_sided_only && (node = list_pop(&held_messages)))) {
+        struct held_frame *held = CONTAINER_OF(node, struct held_frame, link);
+        deliver(held->peer, &held->frame, held->payload);
+        pool_free(held, sizeof(*held) + held->frame.length);
+        frames++;
+    }
+    if (!one_sided_only)
+        core.chores &= ~(uint32_t)CHORE_HELD_FRAMES;
+    return frames;
+}
+
+static NOINLINE void reject_ring(uint32_t rank)
+{
+    struct reason why;
+    fail(&why, -EBADMSG, "the ring from rank %u is corrupt; something has overwritten shared memory", rank);
+    core_break(-EBADMSG, why.text);
+}
+
+static NOINLINE void after_frames(struct peer *peer)
+{
+    struct ring *ring = peer->in.ring;
+    if (atomic_load_explicit(&ring->wants_credit, memory_order_relaxed)) {
+        atomic_store(&ring->wants_credit, 0);
+        link_wake(peer->link);
+    }
+    /* Its service thread may have more answers for us, and have stopped for lack of credit. */
+    if (peer->one_sided_pending > 0)
+        link_kick(peer->link);
+    /* A sleeper counts on the doorbell. */
+    bool anyone_asleep = atomic_load(&core.inbox->sleep) & (SLEEP_FUTEX | SLEEP_FD);
+    if (!peer->polled && peer->heat >= FRAMES_TO_POLL && polled_count < POLLED_MAX && !anyone_asleep) {
+        peer->polled = true;
+        polled_count++;
+        atomic_store_explicit(&ring->polled, 1, memory_order_relaxed);
+    }
+}
+
+/* Takes at most a ring's worth, which is all that can have been there when it began. */
+static ALWAYS_INLINE int take_frames(struct peer *peer, const struct frame *frame, enum intake intake)
+{
+    struct ring_end *in = &peer->in;
+    int frames = 0;
+    bool go_on = true;
+    do {
+        unsigned kind = frame->kind;
+        size_t length = frame->length;
+        if (unlikely(kind - 1 >= FRAME_KIND_END - 1 || length > RING_PAYLOAD_MIN / 2)) {
+            reject_ring(peer->link->rank);
+            break;
+        }
+        const void *payload = ring_payload(in, kind, length);
+        if (intake == INTAKE_SOME && likely(kind == FRAME_EAGER))
+            go_on = receive_on_eager(peer, frame, payload, length) || list_is_empty(&core.finished);
+        else if (intake == INTAKE_HOLD || (intake == INTAKE_ONE_SIDED && !frame_is_one_sided(kind)))
+            hold(peer, frame, payload);
+        else
+            deliver(peer, frame, payload);
+        ring_step(in, kind, length);
+        if (length > FRAME_INLINE_MAX)
+            ring_return_credit(in); /* at once, so that a stream's two copies overlap */
+    } while (++frames < RING_SLOTS && go_on && (frame = ring_peek(in)));
+
+    ring_return_credit(in);
+    peer->heat += (uint32_t)frames;
+    /* No fence before the load of wants_credit: a producer that goes to sleep makes one for us. */
+    atomic_signal_fence(memory_order_seq_cst);
+    if (unlikely(!peer->polled || peer->one_sided_pending > 0 ||
+                 atomic_load_explicit(&in->ring->wants_credit, memory_order_relaxed)))
+        after_frames(peer);
+    return frames;
+}
+
+static struct peer *open_ring(uint32_t index)
+{
+    uint32_t capacity = core.inbox->ring_capacity;
+    struct ring *ring =
+        transient_map(attachment.inbox, segment_ring_offset(capacity, index), ring_bytes(capacity));
+    if (!ring) {
+        core_break(-ENOMEM, "cannot map a ring: out of address space");
+        return NULL;
+    }
+    uint32_t rank = ring->source_rank;
+    unsigned source = ring->source_endpoint;
+    unsigned target = ring->target_endpoint;
+    if (rank >= core.size || source >= BELAY_ENDPOINTS_MAX || target >= BELAY_ENDPOINTS_MAX) {
+        reject_ring(rank);
+        return NULL;
+    }
+    struct belay_endpoint *endpoint = endpoint_at(target);
+    struct peer *peer = endpoint ? peer_get(endpoint, belay_addr(rank, source)) : NULL;
+    if (peer)
+        ring_open_consumer(&peer->in, ring, capacity);
+    peer_by_ring[index] = peer;
+    return peer;
+}
+
+static NOINLINE void answer_doorbell(void)
+{
+    struct segment *inbox = core.inbox;
+    for (uint64_t words = atomic_exchange(&inbox->doorbell_summary, 0); words; words &= words - 1) {
+        unsigned word = (unsigned)__builtin_ctzl(words);
+        for (uint64_t bits = atomic_exchange(&inbox->doorbell[word], 0); bits; bits &= bits - 1) {
+            uint32_t index = word * 64 + (unsigned)__builtin_ctzl(bits);
+            struct peer *peer = peer_by_ring[index] ? peer_by_ring[index] : open_ring(index);
+            if (peer && !peer->watched) {
+                peer->watched = true;
+                core.watched[core.watched_count++] = peer;
+            }
+        }
+    }
+}
+
+static ALWAYS_INLINE int take_from_rings(enum intake intake)
+{
+    if (unlikely(atomic_load_explicit(&core.inbox->doorbell_summary, memory_order_relaxed)))
+        answer_doorbell();
+    int frames = 0;
+    for (uint32_t i = core.watched_count; i-- > 0;) {
+        struct peer *peer = core.watched[i];
+        const struct frame *frame = ring_peek(&peer->in);
+        if (frame) {
+            frames += take_frames(peer, frame, intake);
+        } else if (unlikely(!peer->polled)) {
+            peer->watched = false;
+            core.watched[i] = core.watched[--core.watched_count];
+        }
+    }
+    return frames;
+}
+
+int inbox_poll(void)
+{
+    return take_from_rings(INTAKE_SOME);
+}
+
+int inbox_take(enum intake intake)
+{
+    return take_from_rings(intake);
+}
+
+/* A producer loads `polled` with no fence after its frame. Once fence_all_ranks() has returned, either it
+ * sees this store and rings, or its frame is visible to the next look. The ring stays watched for that look.
+ */
+static void stop_polling(struct peer *peer)
+{
+    peer->polled = false;
+    polled_count--;
+    atomic_store(&peer->in.ring->polled, 0);
+}
+
+bool inbox_stop_polling(void)
+{
+    bool any = polled_count > 0;
+    for (uint32_t i = 0; i < core.watched_count; i++) {
+        if (core.watched[i]->polled) {
+            core.watched[i]->heat = 0;
+            stop_polling(core.watched[i]);
+        }
+    }
+    return any;
+}
+
+void inbox_review(void)
+{
+    /* The fence interrupts every rank on the node, which a few idle rings are not worth. */
+    unsigned before = polled_count;
+    for (uint32_t i = 0; i < core.watched_count && before > POLLED_MAX / 4; i++) {
+        struct peer *peer = core.watched[i];
+        if (peer->polled && peer->heat == 0)
+            stop_polling(peer);
+        peer->heat = 0;
+    }
+    if (polled_count != before)
+        fence_all_ranks();
+}
+
+void inbox_forget_rings(void)
+{
+    memset(peer_by_ring, 0, sizeof(peer_by_ring));
+    polled_count = 0;
+    core.watched_count = 0;
+}

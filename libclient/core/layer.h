@@ -1,0 +1,32 @@
+/* What the core offers to the layers built on it. Private: a layer and the core come from one release. */
+#pragma once
+
+#include "proto/base/text.h"
+#include "proto/environment.h"
+
+enum capture_result {
+    CAPTURE_TAKEN,    /* the process goes on, and `image` yields its image */
+    CAPTURE_RESTORED, /* this is a process restored from that image */
+};
+
+struct capture {
+    int image;                               /* a pipe, which the core closes */
+    char daemon_address[SOCKET_ADDRESS_MAX]; /* where a restored process attaches */
+};
+
+/* The service thread calls these, with the gate held for the first three. */
+struct imager {
+    /* Parks every other thread. -EAGAIN means that they run on, and a later try may work. */
+    int (*park)(struct reason *why);
+    /* Returns a capture_result, a second time in a restored process; or a negative errno. */
+    int (*capture)(struct capture *capture, struct reason *why);
+    void (*unpark)(void);
+    /* The checkpoint is over, committed or not. */
+    void (*finish)(void);
+};
+
+EXPORT void belay_layer_set_imager(const struct imager *imager);
+
+/* What the core makes anew at a restart, and an image leaves out. */
+EXPORT bool belay_layer_is_transient_fd(int fd);
+EXPORT bool belay_layer_is_transient_mapping(uint64_t start);

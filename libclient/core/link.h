@@ -1,0 +1,58 @@
+/* A link is what this process knows of another rank's process: its inbox, and the ways into its memory.
+ * All but `gone` is a hint, which is dropped at a restart and learnt again on use. */
+#pragma once
+
+#include "libclient/core/core.h"
+
+#define LINK_ARENAS 32
+
+struct link_arena {
+    uint32_t id;
+    uint64_t address; /* in its owner */
+    uint64_t length;
+    unsigned char *mapping;
+};
+
+enum attach_support {
+    ATTACH_UNTRIED,
+    ATTACH_WORKS,
+    ATTACH_DENIED,
+};
+
+struct link {
+    uint32_t rank;
+    bool gone;
+    bool absent; /* not attached yet; the daemon will say when it is */
+    struct segment *inbox;
+    uint32_t ring_capacity;
+    int pid;
+    int kick; /* fetched on first use, so that a job that only sends holds no descriptor per peer */
+    enum attach_support attach;
+    unsigned arenas_mapped;
+    struct link_arena *arenas; /* the last LINK_ARENAS that were used */
+};
+
+/* Finds or makes it. NULL means that the library is now broken. */
+struct link *link_to(uint32_t rank);
+
+/* These return false, or NULL, if the rank is not there: not yet, or no longer. */
+bool link_connect(struct link *link);
+struct ring *link_claim_ring(struct link *link, uint32_t *index);
+
+/* Wakes the rank's threads if any is asleep. The caller has fenced after the change that they wait for. */
+void link_wake(struct link *link);
+/* Has the rank's service thread look at its rings, unless the application does so first. */
+void link_kick(struct link *link);
+
+/* Where these bytes of the rank's memory are mapped here, or NULL. */
+unsigned char *link_reach(struct link *link, const struct frame_place *place, uint64_t length);
+
+bool link_can_attach(struct link *link);
+/* Cross-memory attach. Each returns false if it could not copy everything. */
+bool link_read(struct link *link, uint64_t address, const struct iovec *pieces, size_t count, size_t length);
+bool link_write(struct link *link, uint64_t address, const void *bytes, size_t length);
+
+void links_forget(void);
+
+/* Clears the sleep word, wakes threads on it, and returns the flags that were set. */
+uint32_t segment_wake(struct segment *segment);

@@ -1,0 +1,139 @@
+/* Matching of posted receives with messages, in MPI's order. It does no I/O and knows no frames.
+ *
+ * Receives with a whole tag, and all unmatched messages, are hashed by source and tag, so their number does
+ * not matter. Receives that ignore tag bits are on one list. Searches for a message by wildcard walk the
+ * arrivals.
+ */
+#pragma once
+
+#include "proto/base/list.h"
+
+#include <belay/belay.h>
+
+struct match_key {
+    struct list link;
+    belay_addr_t source;
+    uint64_t tag;
+};
+
+struct match_receive {
+    struct match_key key;
+    uint64_t ignore;
+    uint64_t order;
+};
+
+struct match_message {
+    struct match_key key;
+    struct list arrival;
+};
+
+/* Entries with one key share a bucket, oldest first. */
+struct match_table {
+    struct list *buckets;
+    size_t mask;
+    size_t count;
+};
+
+struct matcher {
+    struct match_table posted;
+    struct list masked;
+    size_t wildcards; /* posted receives with any source or a mask */
+    uint64_t next_order;
+    struct match_table unexpected;
+    struct list arrivals;
+};
+
+int matcher_init(struct matcher *matcher);
+
+/* Slow paths of the functions below. A table that cannot grow stays correct. */
+void match_table_grow(struct match_table *table);
+struct match_receive *match_find_among_wildcards(struct matcher *matcher, belay_addr_t source, uint64_t tag);
+struct match_message *match_find_by_wildcard(struct matcher *matcher, const struct belay_selector *selector);
+
+/* Calls `visit` for each posted receive, in no order. It may unpost the one that it is given. */
+void match_visit_posted(struct matcher *matcher, void (*visit)(struct match_receive *, void *),
+                        void *context);
+
+static inline struct list *match_bucket(const struct match_table *table, belay_addr_t source, uint64_t tag)
+{
+    uint64_t mixed = (tag ^ tag >> 29 ^ source << 13) * 0x9e3779b97f4a7c15ULL;
+    return &table->buckets[mixed >> 40 & table->mask];
+}
+
+static inline struct match_key *match_table_find(const struct match_table *table, belay_addr_t source,
+                                                 uint64_t tag)
+{
+    struct list *bucket = match_bucket(table, source, tag);
+    for (struct list *node = bucket->next; node != bucket; node = node->next) {
+        struct match_key *key = CONTAINER_OF(node, struct match_key, link);
+        if (key->tag == tag && key->source == source)
+            return key;
+    }
+    return NULL;
+}
+
+static inline void match_table_add(struct match_table *table, struct match_key *key)
+{
+    list_append(match_bucket(table, key->source, key->tag), &key->link);
+    if (unlikely(++table->count > table->mask))
+        match_table_grow(table);
+}
+
+static inline bool match_is_wildcard(belay_addr_t source, uint64_t ignore)
+{
+    return ignore != 0 || source == BELAY_ANY_SOURCE;
+}
+
+static inline void match_post(struct matcher *matcher, struct match_receive *receive)
+{
+    receive->order = matcher->next_order++;
+    matcher->wildcards += match_is_wildcard(receive->key.source, receive->ignore);
+    if (likely(receive->ignore == 0))
+        match_table_add(&matcher->posted, &receive->key);
+    else
+        list_append(&matcher->masked, &receive->key.link);
+}
+
+static inline void match_unpost(struct matcher *matcher, struct match_receive *receive)
+{
+    list_remove(&receive->key.link);
+    matcher->wildcards -= match_is_wildcard(receive->key.source, receive->ignore);
+    matcher->posted.count -= receive->ignore == 0;
+}
+
+/* Removes and returns the oldest receive that takes such a message. */
+static inline struct match_receive *match_take_receive(struct matcher *matcher, belay_addr_t source,
+                                                       uint64_t tag)
+{
+    struct match_receive *receive =
+        likely(matcher->wildcards == 0)
+            ? (struct match_receive *)match_table_find(&matcher->posted, source, tag)
+            : match_find_among_wildcards(matcher, source, tag);
+    if (receive)
+        match_unpost(matcher, receive);
+    return receive;
+}
+
+static inline void match_add_message(struct matcher *matcher, struct match_message *message)
+{
+    match_table_add(&matcher->unexpected, &message->key);
+    list_append(&matcher->arrivals, &message->arrival);
+}
+
+static inline void match_remove_message(struct matcher *matcher, struct match_message *message)
+{
+    list_remove(&message->key.link);
+    list_remove(&message->arrival);
+    matcher->unexpected.count--;
+}
+
+/* Returns the oldest message that the selector takes, and leaves it there. */
+static inline struct match_message *match_find_message(struct matcher *matcher,
+                                                       const struct belay_selector *selector)
+{
+    if (matcher->unexpected.count == 0)
+        return NULL;
+    if (match_is_wildcard(selector->source, selector->ignore))
+        return match_find_by_wildcard(matcher, selector);
+    return (struct match_message *)match_table_find(&matcher->unexpected, selector->source, selector->tag);
+}

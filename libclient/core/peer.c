@@ -1,0 +1,152 @@
+#include "libclient/core/peer.h"
+
+#include "libclient/core/receive.h"
+#include "libclient/core/transmit.h"
+
+#define CARD_MAGIC 0x63796c62 /* "blyc" */
+#define CARD_VERSION 1
+
+struct card {
+    uint32_t magic;
+    uint32_t version;
+    uint64_t job;
+    belay_addr_t address;
+};
+
+struct peer *peer_get(struct belay_endpoint *endpoint, belay_addr_t address)
+{
+    struct peer **chain = &endpoint->peers[belay_addr_rank(address)];
+    for (; *chain; chain = &(*chain)->next_of_rank)
+        if ((*chain)->address == address)
+            return *chain;
+    struct link *link = link_to(belay_addr_rank(address));
+    struct peer *peer = link ? core_alloc(sizeof(*peer)) : NULL;
+    if (!peer)
+        return NULL;
+    *peer = (struct peer){.address = address, .endpoint = endpoint, .link = link};
+    list_init(&peer->busy);
+    list_init(&peer->controls);
+    list_init(&peer->sends);
+    list_init(&peer->streams);
+    list_init(&peer->pulls);
+    list_append(&core.peers, &peer->all);
+    if (link->gone)
+        core_add_chore(CHORE_PEERS_GONE);
+    *chain = peer;
+    return peer;
+}
+
+struct peer *peer_lookup_slowly(struct belay_endpoint *endpoint, belay_addr_t address, int *error)
+{
+    *error = endpoint_check_open(endpoint);
+    if (*error < 0)
+        return NULL;
+    if (belay_addr_rank(address) >= core.size || address >> 32 >= BELAY_ENDPOINTS_MAX) {
+        *error = fail(last_error(), -EINVAL, "there is no endpoint %u of rank %u in a job of %u ranks",
+                      belay_addr_index(address), belay_addr_rank(address), core.size);
+        return NULL;
+    }
+    struct peer *peer = peer_get(endpoint, address);
+    if (!peer)
+        *error = fail(last_error(), -ENOMEM, "out of memory");
+    return peer;
+}
+
+int peer_report(belay_addr_t address, int error)
+{
+    uint32_t rank = belay_addr_rank(address);
+    switch (error) {
+    case -EHOSTDOWN:
+        return fail(last_error(), error, "rank %u has ended", rank);
+    case -ENOTCONN:
+        return fail(last_error(), error, "endpoint %u of rank %u was removed", belay_addr_index(address),
+                    rank);
+    case -ECONNRESET:
+        return fail(last_error(), error, "rank %u closed its endpoint without taking the message", rank);
+    case -EMSGSIZE:
+        return fail(last_error(), error, "a message from rank %u was longer than the buffer", rank);
+    default:
+        return fail(last_error(), error, "%s", errno_text(error));
+    }
+}
+
+static void bury(struct peer *peer)
+{
+    peer->error = -EHOSTDOWN;
+    peer->clear = false;
+    peer->help.ticket = 0;
+    list_init(&peer->pulls); /* these are all awaited too */
+    transmit_abandon(peer, -EHOSTDOWN);
+
+    struct map awaited = peer->awaited;
+    peer->awaited = (struct map){0};
+    for (size_t i = 0; i < awaited.capacity; i++)
+        if (awaited.slots[i].value)
+            op_finish(awaited.slots[i].value, -EHOSTDOWN);
+    map_clear(&awaited);
+    receive_fail_posted(peer->endpoint, peer->address, -EHOSTDOWN);
+}
+
+void peers_bury_gone(void)
+{
+    LIST_FOR_EACH (node, &core.peers) {
+        struct peer *peer = CONTAINER_OF(node, struct peer, all);
+        if (peer->link->gone && peer->error != -EHOSTDOWN)
+            bury(peer);
+    }
+}
+
+void peers_forget_rings(void)
+{
+    LIST_FOR_EACH (node, &core.peers) {
+        struct peer *peer = CONTAINER_OF(node, struct peer, all);
+        peer->out.ring = NULL;
+        peer->in.ring = NULL;
+        peer->clear = false;
+        peer->watched = false;
+        peer->polled = false;
+        peer->heat = 0;
+    }
+}
+
+void belay_card(const struct belay_endpoint *endpoint, struct belay_card *card)
+{
+    struct card fields = {CARD_MAGIC, CARD_VERSION, core.job, belay_self(endpoint)};
+    *card = (struct belay_card){0};
+    memcpy(card->bytes, &fields, sizeof(fields));
+}
+
+int belay_peer_add(struct belay_endpoint *endpoint, const struct belay_card *card, belay_addr_t *address)
+{
+    struct card fields;
+    memcpy(&fields, card->bytes, sizeof(fields));
+    if (fields.magic != CARD_MAGIC || fields.version != CARD_VERSION)
+        return fail(last_error(), -EINVAL, "this is not a business card of version %d", CARD_VERSION);
+    if (fields.job != core.job)
+        return fail(last_error(), -EHOSTUNREACH, "the business card is from another job");
+    int error = gate_enter();
+    if (error < 0)
+        return error;
+    struct peer *peer = peer_lookup(endpoint, fields.address, &error);
+    if (peer && peer->error == -ENOTCONN)
+        peer->error = 0;
+    *address = fields.address;
+    return gate_leave(error);
+}
+
+int belay_peer_remove(struct belay_endpoint *endpoint, belay_addr_t address)
+{
+    int error = gate_enter();
+    if (error < 0)
+        return error;
+    struct peer *peer = peer_lookup(endpoint, address, &error);
+    if (!peer || peer->error < 0)
+        return gate_leave(error);
+    if (!peer_is_settled(peer))
+        return gate_leave(
+            fail(last_error(), -EBUSY, "a transfer with rank %u is under way", peer->link->rank));
+    peer->error = -ENOTCONN;
+    peer->clear = false;
+    receive_fail_posted(endpoint, address, -ECANCELED);
+    return gate_leave(0);
+}

@@ -1,0 +1,87 @@
+/* A peer is one of our endpoints' whole relation with one other endpoint: two rings, and what waits for them.
+ */
+#pragma once
+
+#include "libclient/core/link.h"
+
+/* The receiver's invitation to share a copy. */
+struct help {
+    uint32_t ticket; /* 0 if there is none */
+    uint32_t send_cookie;
+    uint32_t receive_cookie;
+    struct frame_span span;
+};
+
+struct peer {
+    belay_addr_t address;
+    struct peer *next_of_rank;
+    int error;  /* why operations that name it fail, or 0 */
+    bool clear; /* it has a ring, and no send is queued: a new one may go straight out */
+    struct ring_end out;
+    uint32_t out_index;
+
+    struct ring_end in;
+    struct belay_endpoint *endpoint;
+    bool watched;
+    bool polled;
+    uint32_t heat; /* frames since it was last reviewed */
+
+    struct link *link;
+    struct list busy; /* empty while it is not on core.busy */
+    struct list controls;
+    struct list sends;
+    struct list streams;
+    struct list pulls;
+    struct help help;
+
+    struct map awaited; /* operations that wait for a frame from it, by cookie */
+    uint32_t last_cookie;
+    uint32_t last_ticket;
+    uint32_t one_sided_pending;
+    struct list all;
+};
+
+/* Finds or makes it. NULL means that the library is now broken. */
+struct peer *peer_get(struct belay_endpoint *endpoint, belay_addr_t address);
+
+/* The same for an address from the application. Returns NULL with `*error` and belay_error() set. */
+struct peer *peer_lookup_slowly(struct belay_endpoint *endpoint, belay_addr_t address, int *error);
+
+static ALWAYS_INLINE struct peer *peer_lookup(struct belay_endpoint *endpoint, belay_addr_t address,
+                                              int *error)
+{
+    if (likely(belay_addr_rank(address) < core.size && endpoint->state == ENDPOINT_OPEN)) {
+        struct peer *peer = endpoint->peers[belay_addr_rank(address)];
+        if (likely(peer && peer->address == address))
+            return peer;
+    }
+    return peer_lookup_slowly(endpoint, address, error);
+}
+
+/* Sets belay_error() for an error that concerns this endpoint, and returns it. */
+int peer_report(belay_addr_t address, int error);
+
+static inline void peer_mark_busy(struct peer *peer)
+{
+    if (list_is_empty(&peer->busy))
+        list_append(&core.busy, &peer->busy);
+    core_stir();
+}
+
+static inline bool peer_has_work(const struct peer *peer)
+{
+    return !list_is_empty(&peer->controls) || !list_is_empty(&peer->sends) ||
+           !list_is_empty(&peer->streams) || !list_is_empty(&peer->pulls) || peer->help.ticket != 0;
+}
+
+/* Whether nothing is queued for it, and nothing awaited from it. */
+static inline bool peer_is_settled(const struct peer *peer)
+{
+    return !peer_has_work(peer) && peer->awaited.count == 0;
+}
+
+/* Fails everything that waits for a rank whose process has ended. Its last frames have been taken in. */
+void peers_bury_gone(void);
+
+/* After a restart: rings are gone, and the sequence numbers go on. */
+void peers_forget_rings(void);

@@ -1,0 +1,250 @@
+#include "libclient/core/progress.h"
+
+#include "libclient/core/events.h"
+#include "libclient/core/inbox.h"
+#include "libclient/core/receive.h"
+#include "libclient/core/transfer.h"
+#include "libclient/core/transmit.h"
+#include "proto/base/futex.h"
+
+#include <sched.h>
+#include <sys/eventfd.h>
+
+#define IDLE_PASSES_PER_YIELD 1024
+#define IDLE_PASSES_PER_REVIEW (1 << 20)
+#define PASSES_PER_CLOCK 64
+/* Long enough that the cost of waking up is lost in the wait. */
+#define SLEEP_AFTER (2 * MILLISECOND)
+
+static unsigned idle_streak;
+static int pollable_fd = -1;
+static _Atomic bool fd_armed;
+
+static NOINLINE int serve_busy_peers(bool by_application)
+{
+    int events = 0;
+    LIST_FOR_EACH (node, &core.busy) {
+        struct peer *peer = CONTAINER_OF(node, struct peer, busy);
+        if (by_application)
+            events += transfer_advance(peer);
+        events += transmit_flush(peer, by_application);
+        if (!peer_has_work(peer))
+            list_detach(node);
+    }
+    if (events > 0)
+        core_stir();
+    return events;
+}
+
+static NOINLINE int catch_up(void)
+{
+    int events = inbox_deliver_held(false);
+    if (core.chores & CHORE_PEERS_GONE) {
+        events += 1 + inbox_take(INTAKE_ALL);
+        core.chores &= ~(uint32_t)CHORE_PEERS_GONE;
+        peers_bury_gone();
+    }
+    return events;
+}
+
+/* Everything but callbacks. */
+static ALWAYS_INLINE int advance(void)
+{
+    int events = unlikely(core.chores) ? catch_up() : 0;
+    events += inbox_poll();
+    if (unlikely(!list_is_empty(&core.busy)))
+        events += serve_busy_peers(true);
+    return events;
+}
+
+int progress_for_peers(void)
+{
+    int events = inbox_deliver_held(true);
+    events += inbox_take(INTAKE_ONE_SIDED);
+    return events + serve_busy_peers(false);
+}
+
+static int leave_idle(void)
+{
+    uint64_t passes = atomic_load_explicit(&core.idle_passes, memory_order_relaxed) + 1;
+    atomic_store_explicit(&core.idle_passes, passes, memory_order_relaxed);
+    if (unlikely(passes % IDLE_PASSES_PER_REVIEW == 0))
+        inbox_review();
+    bool yield = ++idle_streak % IDLE_PASSES_PER_YIELD == 0 ||
+                 atomic_load_explicit(&core.crowded, memory_order_relaxed);
+    gate_leave(0);
+    if (unlikely(yield))
+        sched_yield();
+    return 0;
+}
+
+int belay_progress(struct belay_endpoint *endpoint)
+{
+    (void)endpoint;
+    int error = gate_enter();
+    if (unlikely(error < 0))
+        return error;
+    int events = advance();
+    /* One at a time, since a callback may wait for the next. */
+    for (struct list *node; (node = list_pop(&core.finished)); events++) {
+        struct belay_request *request = request_of(op_from_link(node));
+        void (*on_done)(struct belay_request *) = request->on_done;
+        op_set_state(op_from_link(node), OP_DONE);
+        core_stir();
+        gate_leave(0);
+        on_done(request);
+        if (unlikely((error = gate_enter()) < 0))
+            return error;
+    }
+    if (unlikely(core.chores)) {
+        if ((error = receive_run_handlers()) < 0 || (error = events_run_if_due()) < 0)
+            return error;
+        events++;
+    }
+    if (events == 0)
+        return leave_idle();
+    idle_streak = 0;
+    return gate_leave(events);
+}
+
+void progress_signal_fd(void)
+{
+    if (atomic_exchange(&fd_armed, false))
+        eventfd_write(pollable_fd, 1);
+}
+
+void core_wake_sleepers(void)
+{
+    if (segment_wake(core.inbox) & SLEEP_FD)
+        progress_signal_fd();
+}
+
+/* Asks peers for a wake-up. Returns whether there is still nothing to do, and the sleep word to wait on. */
+static bool arm(uint32_t sleeper, uint32_t *word)
+{
+    *word = atomic_fetch_or(&core.inbox->sleep, sleeper) | sleeper;
+    bool needs_fence = inbox_stop_polling();
+    LIST_FOR_EACH (node, &core.busy) {
+        struct ring *ring = CONTAINER_OF(node, struct peer, busy)->out.ring;
+        if (ring && !atomic_exchange(&ring->wants_credit, 1))
+            needs_fence = true;
+    }
+    if (needs_fence)
+        fence_all_ranks();
+    return advance() == 0 && list_is_empty(&core.finished) && core.chores == 0 &&
+           !(atomic_load(&gate.flags) & GATE_BROKEN);
+}
+
+static int sleep_unless(bool (*is_over)(void *), void *context, int64_t timeout)
+{
+    int error = gate_enter();
+    if (error < 0)
+        return error;
+    uint32_t word;
+    bool idle = arm(SLEEP_FUTEX, &word) && !(is_over && is_over(context));
+    gate_leave(0);
+    if (idle)
+        futex_wait(&core.inbox->sleep, word, timeout);
+    return 0;
+}
+
+int belay_sleep(struct belay_endpoint *endpoint, int timeout)
+{
+    (void)endpoint;
+    return sleep_unless(NULL, NULL, timeout < 0 ? FUTEX_FOREVER : timeout * MILLISECOND);
+}
+
+static ALWAYS_INLINE bool check(bool (*is_over)(void *), void *context, bool needs_gate)
+{
+    if (!needs_gate)
+        return is_over(context);
+    return gate_enter() == 0 && gate_leave(is_over(context));
+}
+
+static ALWAYS_INLINE int progress_until(bool (*is_over)(void *), void *context, bool needs_gate, int timeout)
+{
+    int64_t deadline = timeout < 0 ? INT64_MAX : clock_now() + timeout * MILLISECOND;
+    int64_t idle_since = 0;
+    for (unsigned passes = 1; !check(is_over, context, needs_gate); passes++) {
+        int events = belay_progress(NULL);
+        if (events < 0)
+            return events;
+        if (events > 0)
+            idle_since = 0;
+        if (passes % PASSES_PER_CLOCK != 0 && timeout != 0 && !core.crowded)
+            continue;
+        int64_t now = clock_now();
+        if (now >= deadline)
+            return check(is_over, context, needs_gate) ? 0
+                                                       : fail(last_error(), -ETIMEDOUT, "the time ran out");
+        if (idle_since == 0 || idle_since > now)
+            idle_since = now;
+        else if (now - idle_since > SLEEP_AFTER)
+            sleep_unless(is_over, context, timeout < 0 ? FUTEX_FOREVER : deadline - now);
+    }
+    return 0;
+}
+
+int progress_until_locked(bool (*is_over)(void *context), void *context, int timeout)
+{
+    return progress_until(is_over, context, true, timeout);
+}
+
+static bool request_is_done(void *request)
+{
+    return belay_is_done(request);
+}
+
+int belay_wait(struct belay_request *request, int timeout)
+{
+    int error = progress_until(request_is_done, request, false, timeout);
+    if (error == 0 && request->status.error < 0)
+        error = peer_report(request->status.peer, request->status.error);
+    return error;
+}
+
+static bool counter_is_down(void *counter)
+{
+    return belay_counter_pending(counter) == 0;
+}
+
+int belay_counter_wait(struct belay_endpoint *endpoint, struct belay_counter *counter, int timeout)
+{
+    (void)endpoint;
+    int error = progress_until(counter_is_down, counter, false, timeout);
+    if (error == 0 && counter->error < 0)
+        error =
+            fail(last_error(), counter->error, "a put, get or atomic failed: %s", errno_text(counter->error));
+    return error;
+}
+
+/* An ordinary eventfd, which images save, so that it keeps its number and its place in epoll sets. */
+static int open_pollable_fd(void)
+{
+    if (pollable_fd < 0 && (pollable_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+        return fail_errno(last_error(), "cannot make an eventfd");
+    return pollable_fd;
+}
+
+int belay_fd(struct belay_endpoint *endpoint)
+{
+    (void)endpoint;
+    int error = gate_enter();
+    return error < 0 ? error : gate_leave(open_pollable_fd());
+}
+
+int belay_arm(struct belay_endpoint *endpoint)
+{
+    (void)endpoint;
+    int error = gate_enter();
+    if (error < 0)
+        return error;
+    int fd = open_pollable_fd();
+    if (fd < 0)
+        return gate_leave(fd);
+    eventfd_t stale;
+    eventfd_read(fd, &stale);
+    atomic_store(&fd_armed, true);
+    uint32_t word;
+    return gate_leave(arm(SLEEP_FD, &word) ? 0 : -EAGAIN);
+}

@@ -1,0 +1,15 @@
+/* Progress, and waiting for it. */
+#pragma once
+
+#include "libclient/core/core.h"
+
+/* Makes progress until `is_over`, which is called with the gate held, says so. The caller does not hold it.
+ * Returns 0, -ETIMEDOUT, or the error that broke the library. */
+int progress_until_locked(bool (*is_over)(void *context), void *context, int timeout);
+
+/* For the service thread, with the gate held: carries out one-sided requests. Returns 0 if there were none.
+ */
+int progress_for_peers(void);
+
+/* Makes the pollable descriptor readable, if it is armed. Needs no gate. */
+void progress_signal_fd(void);

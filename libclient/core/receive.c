@@ -1,0 +1,271 @@
+#include "libclient/core/receive.h"
+
+#include "libclient/core/transfer.h"
+
+/* Active messages whose handlers are due. */
+static struct list active = {&active, &active};
+
+static struct belay_message *message_from_arrival(struct list *node)
+{
+    return CONTAINER_OF(node, struct belay_message, match.arrival);
+}
+
+static size_t message_bytes(unsigned kind, uint64_t length)
+{
+    return sizeof(struct belay_message) + (kind == FRAME_RTS ? 0 : length);
+}
+
+static struct belay_message *message_new(struct peer *peer, const struct frame *frame, const void *payload)
+{
+    uint64_t length = frame->kind == FRAME_RTS ? frame->span.length : frame->length;
+    struct belay_message *message = core_alloc(message_bytes(frame->kind, length));
+    if (!message)
+        return NULL;
+    message->match.key.source = peer->address;
+    message->match.key.tag = frame->tag;
+    message->peer = peer;
+    message->length = length;
+    message->data = frame->data;
+    message->cookie = frame->cookie;
+    message->kind = frame->kind;
+    if (frame->kind == FRAME_RTS)
+        message->place = frame->span.place;
+    else
+        copy_bytes(message->payload, payload, length);
+    return message;
+}
+
+static void message_free(struct belay_message *message)
+{
+    pool_free(message, message_bytes(message->kind, message->length));
+}
+
+static struct belay_status message_status(const struct belay_message *message)
+{
+    return (struct belay_status){.data = message->data,
+                                 .peer = message->peer->address,
+                                 .tag = message->match.key.tag,
+                                 .length = message->length,
+                                 .sent_length = message->length};
+}
+
+static void message_refuse(struct belay_message *message)
+{
+    if (message->kind == FRAME_RTS || message->kind == FRAME_EAGER_SYNC)
+        transfer_answer(message->peer, message->cookie, -ECONNRESET);
+    message_free(message);
+}
+
+void receive_keep_unexpected(struct peer *peer, const struct frame *frame, const void *payload)
+{
+    struct belay_message *message = message_new(peer, frame, payload);
+    if (message && peer->endpoint->state > ENDPOINT_OPEN)
+        message_refuse(message);
+    else if (message)
+        match_add_message(&peer->endpoint->matcher, &message->match);
+    core_stir();
+}
+
+void receive_on_rendezvous(struct peer *peer, const struct frame *frame, const void *payload)
+{
+    struct op *op = (struct op *)match_take_receive(&peer->endpoint->matcher, peer->address, frame->tag);
+    if (!op) {
+        receive_keep_unexpected(peer, frame, payload);
+    } else if (frame->kind == FRAME_RTS) {
+        receive_describe(op, peer, frame->tag, frame->data, frame->span.length);
+        transfer_accept(op, peer, frame->cookie, &frame->span.place);
+    } else {
+        transfer_answer(peer, frame->cookie, 0);
+        receive_eager(op, peer, frame->tag, frame->data, payload, frame->length);
+    }
+}
+
+/* Gives a message that is on no list to a receive. */
+static int deliver(struct op *op, struct belay_message *message)
+{
+    struct peer *peer = message->peer;
+    uint64_t tag = message->match.key.tag;
+    if (message->kind == FRAME_RTS) {
+        receive_describe(op, peer, tag, message->data, message->length);
+        transfer_accept(op, peer, message->cookie, &message->place);
+    } else {
+        if (message->kind == FRAME_EAGER_SYNC)
+            transfer_answer(peer, message->cookie, 0);
+        receive_eager(op, peer, tag, message->data, message->payload, message->length);
+    }
+    message_free(message);
+    return op_started(op);
+}
+
+/* Returns the error for waiting on `source`, or 0. */
+static ALWAYS_INLINE int check_source(struct belay_endpoint *endpoint, belay_addr_t source)
+{
+    if (source == BELAY_ANY_SOURCE)
+        return endpoint_check_open(endpoint);
+    int error = 0;
+    struct peer *peer = peer_lookup(endpoint, source, &error);
+    return unlikely(peer && peer->error < 0) ? peer_report(source, peer->error) : error;
+}
+
+static ALWAYS_INLINE int start(struct op *op, const struct belay_selector *selector)
+{
+    struct matcher *matcher = &op->endpoint->matcher;
+    struct match_message *message = match_find_message(matcher, selector);
+    if (message) {
+        match_remove_message(matcher, message);
+        return deliver(op, (struct belay_message *)message);
+    }
+    int error = check_source(op->endpoint, selector->source);
+    if (unlikely(error < 0))
+        return op_refuse(op, error);
+    op_set_state(op, OP_POSTED);
+    match_post(matcher, &op->match);
+    return 0;
+}
+
+int receive_start(struct op *op)
+{
+    return start(op, &(struct belay_selector){op->match.key.source, op->match.key.tag, op->match.ignore});
+}
+
+static ALWAYS_INLINE struct op *receive_init(struct belay_request *request, struct belay_endpoint *endpoint,
+                                             const struct belay_selector *selector,
+                                             const struct belay_buffer *buffer)
+{
+    struct op *op = op_init(request, OP_RECEIVE, endpoint, selector->source, selector->tag, buffer);
+    op->match.ignore = selector->ignore;
+    return op;
+}
+
+int belay_recv(struct belay_endpoint *endpoint, const struct belay_selector *selector,
+               const struct belay_buffer *buffer, struct belay_request *request)
+{
+    struct op *op = receive_init(request, endpoint, selector, buffer);
+    int error = gate_enter();
+    return unlikely(error < 0) ? op_refuse(op, error) : gate_leave(start(op, selector));
+}
+
+int belay_recv_init(struct belay_endpoint *endpoint, const struct belay_selector *selector,
+                    const struct belay_buffer *buffer, struct belay_request *request)
+{
+    receive_init(request, endpoint, selector, buffer);
+    request->status = (struct belay_status){.peer = selector->source};
+    return 0;
+}
+
+int belay_probe(struct belay_endpoint *endpoint, const struct belay_selector *selector,
+                struct belay_status *status, struct belay_message **claim)
+{
+    int error = gate_enter();
+    if (error < 0)
+        return error;
+    struct belay_message *message = (struct belay_message *)match_find_message(&endpoint->matcher, selector);
+    if (!message)
+        return gate_leave(check_source(endpoint, selector->source));
+    *status = message_status(message);
+    if (claim) {
+        match_remove_message(&endpoint->matcher, &message->match);
+        list_append(&endpoint->claimed, &message->match.arrival);
+        *claim = message;
+    }
+    return gate_leave(1);
+}
+
+int belay_recv_claimed(struct belay_message *message, const struct belay_buffer *buffer,
+                       struct belay_request *request)
+{
+    struct peer *peer = message->peer;
+    struct op *op = op_init(request, OP_ONCE, peer->endpoint, peer->address, 0, buffer);
+    int error = gate_enter();
+    if (error < 0)
+        return op_refuse(op, error);
+    list_remove(&message->match.arrival);
+    return gate_leave(deliver(op, message));
+}
+
+void receive_withdraw(struct op *op, int error)
+{
+    match_unpost(&op->endpoint->matcher, &op->match);
+    op_refuse(op, error);
+    op_finish_simply(op, error);
+}
+
+struct withdrawal {
+    belay_addr_t source;
+    int error;
+};
+
+static void withdraw_if_from(struct match_receive *receive, void *context)
+{
+    const struct withdrawal *withdrawal = context;
+    if (withdrawal->source == BELAY_ANY_SOURCE || withdrawal->source == receive->key.source)
+        receive_withdraw((struct op *)receive, withdrawal->error);
+}
+
+void receive_fail_posted(struct belay_endpoint *endpoint, belay_addr_t source, int error)
+{
+    match_visit_posted(&endpoint->matcher, withdraw_if_from, &(struct withdrawal){source, error});
+}
+
+void receive_refuse_messages(struct belay_endpoint *endpoint)
+{
+    LIST_FOR_EACH (node, &endpoint->matcher.arrivals) {
+        match_remove_message(&endpoint->matcher, &message_from_arrival(node)->match);
+        message_refuse(message_from_arrival(node));
+    }
+    for (struct list *node; (node = list_pop(&endpoint->claimed)) || (node = list_pop(&endpoint->unhandled));)
+        message_refuse(message_from_arrival(node));
+}
+
+void receive_on_active(struct peer *peer, const struct frame *frame, const void *payload)
+{
+    struct belay_message *message = frame->tag < BELAY_HANDLERS ? message_new(peer, frame, payload) : NULL;
+    if (message) {
+        list_append(&active, &message->match.arrival);
+        core_add_chore(CHORE_ACTIVE_MESSAGES);
+    }
+}
+
+int receive_run_handlers(void)
+{
+    for (struct list *node; (node = list_pop(&active));) {
+        struct belay_message *message = message_from_arrival(node);
+        struct belay_endpoint *endpoint = message->peer->endpoint;
+        struct handler handler = endpoint->handlers[message->match.key.tag];
+        if (endpoint->state <= ENDPOINT_OPEN && !handler.run) {
+            list_append(&endpoint->unhandled, node);
+            continue;
+        }
+        if (endpoint->state == ENDPOINT_OPEN) {
+            struct belay_status status = message_status(message);
+            gate_leave(0);
+            handler.run(handler.context, &status, message->payload);
+            int error = gate_enter();
+            if (error < 0)
+                return error;
+        }
+        message_free(message);
+    }
+    core.chores &= ~(uint32_t)CHORE_ACTIVE_MESSAGES;
+    return 0;
+}
+
+int belay_handler_set(struct belay_endpoint *endpoint, unsigned tag, belay_handler_fn handler, void *context)
+{
+    if (tag >= BELAY_HANDLERS)
+        return fail(last_error(), -EINVAL, "a handler's tag must be below %d", BELAY_HANDLERS);
+    int error = gate_enter();
+    if (error < 0)
+        return error;
+    endpoint->handlers[tag] = (struct handler){handler, context};
+    /* Those that were kept are older than any that are due, so they go in front. */
+    struct list *first_due = active.next;
+    LIST_FOR_EACH (node, &endpoint->unhandled) {
+        if (message_from_arrival(node)->match.key.tag == tag) {
+            list_remove(node);
+            list_append(first_due, node);
+            core_add_chore(CHORE_ACTIVE_MESSAGES);
+        }
+    }
+    return gate_leave(0);
+}

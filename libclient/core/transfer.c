@@ -1,0 +1,352 @@
+#include "libclient/core/transfer.h"
+
+#include "libclient/core/claim.h"
+#include "libclient/core/heap.h"
+#include "libclient/core/receive.h"
+#include "libclient/core/transmit.h"
+
+#define SHARE_MIN (32 * KIB)      /* below this, asking for help costs more than it saves */
+#define CHUNK_MAX (512 * KIB)     /* bounds the wait for the slower side's last chunk, and a checkpoint's */
+#define BYTES_PER_PASS (16 * MIB) /* then other peers get their turn */
+#define PIECES_PER_CALL 64
+
+struct cookie_fields {
+    belay_addr_t sender;
+    belay_addr_t receiver;
+    uint64_t cookie;
+    struct frame_place place;
+};
+
+_Static_assert(sizeof(struct cookie_fields) == sizeof(((struct belay_cookie *)0)->internal),
+               "a cookie's ABI");
+
+void transfer_answer(struct peer *peer, uint32_t cookie, int error)
+{
+    transmit_control(peer, &(struct frame){.kind = FRAME_DONE, .cookie = cookie, .data = (uint32_t)-error});
+}
+
+/* The receiver's side ------------------------------------------------------------------------------------ */
+
+static uint64_t bytes_wanted(struct op *op)
+{
+    return request_of(op)->status.length;
+}
+
+static void finish_pull(struct op *op)
+{
+    const struct belay_status *status = &request_of(op)->status;
+    if (!op->pull.streamed_whole)
+        transfer_answer(op->peer, op->pull.send_cookie, 0);
+    op_finish(op, status->length < status->sent_length ? -EMSGSIZE : 0);
+}
+
+/* Returns false if that was the last of it, and the operation is finished. */
+static bool land(struct op *op, uint64_t length)
+{
+    op->pull.landed += length;
+    if (op->pull.landed < bytes_wanted(op))
+        return true;
+    list_remove(op_link(op));
+    finish_pull(op);
+    return false;
+}
+
+void transfer_accept(struct op *op, struct peer *peer, uint32_t cookie, const struct frame_place *source)
+{
+    op->peer = peer;
+    op->pull = (struct op_pull){
+        .limit = bytes_wanted(op), .chunk = CHUNK_MAX, .source = *source, .send_cookie = cookie};
+    buffer_rewind(&op->buffer);
+    if (peer->error == -EHOSTDOWN) {
+        op_finish(op, -EHOSTDOWN);
+    } else if (bytes_wanted(op) == 0) {
+        finish_pull(op);
+    } else if (op_await(op)) {
+        list_append(&peer->pulls, op_link(op));
+        peer_mark_busy(peer);
+    }
+}
+
+static struct frame request_frame(struct op *op, unsigned kind, uint64_t offset, uint64_t length)
+{
+    return (struct frame){.kind = (uint8_t)kind,
+                          .cookie = op->pull.send_cookie,
+                          .data = op->cookie,
+                          .span = {offset, length, heap_place_of(&op->buffer.user), op->pull.chunk}};
+}
+
+static void close_claim(struct op *op)
+{
+    if (op->pull.ticket != 0)
+        op->pull.limit = min_u64(claim_close(&op->peer->in.ring->claim) * op->pull.chunk, op->pull.limit);
+    op->pull.ticket = 0;
+}
+
+void transfer_close_claim(struct peer *peer)
+{
+    if (!list_is_empty(&peer->pulls))
+        close_claim(op_from_link(peer->pulls.next));
+}
+
+/* Leaves all that this side was to copy to the sender. */
+static void ask_for_the_rest(struct op *op)
+{
+    close_claim(op);
+    struct frame frame = request_frame(op, FRAME_CTS, op->pull.next, op->pull.limit - op->pull.next);
+    op->pull.streamed_whole = frame.span.length == bytes_wanted(op);
+    frame.flags = op->pull.streamed_whole ? FRAME_WHOLE : 0;
+    transmit_control(op->peer, &frame);
+    list_detach(op_link(op));
+}
+
+static void ask_for_help(struct op *op)
+{
+    struct peer *peer = op->peer;
+    uint64_t wanted = bytes_wanted(op);
+    /* An even number of equal chunks, so that two sides of equal speed end together. */
+    uint64_t chunks = min_u64(round_up((wanted - 1) / CHUNK_MAX + 1, 2), CLAIM_CHUNKS_MAX);
+    op->pull.chunk = round_up((wanted - 1) / chunks + 1, CACHE_LINE);
+    peer->last_ticket = peer->last_ticket % UINT32_MAX + 1;
+    op->pull.ticket = peer->last_ticket;
+    claim_open(&peer->in.ring->claim, op->pull.ticket, (uint32_t)((wanted - 1) / op->pull.chunk + 1));
+    struct frame frame = request_frame(op, FRAME_HELP, 0, wanted);
+    frame.tag = op->pull.ticket;
+    transmit_control(peer, &frame);
+}
+
+static bool can_pull(struct op *op)
+{
+    struct link *link = op->peer->link;
+    if (op->pull.source.address == 0)
+        return false;
+    return link_reach(link, &op->pull.source, bytes_wanted(op)) ||
+           (!op->buffer.user.copy && bytes_wanted(op) >= core.attach_min && link_can_attach(link));
+}
+
+static bool worth_sharing(struct op *op)
+{
+    return bytes_wanted(op) >= SHARE_MIN && buffer_is_contiguous(&op->buffer.user) && op->peer->in.ring &&
+           op->peer->link->rank != core.rank && !core.crowded;
+}
+
+/* Returns how many of the bytes at `offset` it copied, or 0. */
+static uint64_t pull_some(struct op *op, uint64_t offset, uint64_t length)
+{
+    struct link *link = op->peer->link;
+    const unsigned char *source = link_reach(link, &op->pull.source, bytes_wanted(op));
+    if (source) {
+        buffer_write(&op->buffer, offset, source + offset, length);
+        core_count(COUNTER_DIRECT_BYTES, length);
+        return length;
+    }
+    if (op->buffer.user.copy || !link_can_attach(link))
+        return 0;
+    struct iovec pieces[PIECES_PER_CALL];
+    size_t count = 0;
+    uint64_t covered = 0;
+    for (; count < PIECES_PER_CALL && covered < length; covered += pieces[count++].iov_len)
+        pieces[count] = buffer_piece(&op->buffer, offset + covered, length - covered);
+    if (!link_read(link, op->pull.source.address + offset, pieces, count, covered))
+        return 0;
+    core_count(COUNTER_ATTACH_BYTES, covered);
+    return covered;
+}
+
+/* Works on the first pull, and takes it off the queue once this side has no more to copy. Returns bytes
+ * copied. */
+static uint64_t pull_step(struct op *op)
+{
+    struct op_pull *pull = &op->pull;
+    if (!pull->begun) {
+        pull->begun = true;
+        if (!can_pull(op)) {
+            ask_for_the_rest(op);
+            return 0;
+        }
+        if (worth_sharing(op))
+            ask_for_help(op);
+    }
+    if (pull->ticket != 0 && claim_take(&op->peer->in.ring->claim, pull->ticket, false) < 0)
+        close_claim(op);
+    if (pull->next >= pull->limit) {
+        list_detach(op_link(op));
+        return 0;
+    }
+    uint64_t copied = pull_some(op, pull->next, min_u64(pull->chunk, pull->limit - pull->next));
+    if (copied == 0) {
+        ask_for_the_rest(op);
+        return 0;
+    }
+    pull->next += copied;
+    land(op, copied);
+    return copied;
+}
+
+static void on_bytes_from_sender(struct op *op, const struct frame *frame, const void *payload)
+{
+    if (frame->kind == FRAME_PUSHED) {
+        land(op, frame->span.length);
+    } else if (range_fits(frame->span.offset, frame->length, bytes_wanted(op))) {
+        buffer_write(&op->buffer, frame->span.offset, payload, frame->length);
+        land(op, frame->length);
+    }
+}
+
+/* The sender's side -------------------------------------------------------------------------------------- */
+
+/* Copies into the receiver's buffer, and tells it so. Returns false if its memory is out of reach. */
+static bool push(struct op *op, uint32_t receive_cookie, const struct frame_place *target, uint64_t offset,
+                 uint64_t length, bool may_attach)
+{
+    struct link *link = op->peer->link;
+    unsigned char *mapped = link_reach(link, target, offset + length);
+    if (mapped)
+        buffer_read(&op->buffer, offset, mapped + offset, length);
+    else if (!may_attach ||
+             !link_write(link, target->address + offset, (char *)op->buffer.user.base + offset, length))
+        return false;
+    core_count(mapped ? COUNTER_DIRECT_BYTES : COUNTER_ATTACH_BYTES, length);
+    transmit_control(op->peer,
+                     &(struct frame){.kind = FRAME_PUSHED, .cookie = receive_cookie, .span.length = length});
+    return true;
+}
+
+static int stream_step(struct peer *peer, struct stream_job *job)
+{
+    struct op *op = op_awaiting(peer, (uint32_t)job->source);
+    if (!op)
+        return 0;
+    struct frame_span *span = &job->span;
+    uint64_t length = min_u64(span->length, CHUNK_MAX);
+    if (!push(op, job->cookie, &span->place, span->offset, length, false)) {
+        length = min_u64(span->length, ring_payload_max(peer->out.capacity));
+        struct frame *frame = transmit_reserve(peer, FRAME_DATA, length);
+        if (!frame)
+            return -EAGAIN;
+        frame->cookie = job->cookie;
+        frame->span.offset = span->offset;
+        buffer_read(&op->buffer, span->offset, ring_payload(&peer->out, FRAME_DATA, length), length);
+        transmit_publish(peer, FRAME_DATA, length);
+        core_count(COUNTER_STREAM_BYTES, length);
+    }
+    span->offset += length;
+    span->length -= length;
+    if (span->length == 0 && job->whole)
+        op_finish(op, 0);
+    return span->length > 0;
+}
+
+static void stream(struct op *op, uint32_t receive_cookie, const struct frame_span *span, bool whole)
+{
+    transmit_stream(op->peer, &(struct stream_job){.step = stream_step,
+                                                   .needs_application = op->buffer.user.copy != NULL,
+                                                   .whole = whole,
+                                                   .cookie = receive_cookie,
+                                                   .source = op->cookie,
+                                                   .span = *span});
+}
+
+/* Takes one chunk of the copy that the receiver is sharing. Returns its length, or 0 when the help is over.
+ */
+static uint64_t help_step(struct peer *peer)
+{
+    struct help *help = &peer->help;
+    struct op *op = op_awaiting(peer, help->send_cookie);
+    bool able = op && peer->out.ring &&
+                (link_reach(peer->link, &help->span.place, help->span.length) || link_can_attach(peer->link));
+    int chunk = able ? claim_take(&peer->out.ring->claim, help->ticket, true) : -1;
+    if (chunk < 0) {
+        help->ticket = 0;
+        return 0;
+    }
+    struct frame_span span = {.offset = (uint64_t)chunk * help->span.chunk};
+    span.length = min_u64(help->span.chunk, help->span.length - span.offset);
+    if (!push(op, help->receive_cookie, &help->span.place, span.offset, span.length, true)) {
+        stream(op, help->receive_cookie, &span, false);
+        help->ticket = 0;
+    }
+    return span.length;
+}
+
+static void on_request_from_receiver(struct op *op, const struct frame *frame)
+{
+    if (!range_fits(frame->span.offset, frame->span.length, op->buffer.user.length))
+        return;
+    if (frame->kind == FRAME_CTS) {
+        stream(op, frame->data, &frame->span, frame->flags & FRAME_WHOLE);
+    } else {
+        op->peer->help = (struct help){(uint32_t)frame->tag, frame->cookie, frame->data, frame->span};
+        peer_mark_busy(op->peer);
+    }
+}
+
+/* Both sides --------------------------------------------------------------------------------------------- */
+
+void transfer_on_frame(struct peer *peer, const struct frame *frame, const void *payload)
+{
+    struct op *op = op_awaiting(peer, frame->cookie);
+    if (!op && frame->kind == FRAME_CTS)
+        transfer_answer(peer, frame->data, -ENOENT);
+    if (!op)
+        return;
+    if (frame->kind == FRAME_DONE)
+        op_finish(op, -(int)frame->data);
+    else if (frame->kind == FRAME_DATA || frame->kind == FRAME_PUSHED)
+        on_bytes_from_sender(op, frame, payload);
+    else
+        on_request_from_receiver(op, frame);
+}
+
+int transfer_advance(struct peer *peer)
+{
+    int steps = 0;
+    /* Our own pulls come first: when two ranks exchange, each has enough to do. */
+    for (uint64_t copied = 0; copied < BYTES_PER_PASS && (steps == 0 || !gate_is_wanted()); steps++) {
+        if (!list_is_empty(&peer->pulls))
+            copied += pull_step(op_from_link(peer->pulls.next));
+        else if (peer->help.ticket != 0)
+            copied += help_step(peer);
+        else
+            break;
+    }
+    return steps;
+}
+
+int belay_lmt_offer(struct belay_endpoint *endpoint, belay_addr_t address, const struct belay_buffer *buffer,
+                    struct belay_request *request, struct belay_cookie *cookie)
+{
+    struct op *op = op_init(request, OP_ONCE, endpoint, address, 0, buffer);
+    int error = gate_enter();
+    if (error < 0)
+        return op_refuse(op, error);
+    op->peer = peer_lookup(endpoint, address, &error);
+    if (op->peer && (op->peer->error < 0 || !op_await(op)))
+        error = peer_report(address, op->peer->error < 0 ? op->peer->error : -ENOMEM);
+    if (error < 0)
+        return gate_leave(op_refuse(op, error));
+    request->status = (struct belay_status){.peer = address};
+    buffer_rewind(&op->buffer);
+    struct cookie_fields fields = {belay_self(endpoint), address, op->cookie, heap_place_of(buffer)};
+    cookie->length = buffer->length;
+    memcpy(cookie->internal, &fields, sizeof(fields));
+    return gate_leave(0);
+}
+
+int belay_lmt_fetch(struct belay_endpoint *endpoint, const struct belay_cookie *cookie,
+                    const struct belay_buffer *buffer, struct belay_request *request)
+{
+    struct cookie_fields fields;
+    memcpy(&fields, cookie->internal, sizeof(fields));
+    struct op *op = op_init(request, OP_ONCE, endpoint, fields.sender, 0, buffer);
+    if (fields.receiver != belay_self(endpoint) || fields.cookie == 0)
+        return op_refuse(op, fail(last_error(), -EINVAL, "the cookie is not an offer to this endpoint"));
+    int error = gate_enter();
+    if (error < 0)
+        return op_refuse(op, error);
+    struct peer *peer = peer_lookup(endpoint, fields.sender, &error);
+    if (!peer)
+        return gate_leave(op_refuse(op, error));
+    receive_describe(op, peer, 0, 0, cookie->length);
+    transfer_accept(op, peer, (uint32_t)fields.cookie, &fields.place);
+    return gate_leave(op_started(op));
+}

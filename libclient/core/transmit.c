@@ -1,0 +1,146 @@
+#include "libclient/core/transmit.h"
+
+#include "libclient/core/rma.h"
+#include "libclient/core/send.h"
+
+/* Frames that one flush may send, so that a peer who keeps up cannot hold the gate for ever. */
+#define FLUSH_FRAMES_MAX RING_SLOTS
+
+struct queued_control {
+    struct list link;
+    struct frame frame;
+};
+
+void transmit_ring_doorbell(struct peer *peer)
+{
+    segment_ring_doorbell(peer->link->inbox, peer->out_index);
+    link_wake(peer->link);
+}
+
+static bool connect_ring(struct peer *peer)
+{
+    if (peer->out.ring)
+        return true;
+    struct ring *ring = link_claim_ring(peer->link, &peer->out_index);
+    if (!ring)
+        return false;
+    ring->source_rank = core.rank;
+    ring->source_endpoint = (uint16_t)peer->endpoint->index;
+    ring->target_endpoint = (uint16_t)belay_addr_index(peer->address);
+    ring_open_producer(&peer->out, ring, peer->link->ring_capacity);
+    return true;
+}
+
+static bool write_control(struct peer *peer, const struct frame *frame)
+{
+    struct frame *slot = ring_reserve(&peer->out, frame->kind, 0, 0);
+    if (!slot)
+        return false;
+    slot->flags = frame->flags;
+    slot->tag = frame->tag;
+    slot->data = frame->data;
+    slot->cookie = frame->cookie;
+    slot->span = frame->span;
+    transmit_publish(peer, frame->kind, 0);
+    return true;
+}
+
+void transmit_control(struct peer *peer, const struct frame *frame)
+{
+    if (peer->error == -EHOSTDOWN ||
+        (list_is_empty(&peer->controls) && connect_ring(peer) && write_control(peer, frame)))
+        return;
+    struct queued_control *queued = core_alloc(sizeof(*queued));
+    if (!queued)
+        return;
+    queued->frame = *frame;
+    list_append(&peer->controls, &queued->link);
+    peer_mark_busy(peer);
+}
+
+void transmit_stream(struct peer *peer, const struct stream_job *job)
+{
+    struct stream_job *queued = peer->error == -EHOSTDOWN ? NULL : core_alloc(sizeof(*queued));
+    if (!queued)
+        return;
+    *queued = *job;
+    list_append(&peer->streams, &queued->link);
+    peer_mark_busy(peer);
+}
+
+static int flush_controls(struct peer *peer)
+{
+    int frames = 0;
+    LIST_FOR_EACH (node, &peer->controls) {
+        struct queued_control *queued = CONTAINER_OF(node, struct queued_control, link);
+        if (!write_control(peer, &queued->frame))
+            break;
+        list_remove(node);
+        pool_free(queued, sizeof(*queued));
+        frames++;
+    }
+    return frames;
+}
+
+static int flush_sends(struct peer *peer)
+{
+    int frames = 0;
+    while (!list_is_empty(&peer->sends) && frames < FLUSH_FRAMES_MAX) {
+        struct op *op = op_from_link(peer->sends.next);
+        if (!(op->kind >= OP_PUT ? rma_write_request(op) : send_write_frame(op)))
+            break;
+        frames++;
+    }
+    peer->clear = list_is_empty(&peer->sends) && peer->error == 0;
+    return frames;
+}
+
+static int flush_streams(struct peer *peer, bool by_application)
+{
+    int frames = 0;
+    LIST_FOR_EACH (node, &peer->streams) {
+        struct stream_job *job = CONTAINER_OF(node, struct stream_job, link);
+        if (job->needs_application && !by_application)
+            continue;
+        for (int more = 1; more > 0; frames++) {
+            more = frames < FLUSH_FRAMES_MAX ? job->step(peer, job) : -EAGAIN;
+            if (more < 0)
+                return frames;
+        }
+        list_remove(node);
+        pool_free(job, sizeof(*job));
+    }
+    return frames;
+}
+
+int transmit_flush(struct peer *peer, bool by_application)
+{
+    if (!connect_ring(peer))
+        return 0;
+    int frames = flush_controls(peer);
+    if (by_application)
+        frames += flush_sends(peer);
+    return frames + flush_streams(peer, by_application);
+}
+
+void transmit_in_order(struct op *op)
+{
+    struct peer *peer = op->peer;
+    op_set_state(op, OP_QUEUED);
+    list_append(&peer->sends, op_link(op));
+    peer->clear = false;
+    if (connect_ring(peer))
+        flush_sends(peer);
+    if (!list_is_empty(&peer->sends))
+        peer_mark_busy(peer);
+}
+
+void transmit_abandon(struct peer *peer, int error)
+{
+    for (struct list *node; (node = list_pop(&peer->controls));)
+        pool_free(node, sizeof(struct queued_control));
+    for (struct list *node; (node = list_pop(&peer->streams));)
+        pool_free(node, sizeof(struct stream_job));
+    for (struct list *node; (node = list_pop(&peer->sends));)
+        op_finish(op_from_link(node), error);
+}

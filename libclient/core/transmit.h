@@ -1,0 +1,48 @@
+/* The way out: writing frames to a peer's ring, and the queues for those that lack credit. */
+#pragma once
+
+#include "libclient/core/op.h"
+
+void transmit_ring_doorbell(struct peer *peer);
+
+/* Returns the slot for a frame that keeps its place among the sends, or NULL. */
+static ALWAYS_INLINE struct frame *transmit_reserve(struct peer *peer, unsigned kind, size_t length)
+{
+    return ring_reserve(&peer->out, kind, length, RING_CONTROL_SLOTS);
+}
+
+static ALWAYS_INLINE void transmit_publish(struct peer *peer, unsigned kind, size_t length)
+{
+    ring_publish(&peer->out, kind, length);
+    /* No fence: a consumer that stops polling makes one for us. See stop_polling() in inbox.c. */
+    atomic_signal_fence(memory_order_seq_cst);
+    if (unlikely(!atomic_load_explicit(&peer->out.ring->polled, memory_order_relaxed)))
+        transmit_ring_doorbell(peer);
+}
+
+/* Sends a frame that has no payload, ahead of everything queued: now, or when credit returns. */
+void transmit_control(struct peer *peer, const struct frame *frame);
+
+/* Sends a message or a one-sided request, behind those already queued. It may finish at once. */
+void transmit_in_order(struct op *op);
+
+/* A range of bytes that a peer has asked for. */
+struct stream_job {
+    struct list link;
+    /* Sends one frame of it. Returns 1 if more remain, 0 at the end, or -EAGAIN for lack of credit. */
+    int (*step)(struct peer *peer, struct stream_job *job);
+    bool needs_application; /* its bytes come from a callback */
+    bool whole;
+    uint32_t cookie;        /* the asker's */
+    uint64_t source;        /* a send's cookie, or a region's key */
+    uint64_t base;          /* where a get begins in its region */
+    struct frame_span span; /* what remains */
+};
+
+void transmit_stream(struct peer *peer, const struct stream_job *job);
+
+/* Sends what credit allows, and returns the number of frames. The service thread leaves the sends alone. */
+int transmit_flush(struct peer *peer, bool by_application);
+
+/* Drops all that is queued, and fails the sends. */
+void transmit_abandon(struct peer *peer, int error);

@@ -1,0 +1,15 @@
+cc_library(
+    name = "include",
+    hdrs = glob(["belay/*.h"]),
+    includes = ["."],
+    visibility = [
+        "//libclient:__subpackages__",
+        "//tests:__subpackages__",
+        "//tools:__subpackages__",
+    ],
+)
+
+exports_files([
+    "belay.pc",
+    "belay/belay.h",
+])
