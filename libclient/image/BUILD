@@ -1,0 +1,13 @@
+load("//tools/bazel:link.bzl", "libbelay_binary")
+
+libbelay_binary(
+    name = "libbelay-image.so",
+    srcs = glob(["*.c", "*.h"]),
+    linkshared = True,
+    rpath = "..",
+    visibility = ["//visibility:public"],
+    deps = [
+        "//libclient/core:layer",
+        "//proto:image",
+    ],
+)

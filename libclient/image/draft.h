@@ -1,0 +1,65 @@
+/* An image in the making. The service thread drafts it while every other thread is parked, so nothing here
+ * may call malloc or take a lock of libc's. */
+#pragma once
+
+#include "proto/base/text.h"
+#include "proto/image.h"
+
+#include <sys/stat.h>
+
+/* Private memory, which the restorer loads. */
+struct region {
+    struct region *next;
+    uint64_t start, end;
+    uint32_t flags; /* image_region_flag */
+    bool anonymous; /* so pages that were never touched are zero */
+    bool has_data;
+    const char *path; /* of the file that a restart may map again, or NULL */
+    struct image_backing backing;
+};
+
+struct draft {
+    struct reason *why;
+    struct region *regions;
+    struct region **last_region;
+    unsigned char *prologue;
+    size_t prologue_bytes;
+    unsigned char *scratch;
+    size_t scratch_used;
+};
+
+int draft_open(struct draft *draft, struct reason *why);
+/* Frees the scratch memory. A restored process has none. */
+void draft_close(struct draft *draft);
+bool draft_owns_mapping(const struct draft *draft, uint64_t start);
+
+/* These return zeroed memory, or NULL with the reason set. */
+
+/* Memory that the snapshot's writer sees and the image leaves out. */
+void *draft_scratch(struct draft *draft, size_t size);
+/* Memory that is in the image, for the restored process to read. Not before the mappings have been listed. */
+void *draft_keep(struct draft *draft, size_t size);
+char *draft_keep_text(struct draft *draft, const char *text);
+/* Frees all kept memory, in either process. */
+void draft_free_kept(void);
+
+/* Reads a file of /proc into scratch memory, as a string. */
+char *draft_read(struct draft *draft, const char *path);
+
+struct region *draft_add_region(struct draft *draft, uint64_t start, uint64_t end, uint32_t flags);
+
+/* Adds a prologue record, and returns the room for its payload. */
+void *draft_add_record(struct draft *draft, struct image_record record);
+/* Notes a file for ckptd to sync, check and put back. `contents` has its st_size bytes, with FILE_CONTENTS.
+ */
+int draft_add_file(struct draft *draft, const char *path, const struct stat *status, uint32_t flags,
+                   const void *contents);
+
+static inline bool page_is_zero(const void *page)
+{
+    const uint64_t *words = page;
+    for (size_t i = 0; i < PAGE_BYTES / sizeof(*words); i += 4)
+        if (words[i] | words[i + 1] | words[i + 2] | words[i + 3])
+            return false;
+    return true;
+}

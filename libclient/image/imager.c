@@ -1,0 +1,123 @@
+/* libbelay-image.so, which ckptd preloads: the layer that turns a stopped process into an image, and back. */
+#include "libclient/core/layer.h"
+#include "libclient/image/descriptors.h"
+#include "libclient/image/mappings.h"
+#include "libclient/image/mpi_check.h"
+#include "libclient/image/process.h"
+#include "libclient/image/snapshot.h"
+#include "libclient/image/streams.h"
+#include "libclient/image/threads.h"
+#include "proto/base/io.h"
+#include "proto/cpu.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static struct descriptor *descriptors;
+static struct thread service;
+static struct image_handoff handoff;
+static _Alignas(16) char resume_stack[64 * KIB];
+
+static int park(struct reason *why)
+{
+    int error = threads_park(why);
+    if (error == 0 && (error = process_check_children(why)) < 0)
+        threads_unpark();
+    return error;
+}
+
+static int restore_all(int *error_fd, struct reason *why)
+{
+    streams_learn_again();
+    int error = process_restore(why);
+    if (error < 0)
+        return error;
+    int lowest_free = descriptors_make_room(descriptors, error_fd);
+    if (lowest_free < 0)
+        return fail(why, lowest_free, "the limit on open files (ulimit -Hn) is too low");
+    if ((error = unnamed_restore_all(lowest_free, why)) < 0 || (error = mappings_restore_shared(why)) < 0 ||
+        (error = descriptors_restore(descriptors, lowest_free, why)) < 0)
+        return error;
+    unnamed_finish_all();
+    if ((error = descriptors_restore_locks(descriptors, why)) < 0)
+        return error;
+    descriptors_close_spare_streams();
+    *error_fd = STDERR_FILENO;
+    process_restore_limits();
+    return threads_restore(&service, why);
+}
+
+/* Where the restorer ends: private memory is back, and this is the only thread. */
+static void resume(const struct image_handoff *given)
+{
+    handoff = *given;
+    munmap((void *)handoff.restorer_address, handoff.restorer_length);
+    struct reason why;
+    int error_fd = STDERR_FILENO;
+    restore_all(&error_fd, &why);
+    fail(&why, 0, "belay: cannot restore a rank: %s\n", why.text);
+    write_fully(error_fd, why.text, strlen(why.text));
+    _exit(EXIT_NOT_STARTED);
+}
+
+static int describe(struct draft *draft)
+{
+    unnamed_forget_all();
+    char *smaps = draft_read(draft, "/proc/self/smaps");
+    int error = smaps ? process_save(draft) : -EIO;
+    if (error == 0)
+        error = descriptors_save(draft, &descriptors);
+    return error < 0 ? error : mappings_save(draft, smaps);
+}
+
+/* Not inlined: the frame that a restored service thread returns to must not change before the clone. */
+static NOINLINE int take_image(struct reason *why)
+{
+    struct draft draft;
+    int result = draft_open(&draft, why);
+    if (result < 0)
+        return result;
+    struct image_header header = {
+        .magic = IMAGE_MAGIC,
+        .version = IMAGE_VERSION,
+        .machine = EM_X86_64,
+        .cpu = cpu_describe(),
+        .entry = (uintptr_t)resume,
+        .stack = (uintptr_t)(resume_stack + sizeof(resume_stack)),
+        .thread_pointer = threads_main()->thread_pointer,
+    };
+    result = describe(&draft);
+    if (result == 0)
+        result = snapshot_start(&draft, &header);
+    draft_close(&draft);
+    return result;
+}
+
+static int capture(struct capture *capture, struct reason *why)
+{
+    snapshot_finish();
+    thread_describe_self(&service);
+    if (__builtin_setjmp(service.resume_point)) {
+        draft_free_kept();
+        memcpy(capture->daemon_address, handoff.daemon_address, sizeof(capture->daemon_address));
+        return CAPTURE_RESTORED;
+    }
+    int result = take_image(why);
+    draft_free_kept();
+    if (result < 0)
+        return result;
+    capture->image = result;
+    return CAPTURE_TAKEN;
+}
+
+__attribute__((constructor)) static void start(void)
+{
+    static const struct imager imager = {park, capture, threads_unpark, snapshot_finish};
+    streams_learn_first();
+    mpi_check();
+    belay_layer_set_imager(&imager);
+}

@@ -1,0 +1,48 @@
+#include "libclient/image/proc.h"
+
+#include "proto/base/text.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+int proc_for_each_number(const char *directory, int (*visit)(int number, void *context), void *context)
+{
+    int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    bool lists_fds = ends_with(directory, "/fd");
+    _Alignas(struct dirent64) char entries[4096];
+    int error = 0;
+    for (ssize_t length; error == 0 && (length = getdents64(fd, entries, sizeof(entries))) != 0;) {
+        if (length < 0)
+            error = -errno;
+        for (ssize_t at = 0; error == 0 && at < length;) {
+            const struct dirent64 *entry = (const struct dirent64 *)(entries + at);
+            at += entry->d_reclen;
+            uint64_t number;
+            if (parse_unsigned(entry->d_name, 10, INT_MAX, &number) && !(lists_fds && (int)number == fd))
+                error = visit((int)number, context);
+        }
+    }
+    close(fd);
+    return error;
+}
+
+uint64_t proc_field(const char *text, const char *label, int base)
+{
+    const char *at = strstr(text, label);
+    return at ? strtoull(at + strlen(label), NULL, base) : 0;
+}
+
+uint64_t proc_stat_field(const char *text, int index)
+{
+    const char *at = strrchr(text, ')');
+    for (int field = 2; at && field < index; field++)
+        at = strchr(at + 1, ' ');
+    return at ? strtoull(at, NULL, 10) : 0;
+}

@@ -1,0 +1,189 @@
+#include "libclient/image/snapshot.h"
+
+#include "libclient/image/mappings.h"
+#include "proto/base/raw_syscall.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define WINDOW_PAGES 512
+#define WINDOW_BYTES (WINDOW_PAGES * PAGE_BYTES)
+#define RELEASE_MIN (4 * MIB) /* smaller regions may hold what the child itself needs */
+#define PIPE_BYTES MIB
+#define PAGE_PRESENT_OR_SWAPPED (3ULL << 62)
+
+/* All that the child uses is here or in the draft's scratch memory, and it calls nothing in libc, because it
+ * gives up the rest of its memory as it goes. */
+struct writer {
+    struct image_header header;
+    struct draft draft;
+    pid_t rank;
+    uint64_t thread_pointer;
+    int pipe;
+    int pagemap;
+    uint64_t pages[WINDOW_PAGES];
+    unsigned char zeros[PAGE_BYTES];
+    _Alignas(16) unsigned char stack[64 * KIB];
+};
+
+static _Atomic pid_t child;
+
+static void put(const struct writer *writer, const void *bytes, uint64_t length)
+{
+    for (uint64_t at = (uintptr_t)bytes, end = at + length; at < end;) {
+        long written = raw_syscall(SYS_write, writer->pipe, (long)at, (long)(end - at));
+        if (written == -EFAULT) /* a page beyond the end of its file */
+            written = raw_syscall(SYS_write, writer->pipe, (long)writer->zeros,
+                                  (long)min_u64(end - at, PAGE_BYTES - at % PAGE_BYTES));
+        if (written < 0 && written != -EINTR)
+            raw_syscall(SYS_exit_group, 1, 0, 0);
+        at += written > 0 ? (uint64_t)written : 0;
+    }
+}
+
+static void put_data(const struct writer *writer, uint64_t start, uint64_t end)
+{
+    struct image_record record = {
+        .type = IMAGE_DATA, .address = start, .length = end - start, .payload_bytes = end - start};
+    if (start < end) {
+        put(writer, &record, sizeof(record));
+        put(writer, (const void *)start, end - start);
+    }
+}
+
+/* Leaves out pages that were never touched or are all zero. */
+static void put_anonymous_window(struct writer *writer, uint64_t start, uint64_t end)
+{
+    long wanted = (long)((end - start) / PAGE_BYTES * sizeof(uint64_t));
+    bool mapped = raw_syscall6(SYS_pread64, writer->pagemap, (long)writer->pages, wanted,
+                               (long)(start / PAGE_BYTES * sizeof(uint64_t)), 0, 0) == wanted;
+    uint64_t run = start;
+    for (uint64_t page = start; page < end; page += PAGE_BYTES) {
+        bool untouched = mapped && !(writer->pages[(page - start) / PAGE_BYTES] & PAGE_PRESENT_OR_SWAPPED);
+        if (untouched || page_is_zero((const void *)page)) {
+            put_data(writer, run, page);
+            run = page + PAGE_BYTES;
+        }
+    }
+    put_data(writer, run, end);
+}
+
+static void put_region_record(const struct writer *writer, const struct region *region)
+{
+    uint64_t path_bytes = 0;
+    for (const volatile char *path = region->path; path && path[path_bytes++] != '\0';)
+        continue;
+    struct image_record record = {.type = IMAGE_REGION,
+                                  .flags = region->flags,
+                                  .address = region->start,
+                                  .length = region->end - region->start,
+                                  .payload_bytes = region->path ? sizeof(region->backing) + path_bytes : 0};
+    put(writer, &record, sizeof(record));
+    if (region->path) {
+        put(writer, &region->backing, sizeof(region->backing));
+        put(writer, region->path, path_bytes);
+        put(writer, writer->zeros, round_up(path_bytes, 8) - path_bytes);
+    }
+}
+
+static void put_region(struct writer *writer, const struct region *region)
+{
+    put_region_record(writer, region);
+    if (!region->has_data)
+        return;
+    uint64_t length = region->end - region->start;
+    if (!(region->flags & REGION_READ) &&
+        raw_syscall(SYS_mprotect, (long)region->start, (long)length, PROT_READ) < 0)
+        raw_syscall(SYS_exit_group, 1, 0, 0);
+    for (uint64_t start = region->start, end; start < region->end; start = end) {
+        end = min_u64(round_up(start + 1, WINDOW_BYTES), region->end);
+        if (region->anonymous)
+            put_anonymous_window(writer, start, end);
+        else
+            put_data(writer, start, end);
+        /* From here on the rank writes these pages without copying them. The stack guard's value has to stay.
+         */
+        bool holds_thread = start < writer->thread_pointer + PAGE_BYTES && writer->thread_pointer < end;
+        if (region->anonymous && (region->flags & REGION_WRITE) && length >= RELEASE_MIN && !holds_thread)
+            raw_syscall(SYS_madvise, (long)start, (long)(end - start), MADV_DONTNEED);
+    }
+}
+
+static int write_image(void *argument)
+{
+    struct writer *writer = argument;
+    raw_syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL, 0);
+    if (raw_syscall(SYS_getppid, 0, 0, 0) != writer->rank)
+        return 1;
+    raw_syscall(SYS_prctl, PR_SET_NAME, (long)"belay-snapshot", 0);
+    writer->pipe = (int)raw_syscall(SYS_dup2, writer->pipe, 0, 0);
+    raw_syscall(SYS_close_range, 1, ~0U, 0);
+    /* If memory runs out, lose the checkpoint and not the job. */
+    long score = raw_syscall(SYS_open, (long)"/proc/self/oom_score_adj", O_WRONLY, 0);
+    raw_syscall(SYS_write, score, (long)"1000", 4);
+    writer->pagemap = (int)raw_syscall(SYS_open, (long)"/proc/self/pagemap", O_RDONLY, 0);
+
+    put(writer, &writer->header, sizeof(writer->header));
+    put(writer, writer->draft.prologue, writer->draft.prologue_bytes);
+    for (const struct region *region = writer->draft.regions; region; region = region->next)
+        put_region(writer, region);
+    put(writer, &(struct image_record){.type = IMAGE_END}, sizeof(struct image_record));
+    return 0;
+}
+
+int snapshot_start(struct draft *draft, const struct image_header *header)
+{
+    struct writer *writer = draft_scratch(draft, sizeof(*writer));
+    if (!writer)
+        return -E2BIG;
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return fail_errno(draft->why, "cannot make a pipe for its image");
+    fcntl(ends[1], F_SETPIPE_SZ,
+          PIPE_BYTES); /* only faster: it fails once the user's share of pipe memory is spent */
+    writer->header = *header;
+    writer->header.prologue_bytes = draft->prologue_bytes;
+    writer->draft = *draft;
+    writer->rank = getpid();
+    writer->thread_pointer = (uintptr_t)__builtin_thread_pointer();
+    writer->pipe = ends[1];
+
+    /* No exit signal, so the program's wait() never sees it; and not fork(), which would wait for malloc's
+     * locks. */
+    mappings_open_to_fork(draft, true);
+    pid_t pid = clone(write_image, writer->stack + sizeof(writer->stack), 0, writer);
+    int error = pid < 0 ? fail_errno(draft->why, "cannot fork for its snapshot") : 0;
+    mappings_open_to_fork(draft, false);
+    close(ends[1]);
+    if (error < 0) {
+        close(ends[0]);
+        return error;
+    }
+    child = pid;
+    return ends[0];
+}
+
+void snapshot_finish(void)
+{
+    pid_t pid = atomic_exchange(&child, 0);
+    /* It may have been reaped by a program that waits for every kind of child, and its pid used again. */
+    if (pid > 0 && waitpid(pid, NULL, WNOHANG | __WCLONE) == 0) {
+        kill(pid, SIGKILL);
+        waitpid(pid, NULL, __WCLONE);
+    }
+}
+
+/* The child dies with the rank, so a rank that is done lets it finish first. */
+__attribute__((destructor)) static void wait_for_snapshot(void)
+{
+    siginfo_t info;
+    if (child > 0)
+        TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)child, &info, WEXITED | WNOWAIT | __WCLONE));
+}

@@ -1,0 +1,124 @@
+#include "libclient/image/unnamed.h"
+
+#include "proto/base/io.h"
+#include "proto/base/maps.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static struct unnamed *files;
+
+void unnamed_forget_all(void)
+{
+    files = NULL;
+}
+
+int move_fd_up(int fd, int lowest_fd)
+{
+    if (fd < 0)
+        return fd;
+    int moved = fcntl(fd, F_DUPFD_CLOEXEC, lowest_fd);
+    close(fd);
+    return moved;
+}
+
+int reopen_fd(int fd, int flags)
+{
+    char path[32];
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+    return open(path, flags | O_CLOEXEC);
+}
+
+/* Holes stay untouched in the copy, so they cost neither memory nor room in the image. */
+static int copy_contents(struct draft *draft, struct unnamed *file, int original)
+{
+    off_t size = file->status.st_size;
+    file->contents = draft_keep(draft, round_up((uint64_t)size, PAGE_BYTES));
+    if (!file->contents)
+        return -ENOMEM;
+    file->seals = fcntl(original, F_GET_SEALS);
+    int fd = reopen_fd(original, O_RDONLY);
+    if (fd < 0)
+        return fail_errno(draft->why, "cannot read %s", file->name);
+    ssize_t copied = 0;
+    for (off_t start = 0, end; copied >= 0 && (start = lseek(fd, start, SEEK_DATA)) >= 0 && start < size;
+         start = end) {
+        end = (off_t)min_u64((uint64_t)lseek(fd, start, SEEK_HOLE), (uint64_t)size);
+        lseek(fd, start, SEEK_SET);
+        copied = read_fully(fd, file->contents + start, (size_t)(end - start));
+    }
+    close(fd);
+    return copied < 0
+               ? fail(draft->why, (int)copied, "cannot read %s: %s", file->name, errno_text((int)copied))
+               : 0;
+}
+
+struct unnamed *unnamed_save(struct draft *draft, const struct stat *status, const char *name, bool writable,
+                             int fd)
+{
+    struct unnamed *file = files;
+    while (file && (file->status.st_dev != status->st_dev || file->status.st_ino != status->st_ino))
+        file = file->next;
+    if (!file) {
+        if (!(file = draft_keep(draft, sizeof(*file))))
+            return NULL;
+        *file = (struct unnamed){.next = files, .status = *status, .name = draft_keep_text(draft, name)};
+        files = file;
+        if (!file->name || (fd >= 0 && copy_contents(draft, file, fd) < 0))
+            return NULL;
+    }
+    if (!file->contents && status->st_size > file->status.st_size)
+        file->status.st_size = status->st_size;
+    if (writable && !file->announced && draft_add_file(draft, name, status, FILE_UNNAMED, NULL) < 0)
+        return NULL;
+    file->announced |= writable;
+    return file;
+}
+
+static int fill(const struct unnamed *file)
+{
+    uint64_t size = (uint64_t)file->status.st_size;
+    if (ftruncate(file->fd, (off_t)size) < 0)
+        return -errno;
+    for (uint64_t start = 0, end; file->contents && start < size; start = end + PAGE_BYTES) {
+        for (end = start; end < size && !page_is_zero(file->contents + end);)
+            end += PAGE_BYTES;
+        int error = end == start ? 0
+                    : lseek(file->fd, (off_t)start, SEEK_SET) < 0
+                        ? -errno
+                        : write_fully(file->fd, file->contents + start, min_u64(end, size) - start);
+        if (error < 0)
+            return error;
+    }
+    return 0;
+}
+
+int unnamed_restore_all(int lowest_fd, struct reason *why)
+{
+    for (struct unnamed *file = files; file; file = file->next) {
+        /* Without what the kernel adds to a memfd's name, or it would grow at each restart. */
+        char name[200];
+        copy_text(name, sizeof(name),
+                  file->name + (starts_with(file->name, "/memfd:") ? strlen("/memfd:") : 0));
+        if (ends_with(name, " (deleted)"))
+            name[strlen(name) - strlen(" (deleted)")] = '\0';
+        file->fd = move_fd_up(memfd_create(name, MFD_ALLOW_SEALING), lowest_fd);
+        int error = file->fd < 0 ? -errno : fill(file);
+        if (error < 0)
+            return fail(why, error, "cannot bring %s back: %s", file->name, errno_text(error));
+    }
+    return 0;
+}
+
+void unnamed_finish_all(void)
+{
+    for (struct unnamed *file = files; file; file = file->next) {
+        if (file->seals > 0)
+            fcntl(file->fd, F_ADD_SEALS, file->seals);
+        close(file->fd);
+    }
+}

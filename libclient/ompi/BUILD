@@ -1,0 +1,27 @@
+load("//tools/bazel:link.bzl", "libbelay_binary")
+
+libbelay_binary(
+    name = "mca_pml_belay.so",
+    srcs = glob(["*.c", "*.h"]),
+    copts = [
+        "-O3",
+        "-fno-plt",
+        "-mcx16",  # for Open MPI's free lists
+        "-fno-stack-protector",
+        "-flto",
+    ],
+    linkopts = [
+        "-flto=auto",
+        "-O3",
+        # libbelay may keep a request's callback past MPI_Finalize.
+        "-Wl,-z,nodelete",
+    ],
+    linkshared = True,
+    rpath = "../..",
+    visibility = ["//visibility:public"],
+    deps = [
+        "//libclient/include",
+        "//proto/base",
+        "@openmpi//:internals",
+    ],
+)

@@ -1,0 +1,149 @@
+/* Waiting. Open MPI waits by calling opal_progress() for ever, just as it polls. So its wait functions are
+ * wrapped to say that the thread is blocked, and the progress callback then sleeps once it has been idle for
+ * a while.
+ *
+ * Other components make progress in that loop too, and cannot wake us. So a sleep is a fraction of the time
+ * that has been idle, which bounds what it can cost them. */
+#include "libclient/ompi/pml.h"
+#include "proto/base/clock.h"
+
+#include <ompi/runtime/mpiruntime.h>
+
+#include <errno.h>
+#include <stdio.h>
+
+#define STEPS_PER_FULL_PROGRESS 16
+#define IDLE_POLLS_PER_CLOCK 64
+#define SLEEP_AFTER (8 * MILLISECOND)
+#define SLEEP_FRACTION 8
+#define SLEEP_MAX_MS 100
+#define WAIT_FOR_THE_END (2 * SECOND)
+
+static __attribute__((tls_model("initial-exec"))) _Thread_local struct {
+    unsigned depth; /* of blocking calls */
+    unsigned idle_polls;
+    int64_t idle_since;
+} waiter;
+
+static ompi_request_fns_t stock;
+
+/* ckptd is about to end the job and name the rank that died. An MPI error from each of the others would bury
+ * that. */
+static int report(int error, const char *text)
+{
+    if (error == -EHOSTDOWN || error == -ECONNRESET)
+        clock_nap(WAIT_FOR_THE_END);
+    fprintf(stderr, "belay: rank %u: %s\n", belay_addr_rank(belay_self(pml.endpoint)), text);
+    return error == -ENOMEM ? MPI_ERR_NO_MEM : MPI_ERR_OTHER;
+}
+
+int pml_call_error(int error)
+{
+    return report(error, belay_error());
+}
+
+int pml_request_error(const struct belay_status *status)
+{
+    if (status->error == 0 || status->error == -ECANCELED)
+        return MPI_SUCCESS;
+    if (status->error == -EMSGSIZE)
+        return MPI_ERR_TRUNCATE;
+    if (status->error != -EHOSTDOWN)
+        return pml_call_error(status->error);
+    char text[64];
+    snprintf(text, sizeof(text), "rank %u has ended", belay_addr_rank(status->peer));
+    return report(status->error, text);
+}
+
+static NOINLINE void sleep_if_long_idle(void)
+{
+    int64_t now = clock_now();
+    if (waiter.idle_polls == IDLE_POLLS_PER_CLOCK || now < waiter.idle_since)
+        waiter.idle_since = now;
+    int64_t idle = now - waiter.idle_since;
+    if (idle >= SLEEP_AFTER)
+        belay_sleep(pml.endpoint,
+                    (int)min_u64((uint64_t)(idle / SLEEP_FRACTION / MILLISECOND), SLEEP_MAX_MS));
+}
+
+/* Requests that are under way can never finish now. */
+static NOINLINE void give_up(int error)
+{
+    ompi_mpi_abort(NULL, pml_call_error(error));
+}
+
+int pml_progress(void)
+{
+    int events = belay_progress(pml.endpoint);
+    if (events != 0) {
+        if (unlikely(events < 0))
+            give_up(events);
+        waiter.idle_polls = 0;
+    } else if (waiter.depth > 0 && unlikely(++waiter.idle_polls % IDLE_POLLS_PER_CLOCK == 0)) {
+        sleep_if_long_idle();
+    }
+    return events;
+}
+
+static ALWAYS_INLINE void begin_wait(void)
+{
+    waiter.depth++;
+    waiter.idle_polls = 0;
+}
+
+static ALWAYS_INLINE int end_wait(int result)
+{
+    waiter.depth--;
+    return result;
+}
+
+void pml_wait_step(unsigned *steps)
+{
+    if (*steps == 0)
+        waiter.idle_polls = 0;
+    waiter.depth++;
+    if (++*steps % STEPS_PER_FULL_PROGRESS == 0)
+        opal_progress();
+    else
+        pml_progress();
+    waiter.depth--;
+}
+
+static int wait_one(ompi_request_t **request, ompi_status_public_t *status)
+{
+    begin_wait();
+    return end_wait(stock.req_wait(request, status));
+}
+
+static int wait_any(size_t count, ompi_request_t **requests, int *index, ompi_status_public_t *status)
+{
+    begin_wait();
+    return end_wait(stock.req_wait_any(count, requests, index, status));
+}
+
+static int wait_all(size_t count, ompi_request_t **requests, ompi_status_public_t *statuses)
+{
+    begin_wait();
+    return end_wait(stock.req_wait_all(count, requests, statuses));
+}
+
+static int wait_some(size_t count, ompi_request_t **requests, int *done, int *indexes,
+                     ompi_status_public_t *statuses)
+{
+    begin_wait();
+    return end_wait(stock.req_wait_some(count, requests, done, indexes, statuses));
+}
+
+void pml_wrap_waits(void)
+{
+    stock = ompi_request_functions;
+    ompi_request_functions.req_wait = wait_one;
+    ompi_request_functions.req_wait_any = wait_any;
+    ompi_request_functions.req_wait_all = wait_all;
+    ompi_request_functions.req_wait_some = wait_some;
+}
+
+void pml_unwrap_waits(void)
+{
+    ompi_request_functions = stock;
+}
