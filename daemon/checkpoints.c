@@ -1,0 +1,144 @@
+#include "daemon/checkpoints.h"
+
+#include "proto/base/clock.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+static void to_rank(void *job, uint32_t rank, const struct control_message *message)
+{
+    client_send(((struct job *)job)->ranks[rank].events, message);
+}
+
+static void to_host(void *job, const struct control_message *message)
+{
+    client_send(((struct job *)job)->host, message);
+}
+
+static void describe_outcome(const struct job *job, int error, const char *cause, bool goes_on,
+                             struct control_message *outcome)
+{
+    control_init(outcome, CONTROL_OUTCOME);
+    outcome->attempt = job->coordinator.attempt;
+    outcome->job = job->description;
+    outcome->job.flags = job->coordinator.phase == CHECKPOINT_HALTED ? JOB_STOP : 0;
+    outcome->error = error;
+    if (error == 0)
+        return;
+    char number[16] = "", intact[64] = "it has no checkpoint yet";
+    if (job->coordinator.generation != 0)
+        snprintf(number, sizeof(number), " %u", job->coordinator.generation);
+    if (job->description.generation != 0)
+        snprintf(intact, sizeof(intact), "checkpoint %u is intact", job->description.generation);
+    snprintf(outcome->text, sizeof(outcome->text), "checkpoint%s of job \"%s\" abandoned: %s%s%s.", number,
+             job->description.name, cause, goes_on ? ". The job is still running; " : "; ", intact);
+}
+
+static void answer_all(struct list *waiting, const struct control_message *outcome)
+{
+    LIST_FOR_EACH (node, waiting) {
+        struct client *client = CONTAINER_OF(node, struct client, request);
+        list_detach(node);
+        client_send(client, outcome);
+        if (client->role == ROLE_TOOL)
+            client->job = NULL;
+    }
+}
+
+static void on_ended(void *context, int error, const char *cause)
+{
+    struct job *job = context;
+    if (error == 0)
+        job->description.generation = job->coordinator.generation;
+    bool goes_on = true;
+    for (uint32_t rank = 0; rank < job->description.size; rank++)
+        goes_on &= rank_phase(job, rank) != RANK_GONE;
+    struct control_message outcome;
+    describe_outcome(job, error, cause, goes_on, &outcome);
+    outcome.type = CONTROL_ENDED;
+    to_host(job, &outcome);
+    job_tell_ranks(job, &outcome);
+    /* Whoever stops a job hears when it is gone, and can restart it straight away. */
+    outcome.type = CONTROL_OUTCOME;
+    if (job->coordinator.phase != CHECKPOINT_HALTED)
+        answer_all(&job->served, &outcome);
+}
+
+static void serve(struct job *job, struct client *client)
+{
+    list_append(&job->served, &client->request);
+    coordinator_request(&job->coordinator, client->wants_stop, clock_now());
+}
+
+/* After every call into the coordinator. */
+static void follow_up(struct job *job)
+{
+    struct coordinator *coordinator = &job->coordinator;
+    while (!list_is_empty(&job->deferred) && coordinator_accepts(coordinator, COORDINATOR_ANY_RANK))
+        serve(job, CONTAINER_OF(list_pop(&job->deferred), struct client, request));
+    ev_timer_stop(EV_DEFAULT, &job->deadline);
+    if (coordinator_has_deadline(coordinator)) {
+        ev_timer_set(&job->deadline, (double)(coordinator->deadline - clock_now()) / SECOND, 0);
+        ev_timer_start(EV_DEFAULT, &job->deadline);
+    }
+}
+
+static void on_deadline(struct ev_loop *loop, ev_timer *timer, int events)
+{
+    (void)loop;
+    (void)events;
+    struct job *job = CONTAINER_OF(timer, struct job, deadline);
+    coordinator_on_time(&job->coordinator, clock_now());
+    follow_up(job);
+}
+
+int checkpoints_open(struct job *job)
+{
+    static const struct coordinator_actions actions = {to_rank, to_host, on_ended};
+    list_init(&job->served);
+    list_init(&job->deferred);
+    ev_init(&job->deadline, on_deadline);
+    return coordinator_init(&job->coordinator, job->description.size, &actions, job);
+}
+
+void checkpoints_close(struct job *job)
+{
+    struct control_message outcome;
+    describe_outcome(job, job->coordinator.phase == CHECKPOINT_HALTED ? 0 : -ESHUTDOWN, "the job has ended",
+                     false, &outcome);
+    answer_all(&job->served, &outcome);
+    answer_all(&job->deferred, &outcome);
+    ev_timer_stop(EV_DEFAULT, &job->deadline);
+}
+
+void checkpoints_request(struct job *job, struct client *client, bool stop)
+{
+    if (!list_is_empty(&client->request)) {
+        client_drop(client, "it asked for a checkpoint while it waited for one");
+        return;
+    }
+    client->job = job;
+    client->wants_stop = stop;
+    if (coordinator_accepts(&job->coordinator,
+                            client->role == ROLE_RANK ? client->rank : COORDINATOR_ANY_RANK))
+        serve(job, client);
+    else
+        list_append(&job->deferred, &client->request);
+    follow_up(job);
+}
+
+void checkpoints_set_rank_phase(struct job *job, uint32_t rank, enum rank_phase phase)
+{
+    coordinator_set_rank_phase(&job->coordinator, rank, phase, clock_now());
+    follow_up(job);
+}
+
+void checkpoints_on_answer(struct client *client, struct control_message *message)
+{
+    struct job *job = client->job;
+    if (client->role == ROLE_HOST)
+        coordinator_on_host(&job->coordinator, message, clock_now());
+    else
+        coordinator_on_rank(&job->coordinator, client->rank, message, clock_now());
+    follow_up(job);
+}

@@ -1,0 +1,13 @@
+/* Ties a job's coordinator to its connections and the clock, and answers those who asked for a checkpoint. */
+#pragma once
+
+#include "daemon/job.h"
+
+int checkpoints_open(struct job *job);
+/* Answers whoever still waits. */
+void checkpoints_close(struct job *job);
+
+void checkpoints_request(struct job *job, struct client *client, bool stop);
+void checkpoints_set_rank_phase(struct job *job, uint32_t rank, enum rank_phase phase);
+/* An answer from the job's host or one of its ranks. */
+void checkpoints_on_answer(struct client *client, struct control_message *message);

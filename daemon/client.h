@@ -1,0 +1,49 @@
+/* Connections. The daemon never blocks on one: what cannot be sent is queued, and a client that lets too much
+ * pile up, or sends nonsense, is dropped. */
+#pragma once
+
+#include "proto/base/list.h"
+#include "proto/control.h"
+
+#include <ev.h>
+#include <sys/socket.h>
+
+enum role {
+    ROLE_TOOL = 1, /* until it says otherwise */
+    ROLE_HOST = 2,
+    ROLE_RANK = 4,
+    ROLE_CALLS = 8,
+};
+
+struct client {
+    struct list link;
+    ev_io reader, writer;
+    struct ucred credentials;
+    struct list unsent;
+    size_t unsent_count;
+    bool dropped;
+
+    enum role role;
+    struct job *job; /* whose host or rank it is, or whose checkpoint it waits for */
+    uint32_t rank;
+
+    struct list request; /* on one of the job's lists while it waits for a checkpoint; else empty */
+    bool wants_stop;
+};
+
+struct client_handlers {
+    /* Descriptors that it leaves in the message are closed afterwards. */
+    void (*on_message)(struct client *client, struct control_message *message);
+    void (*on_close)(struct client *client);
+};
+
+/* A private daemon serves its own user and root, and ends the loop when its last client has gone. */
+void clients_serve(int listener, bool is_private, const struct client_handlers *handlers);
+
+/* The descriptors stay the caller's. A NULL client is ignored. */
+void client_send(struct client *client, const struct control_message *message);
+void client_reply(struct client *client, int error, const char *text);
+
+/* It is closed before the loop next waits, so the caller's pointers stay good. `reason` is logged, if not
+ * NULL. */
+void client_drop(struct client *client, const char *reason);

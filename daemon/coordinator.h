@@ -1,0 +1,68 @@
+/* One job's checkpoints, as a state machine that does no I/O.
+ *
+ *   IDLE -> WAITING      until every rank is past start-up
+ *        -> PREPARING    the host makes room for a generation
+ *        -> STOPPING     ranks park their threads, and report what they have sent
+ *        -> DRAINING     ranks take in that many frames; the host saves stdio and PMI
+ *        -> CAPTURING    ranks fork their snapshots, and then all resume
+ *        -> COMMITTING   the host stores the images and commits
+ *        -> IDLE, or HALTED if the job is to stop, in which case the ranks have not resumed
+ *
+ * A refusal, a lost rank or a missed deadline leads back to IDLE, with every rank resumed.
+ */
+#pragma once
+
+#include "proto/control.h"
+
+#define COORDINATOR_ANY_RANK UINT32_MAX
+
+/* None of these may call the coordinator. */
+struct coordinator_actions {
+    void (*to_rank)(void *context, uint32_t rank, const struct control_message *message);
+    void (*to_host)(void *context, const struct control_message *message);
+    /* `text` says why, if it failed. */
+    void (*ended)(void *context, int error, const char *text);
+};
+
+struct coordinator_rank {
+    enum rank_phase phase;
+    int pid; /* for messages */
+    bool answered;
+    uint64_t frames_sent_to;
+};
+
+struct coordinator {
+    const struct coordinator_actions *actions;
+    void *context;
+    uint32_t size;
+    struct coordinator_rank *ranks;
+
+    enum checkpoint_phase phase;
+    int64_t deadline; /* of the phase */
+    uint32_t attempt;
+    uint32_t generation; /* of this attempt, once it has one */
+    uint32_t unanswered;
+    bool awaits_host;
+    bool stop;
+    bool ranks_stopped;
+};
+
+int coordinator_init(struct coordinator *coordinator, uint32_t size,
+                     const struct coordinator_actions *actions, void *context);
+void coordinator_destroy(struct coordinator *coordinator);
+
+/* Whether a request made now would be served by the checkpoint that is under way, or would start one. A
+ * checkpoint serves a rank's request until that rank has stopped, and anyone else's until the first has. */
+bool coordinator_accepts(const struct coordinator *coordinator, uint32_t rank);
+void coordinator_request(struct coordinator *coordinator, bool stop, int64_t now);
+
+void coordinator_set_rank_phase(struct coordinator *coordinator, uint32_t rank, enum rank_phase phase,
+                                int64_t now);
+
+/* Answers that are late, repeated or out of place are dropped. */
+void coordinator_on_rank(struct coordinator *coordinator, uint32_t rank,
+                         const struct control_message *message, int64_t now);
+void coordinator_on_host(struct coordinator *coordinator, const struct control_message *message, int64_t now);
+
+bool coordinator_has_deadline(const struct coordinator *coordinator);
+void coordinator_on_time(struct coordinator *coordinator, int64_t now);

@@ -1,0 +1,64 @@
+/* Jobs and their ranks. All of it can be rebuilt from what the clients hold. */
+#pragma once
+
+#include "daemon/client.h"
+#include "daemon/coordinator.h"
+#include "proto/segment.h"
+
+struct arena {
+    struct list link;
+    uint64_t address, length;
+    uint32_t id;
+    int fd;
+};
+
+/* Its phase and pid are in the coordinator. */
+struct rank {
+    struct client *events;
+    struct client *calls;
+    int inbox, kick;
+    int numa_node;                /* or -1 */
+    const struct segment *header; /* the rank can write it at any time: copy, and trust nothing */
+    struct counters last_counters;
+    struct list arenas;
+    size_t arena_count;
+    bool asked_for; /* by a peer, before it had attached */
+};
+
+struct job {
+    struct list link;
+    struct control_job description;
+    char *directory;
+    struct client *host;
+    struct rank *ranks;
+    uint32_t ranks_to_restore;
+
+    struct coordinator coordinator;
+    ev_timer deadline;
+    struct list served;   /* clients that wait for the checkpoint under way */
+    struct list deferred; /* and for the next */
+};
+
+extern struct list jobs;
+
+/* Makes the client the job's host. */
+int job_open(struct client *host, const struct control_message *message, struct reason *why);
+/* Drops its ranks' connections, and frees it. */
+void job_close(struct job *job);
+
+bool job_is_visible_to(const struct job *job, const struct client *client);
+/* By job.name, or else by the directory in the text. If there is none, it tells the asker so. */
+struct job *job_find(struct client *asker, const struct control_message *message);
+struct job *job_find_by_id(const struct client *owner, uint64_t id);
+
+static inline enum rank_phase rank_phase(const struct job *job, uint32_t rank)
+{
+    return job->coordinator.ranks[rank].phase;
+}
+
+void job_tell_ranks(const struct job *job, const struct control_message *message);
+struct counters rank_counters(const struct rank *rank);
+
+/* Frees what the rank has shown, and tells the others. */
+void rank_leave(struct job *job, uint32_t index);
+void rank_remove_arena(struct rank *rank, struct arena *arena);

@@ -1,0 +1,149 @@
+#include "daemon/requests.h"
+
+#include "daemon/checkpoints.h"
+#include "daemon/rank_requests.h"
+
+#include <errno.h>
+
+static void on_job_open(struct client *client, struct control_message *message)
+{
+    struct reason why;
+    int error = job_open(client, message, &why);
+    client_reply(client, error, why.text);
+}
+
+static void on_job_close(struct client *client, struct control_message *message)
+{
+    (void)message;
+    struct control_message reply;
+    control_init(&reply, CONTROL_REPLY);
+    for (uint32_t i = 0; i < client->job->description.size; i++) {
+        struct counters counters = rank_counters(&client->job->ranks[i]);
+        for (size_t counter = 0; counter < ARRAY_LENGTH(counters.value); counter++)
+            reply.process.counters.value[counter] += counters.value[counter];
+    }
+    job_close(client->job);
+    client_send(client, &reply);
+}
+
+static void on_rank_news(struct client *client, struct control_message *message)
+{
+    struct job *job = client->job;
+    if (message->rank >= job->description.size)
+        client_drop(client, "it named a rank that its job does not have");
+    else if (message->type == CONTROL_RANK_EXITED)
+        rank_leave(job, message->rank);
+    else if (rank_phase(job, message->rank) ==
+             RANK_ABSENT) /* behind a wrapper, the one that attaches is another */
+        job->coordinator.ranks[message->rank].pid = message->process.pid;
+}
+
+static void describe_job(struct client *client, const struct job *job)
+{
+    struct control_message info;
+    control_init(&info, CONTROL_JOB_INFO);
+    info.job = job->description;
+    info.job.checkpoint_phase = job->coordinator.phase;
+    copy_text(info.text, sizeof(info.text), job->directory);
+    client_send(client, &info);
+    control_init(&info, CONTROL_RANK_INFO);
+    for (info.rank = 0; info.rank < job->description.size; info.rank++) {
+        info.process.pid = job->coordinator.ranks[info.rank].pid;
+        info.process.phase = rank_phase(job, info.rank);
+        info.process.counters = rank_counters(&job->ranks[info.rank]);
+        client_send(client, &info);
+    }
+}
+
+/* Ranks get their pids in order. Until then a job is not shown, so that nobody is handed a pid of 0 to kill.
+ */
+static bool has_started(const struct job *job)
+{
+    return job->coordinator.ranks[job->description.size - 1].pid != 0;
+}
+
+static void on_status(struct client *client, struct control_message *message)
+{
+    if (message->job.name[0] != '\0' || message->text[0] != '\0') {
+        const struct job *job = job_find(client, message);
+        if (job && has_started(job))
+            describe_job(client, job);
+        if (job)
+            client_reply(client, has_started(job) ? 0 : -ESRCH, "the job has not started yet");
+        return;
+    }
+    LIST_FOR_EACH (node, &jobs) {
+        const struct job *job = CONTAINER_OF(node, struct job, link);
+        if (job_is_visible_to(job, client) && has_started(job))
+            describe_job(client, job);
+    }
+    client_reply(client, 0, "");
+}
+
+static void on_checkpoint(struct client *client, struct control_message *message)
+{
+    struct job *job = client->role == ROLE_TOOL ? job_find(client, message) : client->job;
+    if (job)
+        checkpoints_request(job, client, message->job.flags & JOB_STOP);
+}
+
+static void on_dump(struct client *client, struct control_message *message)
+{
+    const struct job *job = job_find(client, message);
+    if (!job)
+        return;
+    if (message->rank >= job->description.size || !job->ranks[message->rank].events) {
+        client_reply(client, -ENOTCONN, "it is not attached");
+    } else {
+        client_send(job->ranks[message->rank].events, message);
+        client_reply(client, 0, "");
+    }
+}
+
+static const struct {
+    unsigned roles;
+    void (*handle)(struct client *client, struct control_message *message);
+} requests[CONTROL_TYPE_END] = {
+    [CONTROL_JOB_OPEN] = {ROLE_TOOL, on_job_open},
+    [CONTROL_JOB_CLOSE] = {ROLE_HOST, on_job_close},
+    [CONTROL_RANK_STARTED] = {ROLE_HOST, on_rank_news},
+    [CONTROL_RANK_EXITED] = {ROLE_HOST, on_rank_news},
+    [CONTROL_PREPARED] = {ROLE_HOST, checkpoints_on_answer},
+    [CONTROL_FLUSHED] = {ROLE_HOST, checkpoints_on_answer},
+    [CONTROL_STORING] = {ROLE_HOST, checkpoints_on_answer},
+    [CONTROL_COMMITTED] = {ROLE_HOST, checkpoints_on_answer},
+    [CONTROL_ATTACH] = {ROLE_TOOL, on_attach},
+    [CONTROL_PHASE] = {ROLE_RANK, on_phase},
+    [CONTROL_BOOKMARKS] = {ROLE_RANK, checkpoints_on_answer},
+    [CONTROL_STOPPED] = {ROLE_RANK, checkpoints_on_answer},
+    [CONTROL_DRAINED] = {ROLE_RANK, checkpoints_on_answer},
+    [CONTROL_CAPTURED] = {ROLE_RANK, checkpoints_on_answer},
+    [CONTROL_CALLS_OPEN] = {ROLE_TOOL, on_calls_open},
+    [CONTROL_PEER_INBOX] = {ROLE_CALLS, on_peer_inbox},
+    [CONTROL_ARENA_ADD] = {ROLE_CALLS, on_arena_add},
+    [CONTROL_ARENA_REMOVE] = {ROLE_CALLS, on_arena_remove},
+    [CONTROL_PEER_ARENA] = {ROLE_CALLS, on_peer_arena},
+    [CONTROL_STATUS] = {ROLE_TOOL, on_status},
+    [CONTROL_CHECKPOINT] = {ROLE_TOOL | ROLE_HOST | ROLE_RANK, on_checkpoint},
+    [CONTROL_DUMP] = {ROLE_TOOL, on_dump},
+};
+
+static void on_message(struct client *client, struct control_message *message)
+{
+    bool waits_for_checkpoint = client->role == ROLE_TOOL && client->job;
+    if ((requests[message->type].roles & client->role) && !waits_for_checkpoint)
+        requests[message->type].handle(client, message);
+    else
+        client_drop(client, "it sent a message that is not its to send");
+}
+
+static void on_close(struct client *client)
+{
+    list_detach(&client->request);
+    if (client->job && client->role == ROLE_HOST)
+        job_close(client->job);
+    else if (client->job && client->role != ROLE_TOOL)
+        rank_leave(client->job, client->rank);
+}
+
+const struct client_handlers request_handlers = {on_message, on_close};
