@@ -1,0 +1,26 @@
+load("//tools/bazel:tree.bzl", "tree")
+
+filegroup(
+    name = "manual",
+    srcs = glob(["docs/*.md"]),
+)
+
+# What deploy/install copies.
+tree(
+    name = "tree",
+    files = {
+        ":manual": "share/doc/belay/docs",
+        "README.md": "share/doc/belay",
+        "//ckptd:belay-ckptd": "lib/belay",
+        "//ckptd/restore:restorer": "lib/belay",
+        "//daemon:belayd": "bin",
+        "//libclient/core:libbelay.so.1": "lib",
+        "//libclient/image:libbelay-image.so": "lib/belay",
+        "//libclient/include:belay.pc": "lib/pkgconfig",
+        "//libclient/include:belay/belay.h": "include/belay",
+        "//libclient/ompi:mca_pml_belay.so": "lib/belay/openmpi",
+        "//libclient/pmi:libbelay-pmi.so": "lib/belay",
+        "//tools/belay": "bin",
+        "//tools/bench:belay-bench-mpi": "lib/belay",
+    },
+)

@@ -1,0 +1,15 @@
+cc_library(
+    name = "launch",
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
+    linkopts = [
+        "-lev",
+        "-lhwloc",
+    ],
+    visibility = ["//ckptd:__pkg__"],
+    deps = [
+        "//ckptd/restore:preflight",
+        "//ckptd/store",
+        "//proto:launch",
+    ],
+)

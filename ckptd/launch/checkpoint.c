@@ -1,0 +1,292 @@
+#include "ckptd/launch/checkpoint.h"
+
+#include "ckptd/launch/job.h"
+#include "ckptd/launch/launch_state.h"
+#include "ckptd/launch/output.h"
+#include "ckptd/launch/ranks.h"
+#include "ckptd/store/image_sink.h"
+#include "ckptd/store/part.h"
+#include "ckptd/store/store.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define HEARTBEAT_SECONDS 5.0
+
+struct worker {
+    pthread_t thread;
+    bool running;
+    _Atomic bool finished;
+    int error;
+    struct image_sink sink;
+};
+
+/* One generation. It lasts until the daemon has ended it, `belay run` has answered, and every worker has been
+ * joined. */
+static struct attempt {
+    bool active;
+    bool ended;
+    bool awaits_run;
+    int error; /* once it has ended */
+    uint32_t number;
+    uint32_t generation;
+    uint32_t running, stored;
+    struct worker *workers;
+    char *launch_state;
+    size_t launch_state_length;
+    struct manifest_part launch_part;
+} attempt;
+
+static uint32_t next_attempt; /* the daemon's next, if it came before this one was cleared away */
+static bool asked;            /* for `belay run`, and not answered yet */
+static _Atomic uint64_t bytes_stored;
+static ev_async worker_finished;
+static ev_timer heartbeat;
+
+static void answer_daemon(enum control_type type, int error, const char *text)
+{
+    struct control_message message;
+    control_init(&message, type);
+    message.attempt = attempt.number;
+    message.checkpoint.generation = attempt.generation;
+    control_set_error(&message, error, text);
+    tell_daemon(&message);
+}
+
+static void begin(uint32_t number)
+{
+    attempt = (struct attempt){.active = true, .awaits_run = true, .number = number};
+    attempt.workers = must_allocate(job.description.size, sizeof(*attempt.workers));
+    ev_timer_again(EV_DEFAULT, &heartbeat);
+    tell_run(CHANNEL_PREPARE, 0, &job.description, sizeof(job.description));
+}
+
+static void clear_away_if_over(void)
+{
+    if (!attempt.active || !attempt.ended || attempt.awaits_run || attempt.running > 0)
+        return;
+    tell_run(CHANNEL_ENDED, attempt.error, NULL, 0);
+    for (uint32_t rank = 0; rank < job.description.size; rank++)
+        prologue_free(&attempt.workers[rank].sink.prologue);
+    free(attempt.workers);
+    free(attempt.launch_state);
+    attempt = (struct attempt){0};
+    ev_timer_stop(EV_DEFAULT, &heartbeat);
+    if (next_attempt != 0)
+        begin(next_attempt);
+    next_attempt = 0;
+}
+
+static void *work(void *argument)
+{
+    struct worker *worker = argument;
+    struct image_sink *sink = &worker->sink;
+    worker->error = image_sink_run(sink);
+    if (worker->error == 0 && sink->rank == 0)
+        worker->error =
+            part_write_whole(job.directory, sink->generation, STORE_LAUNCH_PART, attempt.launch_state,
+                             attempt.launch_state_length, &attempt.launch_part, &sink->why);
+    worker->finished = true;
+    ev_async_send(EV_DEFAULT, &worker_finished);
+    return NULL;
+}
+
+static void start_worker(struct control_message *message)
+{
+    struct worker *worker = &attempt.workers[message->rank];
+    worker->sink = (struct image_sink){.directory = job.directory,
+                                       .generation = attempt.generation,
+                                       .rank = message->rank,
+                                       .pipe = message->fds[0],
+                                       .bytes_stored = &bytes_stored};
+    if (pthread_create(&worker->thread, NULL, work, worker) != 0) {
+        answer_daemon(CONTROL_COMMITTED, -EAGAIN, "belay-ckptd cannot start a thread to store an image");
+        return;
+    }
+    message->fd_count = 0;
+    worker->running = true;
+    attempt.running++;
+}
+
+struct unnamed_file {
+    struct image_file file;
+    const char *path;
+    uint32_t rank;
+};
+
+static int compare_files(const void *left, const void *right)
+{
+    const struct unnamed_file *a = left, *b = right;
+    int order = memcmp(&a->file, &b->file, offsetof(struct image_file, mode));
+    return order != 0 ? order : (int)a->rank - (int)b->rank;
+}
+
+/* Fills `files`, unless it is NULL, and returns their number. */
+static size_t list_unnamed_files(struct unnamed_file *files)
+{
+    size_t count = 0;
+    struct prologue_entry entry;
+    for (uint32_t rank = 0; rank < job.description.size; rank++) {
+        for (uint64_t cursor = 0; prologue_next(&attempt.workers[rank].sink.prologue, &cursor, &entry);) {
+            if (entry.record.type != IMAGE_FILE || !(entry.record.flags & FILE_UNNAMED))
+                continue;
+            if (files)
+                files[count] = (struct unnamed_file){entry.file, entry.path, rank};
+            count++;
+        }
+    }
+    return count;
+}
+
+/* Each rank would come back with a copy of its own, and the job would go wrong without a word. */
+static int check_nothing_unnamed_is_shared(struct reason *why)
+{
+    struct unnamed_file *files = must_allocate(list_unnamed_files(NULL) + 1, sizeof(*files));
+    size_t count = list_unnamed_files(files);
+    qsort(files, count, sizeof(*files), compare_files);
+    int error = 0;
+    for (size_t i = 1; i < count && error == 0; i++)
+        if (files[i].file.device == files[i - 1].file.device &&
+            files[i].file.inode == files[i - 1].file.inode)
+            error = fail(why, -ENOTSUP,
+                         "ranks %u and %u share %s, which has no name to be found by, and cannot be saved",
+                         files[i - 1].rank, files[i].rank, files[i].path);
+    free(files);
+    return error;
+}
+
+static void ask_for_commit(void)
+{
+    struct reason why;
+    int error = check_nothing_unnamed_is_shared(&why);
+    if (error < 0) {
+        answer_daemon(CONTROL_COMMITTED, error, why.text);
+        return;
+    }
+    uint32_t size = job.description.size;
+    struct manifest_part *parts = must_allocate(size + 1, sizeof(*parts));
+    for (uint32_t rank = 0; rank < size; rank++)
+        parts[rank] = attempt.workers[rank].sink.part;
+    parts[size] = attempt.launch_part;
+    attempt.awaits_run = true;
+    tell_run(CHANNEL_STORED, 0, parts, (size + 1) * sizeof(*parts));
+    free(parts);
+}
+
+static void on_worker_finished(struct ev_loop *loop, ev_async *watcher, int events)
+{
+    (void)loop;
+    (void)watcher;
+    (void)events;
+    for (uint32_t rank = 0; attempt.active && rank < job.description.size; rank++) {
+        struct worker *worker = &attempt.workers[rank];
+        if (!worker->running || !worker->finished)
+            continue;
+        pthread_join(worker->thread, NULL);
+        worker->running = false;
+        attempt.running--;
+        if (worker->error < 0)
+            answer_daemon(CONTROL_COMMITTED, worker->error, worker->sink.why.text);
+        else if (++attempt.stored == job.description.size && !attempt.ended)
+            ask_for_commit();
+    }
+    clear_away_if_over();
+}
+
+static void on_heartbeat(struct ev_loop *loop, ev_timer *timer, int events)
+{
+    (void)loop;
+    (void)timer;
+    (void)events;
+    if (atomic_exchange(&bytes_stored, 0) > 0)
+        answer_daemon(CONTROL_STORING, 0, "");
+}
+
+void checkpoint_init(void)
+{
+    ev_async_init(&worker_finished, on_worker_finished);
+    ev_async_start(EV_DEFAULT, &worker_finished);
+    ev_timer_init(&heartbeat, on_heartbeat, 0, HEARTBEAT_SECONDS);
+}
+
+static void on_ended(const struct control_message *message)
+{
+    if (message->attempt == next_attempt)
+        next_attempt = 0;
+    if (message->error < 0 && !ranks_are_ending())
+        notify(message->text);
+    if (message->attempt == attempt.number) {
+        attempt.ended = true;
+        attempt.error = message->error;
+    }
+    if (message->error == 0 && message->job.flags & JOB_STOP)
+        ranks_end(SIGKILL, EXIT_STOPPED, "the job was stopped");
+    clear_away_if_over();
+}
+
+void checkpoint_on_daemon(struct control_message *message)
+{
+    struct reason why;
+    bool is_current = attempt.active && !attempt.ended && message->attempt == attempt.number;
+    if (message->type == CONTROL_PREPARE && attempt.active) {
+        next_attempt = message->attempt;
+    } else if (message->type == CONTROL_PREPARE) {
+        begin(message->attempt);
+    } else if (message->type == CONTROL_FLUSH && is_current) {
+        output_flush();
+        answer_daemon(CONTROL_FLUSHED,
+                      launch_state_save(&attempt.launch_state, &attempt.launch_state_length, &why), why.text);
+    } else if (message->type == CONTROL_IMAGE && is_current && message->rank < job.description.size) {
+        start_worker(message);
+    } else if (message->type == CONTROL_ENDED) {
+        on_ended(message);
+    } else if (message->type == CONTROL_OUTCOME) {
+        asked = false;
+    }
+}
+
+void checkpoint_on_run(const struct channel_frame *frame)
+{
+    if (frame->type == CHANNEL_CHECKPOINT) {
+        struct control_message message;
+        control_init(&message, CONTROL_CHECKPOINT);
+        if (!asked && !attempt.active && !ranks_are_ending()) {
+            tell_daemon(&message);
+            asked = true;
+        }
+        return;
+    }
+    attempt.awaits_run = false;
+    if (frame->type == CHANNEL_PREPARED && frame->value > 0)
+        attempt.generation = (uint32_t)frame->value;
+    answer_daemon(frame->type == CHANNEL_PREPARED ? CONTROL_PREPARED : CONTROL_COMMITTED,
+                  frame->value < 0 ? frame->value : 0, frame->body);
+    clear_away_if_over();
+}
+
+void checkpoint_on_daemon_lost(void)
+{
+    next_attempt = 0;
+    attempt.ended = true;
+    attempt.error = -ECONNRESET;
+    clear_away_if_over();
+}
+
+void checkpoint_clean_up(void)
+{
+    if (!attempt.active)
+        return;
+    for (uint32_t rank = 0; rank < job.description.size; rank++)
+        if (attempt.workers[rank].running)
+            pthread_join(attempt.workers[rank].thread, NULL);
+    if (attempt.generation != 0)
+        store_discard(job.directory, attempt.generation);
+}
+
+bool checkpoint_is_busy(void)
+{
+    return attempt.active;
+}

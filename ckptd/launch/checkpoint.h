@@ -1,0 +1,18 @@
+/* ckptd's part in a checkpoint: between the daemon, which runs the phases, and `belay run`, which commits. */
+#pragma once
+
+#include "proto/channel.h"
+
+void checkpoint_init(void);
+
+/* CONTROL_PREPARE, FLUSH, IMAGE, OUTCOME and ENDED. It may take the message's descriptor. */
+void checkpoint_on_daemon(struct control_message *message);
+/* CHANNEL_CHECKPOINT, PREPARED and COMMITTED. */
+void checkpoint_on_run(const struct channel_frame *frame);
+
+void checkpoint_on_daemon_lost(void);
+/* After `belay run` has gone: removes what it will never commit. */
+void checkpoint_clean_up(void);
+
+/* Whether one is under way, or its files are still being written. */
+bool checkpoint_is_busy(void);

@@ -1,0 +1,35 @@
+/* The one job that a ckptd serves, and its two connections: to `belay run` and to the daemon. */
+#pragma once
+
+#include "proto/channel.h"
+#include "proto/environment.h"
+
+#include <ev.h>
+
+struct job {
+    struct control_job description;
+    enum binding binding;
+    bool stdin_is_file;
+    const char *directory;
+    char **arguments;    /* NULL on a restart */
+    char root[PATH_MAX]; /* of the installed tree */
+    char daemon_address[SOCKET_ADDRESS_MAX];
+    int daemon; /* -1 once it is lost */
+};
+
+extern struct job job;
+
+static inline bool job_is_restored(void)
+{
+    return job.description.flags & JOB_RESTORED;
+}
+
+/* A closed connection shows at its next read, so these report nothing. */
+void tell_run(enum channel_type type, int value, const void *body, size_t length);
+void tell_daemon(const struct control_message *message);
+
+void notify(const char *text);
+void notifyf(const char *format, ...) PRINTF_LIKE(1);
+
+/* For memory without which ckptd cannot go on. It exits if there is none, and its ranks die with it. */
+void *must_allocate(size_t count, size_t size);

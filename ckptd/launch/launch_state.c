@@ -1,0 +1,51 @@
+#include "ckptd/launch/launch_state.h"
+
+#include "ckptd/launch/input.h"
+#include "ckptd/launch/job.h"
+#include "ckptd/launch/pmi_server.h"
+#include "ckptd/store/store.h"
+
+#include <errno.h>
+
+#define LAUNCH_MAGIC 0x6c796c62 /* "blyl" */
+#define LAUNCH_VERSION 1
+
+struct launch_header {
+    uint32_t magic;
+    uint32_t version;
+};
+
+int launch_state_save(char **bytes, size_t *length, struct reason *why)
+{
+    FILE *state = open_memstream(bytes, length);
+    if (!state)
+        return fail_errno(why, "cannot save PMI's state");
+    fwrite(&(struct launch_header){LAUNCH_MAGIC, LAUNCH_VERSION}, sizeof(struct launch_header), 1, state);
+    pmi_server_save(state);
+    int error = input_save(state);
+    if (ferror(state))
+        error = -ENOMEM;
+    if (fclose(state) != 0)
+        error = -ENOMEM;
+    return error < 0 ? fail(why, error, "cannot save PMI's state and stdin: %s", errno_text(error)) : 0;
+}
+
+int launch_state_load(struct reason *why)
+{
+    char path[PATH_MAX];
+    int error = store_path(path, job.directory, job.description.generation, STORE_LAUNCH_PART, why);
+    if (error < 0)
+        return error;
+    FILE *state = fopen(path, "re");
+    if (!state)
+        return fail_errno(why, "cannot open %s", path);
+    struct launch_header header;
+    bool has_header = fread(&header, sizeof(header), 1, state) == 1 && header.magic == LAUNCH_MAGIC;
+    if (has_header && header.version != LAUNCH_VERSION)
+        error = fail(why, -EPROTO, "%s has format version %u, and this Belay reads version %d", path,
+                     header.version, LAUNCH_VERSION);
+    else if (!has_header || pmi_server_load(state) < 0 || input_load(state) < 0)
+        error = fail(why, -EBADMSG, "%s is malformed", path);
+    fclose(state);
+    return error;
+}

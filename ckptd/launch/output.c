@@ -1,0 +1,115 @@
+#include "ckptd/launch/output.h"
+
+#include "ckptd/launch/job.h"
+#include "proto/base/list.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pty.h>
+#include <string.h>
+#include <unistd.h>
+
+#define LINE_PATIENCE_SECONDS 0.05
+#define FLUSH_READS_MAX 1024 /* a child of a stopped rank could write for ever */
+
+struct output {
+    struct list link;
+    ev_io reader;
+    ev_timer patience; /* runs while part of a line is held */
+    int stream;
+    size_t held;
+    char bytes[32 * KIB];
+};
+
+static struct list outputs = {&outputs, &outputs};
+
+static void pass_on(struct output *output, size_t length)
+{
+    if (length > 0) {
+        tell_run(CHANNEL_OUTPUT, output->stream, output->bytes, length);
+        output->held -= length;
+        memmove(output->bytes, output->bytes + length, output->held);
+        ev_timer_stop(EV_DEFAULT, &output->patience);
+    }
+    if (output->held > 0 && !ev_is_active(&output->patience)) {
+        ev_now_update(EV_DEFAULT);
+        ev_timer_set(&output->patience, LINE_PATIENCE_SECONDS, 0);
+        ev_timer_start(EV_DEFAULT, &output->patience);
+    }
+}
+
+/* Returns whether there may be more. */
+static bool read_some(struct output *output)
+{
+    if (!ev_is_active(&output->reader))
+        return false;
+    ssize_t got = read(output->reader.fd, output->bytes + output->held, sizeof(output->bytes) - output->held);
+    if (got < 0 && errno == EAGAIN)
+        return false;
+    if (got <= 0) {
+        pass_on(output, output->held);
+        ev_io_stop(EV_DEFAULT, &output->reader);
+        close(output->reader.fd);
+        return false;
+    }
+    output->held += (size_t)got;
+    const char *newline = memrchr(output->bytes, '\n', output->held);
+    pass_on(output, newline                                 ? (size_t)(newline + 1 - output->bytes)
+                    : output->held == sizeof(output->bytes) ? output->held
+                                                            : 0);
+    return true;
+}
+
+static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    (void)loop;
+    (void)events;
+    read_some(CONTAINER_OF(watcher, struct output, reader));
+}
+
+static void on_patience_over(struct ev_loop *loop, ev_timer *timer, int events)
+{
+    (void)loop;
+    (void)events;
+    struct output *output = CONTAINER_OF(timer, struct output, patience);
+    /* If more has come, it is we who were slow, and the timer starts again. */
+    if (!read_some(output))
+        pass_on(output, output->held);
+}
+
+static int open_terminal(int ends[2])
+{
+    struct termios raw;
+    if (openpty(&ends[0], &ends[1], NULL, NULL, NULL) < 0 || tcgetattr(ends[1], &raw) < 0)
+        return -1;
+    cfmakeraw(&raw);
+    fcntl(ends[0], F_SETFD, FD_CLOEXEC);
+    fcntl(ends[1], F_SETFD, FD_CLOEXEC);
+    return tcsetattr(ends[1], TCSANOW, &raw);
+}
+
+int output_open(int stream, struct reason *why)
+{
+    int ends[2];
+    if ((stream == STREAM_STDOUT ? open_terminal(ends) : pipe2(ends, O_CLOEXEC)) < 0)
+        return fail_errno(why, "cannot open a %s for a rank's output",
+                          stream == STREAM_STDOUT ? "pseudo-terminal" : "pipe");
+    fcntl(ends[0], F_SETFL, O_NONBLOCK);
+    struct output *output = must_allocate(1, sizeof(*output));
+    output->stream = stream;
+    list_append(&outputs, &output->link);
+    ev_init(&output->patience, on_patience_over);
+    ev_io_init(&output->reader, on_readable, ends[0], EV_READ);
+    ev_io_start(EV_DEFAULT, &output->reader);
+    return ends[1];
+}
+
+void output_flush(void)
+{
+    LIST_FOR_EACH (node, &outputs) {
+        struct output *output = CONTAINER_OF(node, struct output, link);
+        for (int reads = 0; reads < FLUSH_READS_MAX && read_some(output);)
+            reads++;
+        pass_on(output, output->held);
+    }
+}

@@ -1,0 +1,202 @@
+#include "ckptd/launch/pmi_server.h"
+
+#include "ckptd/launch/job.h"
+#include "ckptd/launch/ranks.h"
+#include "proto/base/io.h"
+#include "proto/pmi_wire.h"
+
+#include <errno.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define NOBODY UINT32_MAX
+#define SERVED "Belay serves Open MPI 4.1"
+
+struct connection {
+    ev_io reader;
+    enum pmi_stage stage;
+    bool in_barrier;
+    size_t used;
+    char line[PMI_LINE_MAX];
+};
+
+static struct connection *connections;
+static void *entries; /* a tsearch tree of "key\0value\0" */
+static uint32_t entry_count;
+static uint32_t in_barrier;
+static uint32_t never_joined = NOBODY; /* a rank that exited without MPI_Init */
+
+void pmi_server_init(void)
+{
+    connections = must_allocate(job.description.size, sizeof(*connections));
+}
+
+static int compare_keys(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+static const char *value_of(const char *entry)
+{
+    return entry + strlen(entry) + 1;
+}
+
+static void put(const char *key, const char *value)
+{
+    char *entry = must_allocate(strlen(key) + strlen(value) + 2, 1);
+    stpcpy(stpcpy(entry, key) + 1, value);
+    char **slot = tsearch(entry, &entries, compare_keys);
+    if (slot && *slot != entry) {
+        free(*slot);
+        *slot = entry;
+    } else if (slot) {
+        entry_count++;
+    }
+}
+
+/* A rank waits for each answer before it asks again, so there is always room for it. */
+static void answer(const struct connection *connection, const char *command, int code, const char *value)
+{
+    char line[PMI_LINE_MAX];
+    snprintf(line, sizeof(line), "cmd=%s rc=%d%s%.*s\n", command, code, value ? " value=" : "", PMI_VALUE_MAX,
+             value ? value : "");
+    send(connection->reader.fd, line, strlen(line), MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+void pmi_server_check_barrier(void)
+{
+    if (in_barrier > 0 && never_joined != NOBODY)
+        ranks_fail(1, "rank %u exited without calling MPI_Init, while the others wait for it there",
+                   never_joined);
+    if (in_barrier < job.description.size)
+        return;
+    in_barrier = 0;
+    for (uint32_t rank = 0; rank < job.description.size; rank++) {
+        connections[rank].in_barrier = false;
+        answer(&connections[rank], "barrier_out", 0, NULL);
+    }
+}
+
+static void serve(struct connection *connection, const struct pmi_line *line)
+{
+    uint32_t rank = (uint32_t)(connection - connections);
+    const char *command = pmi_word(line, "cmd");
+    if (strcmp(command, "init") == 0 && strcmp(pmi_word(line, "client"), "belay") != 0) {
+        ranks_fail(EXIT_NOT_STARTED, "the program uses MPICH, or an MPI built on it; " SERVED);
+    } else if (strcmp(command, "refuse") == 0) {
+        ranks_fail(EXIT_NOT_STARTED, "the program uses \"%s\"; " SERVED, pmi_word(line, "value"));
+    } else if (strcmp(command, "init") == 0) {
+        connection->stage = PMI_INITIALIZED;
+        answer(connection, "response_to_init", 0, NULL);
+    } else if (strcmp(command, "put") == 0) {
+        put(pmi_word(line, "key"), pmi_word(line, "value"));
+        answer(connection, "put_result", 0, NULL);
+    } else if (strcmp(command, "get") == 0) {
+        char **slot = tfind(pmi_word(line, "key"), &entries, compare_keys);
+        answer(connection, "get_result", slot ? 0 : -1, slot ? value_of(*slot) : NULL);
+    } else if (strcmp(command, "barrier_in") == 0 && !connection->in_barrier) {
+        connection->in_barrier = true;
+        in_barrier++;
+        pmi_server_check_barrier();
+    } else if (strcmp(command, "finalize") == 0) {
+        connection->stage = PMI_FINALIZED;
+        answer(connection, "finalize_ack", 0, NULL);
+    } else if (strcmp(command, "abort") == 0) {
+        long code = strtol(pmi_word(line, "exitcode"), NULL, 10);
+        ranks_fail((int)(code & 0xff), "rank %u aborted the job with error code %ld", rank, code);
+    } else {
+        ranks_fail(1, "rank %u sent \"%.40s\" on descriptor %d, which is not a PMI request that Belay serves",
+                   rank, command, STREAM_PMI);
+    }
+}
+
+/* Returns whether there may be more. */
+static bool read_requests(struct connection *connection)
+{
+    if (!ev_is_active(&connection->reader))
+        return false;
+    ssize_t got = recv(connection->reader.fd, connection->line + connection->used,
+                       sizeof(connection->line) - connection->used, MSG_DONTWAIT);
+    if (got <= 0) {
+        if (got == 0 || errno != EAGAIN)
+            ev_io_stop(EV_DEFAULT, &connection->reader);
+        return false;
+    }
+    connection->used += (size_t)got;
+    for (char *end; (end = memchr(connection->line, '\n', connection->used));) {
+        *end++ = '\0';
+        struct pmi_line line;
+        if (!pmi_parse(connection->line, &line))
+            line = (struct pmi_line){.count = 1, .words = {{"cmd", connection->line}}};
+        serve(connection, &line);
+        connection->used -= (size_t)(end - connection->line);
+        memmove(connection->line, end, connection->used);
+    }
+    if (connection->used < sizeof(connection->line))
+        return true;
+    ranks_fail(1, "rank %td sent a PMI request of over %d bytes", connection - connections, PMI_LINE_MAX);
+    ev_io_stop(EV_DEFAULT, &connection->reader);
+    return false;
+}
+
+static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    (void)loop;
+    (void)events;
+    read_requests(CONTAINER_OF(watcher, struct connection, reader));
+}
+
+int pmi_server_open(uint32_t rank, struct reason *why)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(why, "cannot open a socket for PMI");
+    ev_io_init(&connections[rank].reader, on_readable, ends[0], EV_READ);
+    ev_io_start(EV_DEFAULT, &connections[rank].reader);
+    return ends[1];
+}
+
+enum pmi_stage pmi_server_rank_exited(uint32_t rank)
+{
+    struct connection *connection = &connections[rank];
+    read_requests(connection);
+    if (connection->stage == PMI_UNUSED && never_joined == NOBODY)
+        never_joined = rank;
+    return connection->stage;
+}
+
+static void save_entry(const void *node, VISIT visit, void *state)
+{
+    const char *entry = *(char *const *)node;
+    if (visit == postorder || visit == leaf)
+        fwrite(entry, strlen(entry) + strlen(value_of(entry)) + 2, 1, state);
+}
+
+void pmi_server_save(FILE *state)
+{
+    for (uint32_t rank = 0; rank < job.description.size; rank++)
+        fputc(connections[rank].stage, state);
+    fwrite(&entry_count, sizeof(entry_count), 1, state);
+    twalk_r(entries, save_entry, state);
+}
+
+int pmi_server_load(FILE *state)
+{
+    for (uint32_t rank = 0; rank < job.description.size; rank++)
+        connections[rank].stage = fgetc(state) == PMI_INITIALIZED ? PMI_INITIALIZED : PMI_UNUSED;
+    uint32_t count;
+    if (fread(&count, sizeof(count), 1, state) != 1)
+        return -EBADMSG;
+    char *key = NULL, *value = NULL;
+    size_t key_room = 0, value_room = 0;
+    for (; count > 0 && getdelim(&key, &key_room, '\0', state) > 0 &&
+           getdelim(&value, &value_room, '\0', state) > 0;
+         count--)
+        put(key, value);
+    free(key);
+    free(value);
+    return count == 0 ? 0 : -EBADMSG;
+}

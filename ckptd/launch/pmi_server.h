@@ -1,0 +1,26 @@
+/* The PMI-1 server: the job's keys and values, its barrier, and how far each rank has got. */
+#pragma once
+
+#include "proto/base/text.h"
+
+#include <stdio.h>
+
+enum pmi_stage {
+    PMI_UNUSED,
+    PMI_INITIALIZED,
+    PMI_FINALIZED,
+};
+
+void pmi_server_init(void);
+
+/* Returns the end for the rank. */
+int pmi_server_open(uint32_t rank, struct reason *why);
+
+/* Serves what a rank that has exited said last, and returns how far it got. */
+enum pmi_stage pmi_server_rank_exited(uint32_t rank);
+/* Opens the barrier if all are in it, and fails the job if they never can be. */
+void pmi_server_check_barrier(void);
+
+/* Ranks ask nothing across a checkpoint, so the keys and the stages are all there is to save. */
+void pmi_server_save(FILE *state);
+int pmi_server_load(FILE *state);

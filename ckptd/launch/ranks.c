@@ -1,0 +1,181 @@
+#include "ckptd/launch/ranks.h"
+
+#include "ckptd/launch/job.h"
+#include "ckptd/launch/pmi_server.h"
+#include "ckptd/launch/spawn.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#define GRACE_SECONDS 2.0
+
+static pid_t *pids; /* 0 once reaped */
+static pid_t group;
+static uint32_t alive;
+static ev_child reaper;
+static ev_timer grace;
+
+static bool ending;
+static uint64_t signals_sent; /* by us, to end the job */
+static struct {
+    int status;
+    bool may_be_consequence; /* a rank exited with an error, perhaps because it saw another die */
+    struct reason why;
+} verdict;
+
+void ranks_signal(int signal)
+{
+    if (alive > 0)
+        kill(-group, signal);
+}
+
+static void signal_to_end(int signal)
+{
+    signals_sent |= 1ULL << (signal - 1);
+    ranks_signal(signal);
+    ranks_signal(SIGCONT);
+    /* A rank may have left the group. */
+    for (uint32_t rank = 0; signal == SIGKILL && pids && rank < job.description.size; rank++)
+        if (pids[rank] != 0)
+            kill(pids[rank], SIGKILL);
+}
+
+static void on_grace_over(struct ev_loop *loop, ev_timer *timer, int events)
+{
+    (void)loop;
+    (void)timer;
+    (void)events;
+    signal_to_end(SIGKILL);
+}
+
+static void record(int status, const char *text)
+{
+    if (verdict.status == 0 && !ending)
+        verdict.status = fail(&verdict.why, status, "%s", text);
+}
+
+void ranks_end(int signal, int status, const char *text)
+{
+    record(status, text);
+    if (!ending || signal == SIGKILL)
+        signal_to_end(signal);
+    if (!ending) {
+        ev_timer_init(&grace, on_grace_over, GRACE_SECONDS, 0);
+        ev_timer_start(EV_DEFAULT, &grace);
+    }
+    ending = true;
+}
+
+void ranks_fail(int status, const char *format, ...)
+{
+    struct reason why;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(why.text, sizeof(why.text), format, arguments);
+    va_end(arguments);
+    verdict.may_be_consequence |= !ending;
+    ranks_end(SIGTERM, status, why.text);
+}
+
+static void judge_death(uint32_t rank, pid_t pid, int signal)
+{
+    struct reason why;
+    fail(&why, 0, "rank %u (pid %d) was killed by signal %d (%s)", rank, pid, signal, strsignal(signal));
+    if (verdict.may_be_consequence && !(signals_sent >> (signal - 1) & 1)) {
+        verdict.status = fail(&verdict.why, 128 + signal, "%s", why.text);
+        verdict.may_be_consequence = false;
+    }
+    ranks_end(SIGTERM, 128 + signal, why.text);
+}
+
+static void judge_exit(uint32_t rank, pid_t pid, int status, enum pmi_stage stage)
+{
+    struct reason why;
+    fail(&why, 0, "rank %u (pid %d) exited with status %d", rank, pid, status);
+    if (stage == PMI_FINALIZED && status != 0)
+        record(status,
+               why.text); /* the others need nothing more from it, and may still be writing their results */
+    else if (status != 0)
+        ranks_fail(status, "%s", why.text);
+    else if (stage == PMI_INITIALIZED)
+        ranks_fail(1, "rank %u (pid %d) exited without calling MPI_Finalize", rank, pid);
+    pmi_server_check_barrier();
+}
+
+static void tell_daemon_of(enum control_type type, uint32_t rank)
+{
+    struct control_message message;
+    control_init(&message, type);
+    message.rank = rank;
+    message.process.pid = pids[rank];
+    tell_daemon(&message);
+}
+
+static void on_child(struct ev_loop *loop, ev_child *watcher, int events)
+{
+    (void)loop;
+    (void)events;
+    uint32_t rank = 0;
+    while (rank < job.description.size && pids[rank] != watcher->rpid)
+        rank++;
+    if (rank == job.description.size)
+        return; /* an orphan, such as a dead rank's snapshot */
+    pids[rank] = 0;
+    alive--;
+    enum pmi_stage stage = pmi_server_rank_exited(rank);
+    if (WIFSIGNALED(watcher->rstatus))
+        judge_death(rank, watcher->rpid, WTERMSIG(watcher->rstatus));
+    else
+        judge_exit(rank, watcher->rpid, WEXITSTATUS(watcher->rstatus), stage);
+    tell_daemon_of(CONTROL_RANK_EXITED, rank);
+}
+
+void ranks_start(void)
+{
+    pids = must_allocate(job.description.size, sizeof(*pids));
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    ev_child_init(&reaper, on_child, 0, 0);
+    ev_child_start(EV_DEFAULT, &reaper);
+    for (uint32_t rank = 0; rank < job.description.size && !ending; rank++) {
+        struct reason why;
+        int status = EXIT_NOT_STARTED;
+        pid_t pid = spawn_rank(rank, group, &status, &why);
+        if (pid < 0) {
+            ranks_end(SIGKILL, status, why.text);
+            break;
+        }
+        pids[rank] = pid;
+        alive++;
+        if (rank == 0) {
+            group = pid;
+            tell_run(CHANNEL_STARTED, group, NULL, 0);
+        }
+        tell_daemon_of(CONTROL_RANK_STARTED, rank);
+    }
+}
+
+bool ranks_are_ending(void)
+{
+    return ending;
+}
+
+bool ranks_are_gone(void)
+{
+    return alive == 0;
+}
+
+void ranks_sweep(void)
+{
+    if (group != 0 && kill(-group, SIGKILL) == 0)
+        while (waitpid(-group, NULL, 0) > 0)
+            continue;
+}
+
+int ranks_verdict(const char **text)
+{
+    *text = verdict.why.text;
+    return verdict.status;
+}

@@ -1,0 +1,23 @@
+/* The ranks' processes, which form one process group, and the verdict on the job. */
+#pragma once
+
+#include "proto/base/text.h"
+
+/* Starts them all. If one cannot be started, the job fails. */
+void ranks_start(void);
+
+void ranks_signal(int signal);
+
+/* Ends the job with this status and message. The first cause is the one that is reported. Ranks get `signal`,
+ * and SIGKILL shortly afterwards. */
+void ranks_end(int signal, int status, const char *text);
+/* The same with SIGTERM. */
+void ranks_fail(int status, const char *format, ...) PRINTF_LIKE(2);
+
+bool ranks_are_ending(void);
+bool ranks_are_gone(void);
+
+/* Once they are gone: kills what they left running. */
+void ranks_sweep(void);
+/* Returns the job's exit status, and gives its message, which is empty on success. */
+int ranks_verdict(const char **text);

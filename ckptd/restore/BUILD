@@ -1,0 +1,28 @@
+cc_library(
+    name = "preflight",
+    srcs = ["preflight.c"],
+    hdrs = ["preflight.h"],
+    visibility = ["//ckptd:__subpackages__"],
+    deps = [
+        "//ckptd/store",
+        "//proto:image",
+    ],
+)
+
+# Not a cc_binary, which would bring libc, PIE and any sanitizer with it.
+genrule(
+    name = "restorer",
+    srcs = [
+        "restorer.c",
+        "//proto:freestanding_headers",
+        "//proto/base:freestanding_headers",
+    ],
+    outs = ["belay-restore"],
+    cmd = """$(CC) -std=gnu11 -D_GNU_SOURCE -I. -O2 -g -Wall -Wextra -Werror -ffreestanding -fpie \
+        -fvisibility=hidden -fno-stack-protector -fno-strict-aliasing -fno-tree-loop-distribute-patterns \
+        -nostdlib -static -Wl,-Ttext-segment=0x3be1a0000000,-z,noexecstack,--no-relax \
+        $(location restorer.c) -o $@""",
+    executable = True,
+    toolchains = ["@bazel_tools//tools/cpp:current_cc_toolchain"],
+    visibility = ["//:__pkg__"],
+)

@@ -1,0 +1,14 @@
+cc_library(
+    name = "store",
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//ckptd:__subpackages__",
+        "//tests:__subpackages__",
+        "//tools:__subpackages__",
+    ],
+    deps = [
+        "//proto:image",
+        "//proto:manifest",
+    ],
+)

@@ -1,0 +1,254 @@
+#include "ckptd/store/store.h"
+
+#include "ckptd/store/part.h"
+#include "proto/base/clock.h"
+#include "proto/base/io.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define PREFIX "gen-"
+#define MANIFEST "manifest.json"
+#define LOCK "lock"
+#define LOCK_PATIENCE (5 * SECOND)
+
+int store_path(char path[PATH_MAX], const char *directory, uint32_t generation, const char *name,
+               struct reason *why)
+{
+    if (snprintf(path, PATH_MAX, "%s/" PREFIX "%06u/%s", directory, generation, name) >= PATH_MAX)
+        return fail(why, -ENAMETOOLONG, "the checkpoint directory's path is too long");
+    return 0;
+}
+
+void store_image_name(char name[32], uint32_t rank)
+{
+    snprintf(name, 32, "rank-%u.img", rank);
+}
+
+static int make_directories(const char *directory, struct reason *why)
+{
+    char path[PATH_MAX];
+    copy_text(path, sizeof(path), directory);
+    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        mkdir(path, 0777);
+        *slash = '/';
+    }
+    return mkdir(path, 0700) < 0 && errno != EEXIST
+               ? fail_errno(why, "cannot make the directory %s", directory)
+               : 0;
+}
+
+int store_lock(const char *directory, struct reason *why)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof(path), "%s/" LOCK, directory);
+    for (int64_t deadline = clock_now() + LOCK_PATIENCE; clock_now() < deadline; clock_nap(5 * MILLISECOND)) {
+        int error = make_directories(directory, why);
+        if (error < 0)
+            return error;
+        int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+        if (fd < 0)
+            return fail_errno(why, "cannot write in %s", directory);
+        error = flock(fd, LOCK_EX | LOCK_NB) < 0 ? fail_errno(why, "cannot lock %s", path) : 0;
+        if (error == 0)
+            return fd;
+        close(fd);
+        if (error != -EWOULDBLOCK)
+            return error;
+    }
+    return fail(why, -EBUSY, "a running job is using %s; stop it, or give another directory", directory);
+}
+
+static int is_entry(const struct dirent *entry)
+{
+    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+}
+
+static uint32_t generation_of(const char *name)
+{
+    uint64_t number;
+    char canonical[32];
+    if (strncmp(name, PREFIX, strlen(PREFIX)) != 0 ||
+        !parse_unsigned(name + strlen(PREFIX), 10, INT32_MAX - 1, &number))
+        return 0;
+    snprintf(canonical, sizeof(canonical), PREFIX "%06lu", number);
+    return strcmp(canonical, name) == 0 ? (uint32_t)number : 0;
+}
+
+/* In doubt it is, so that an unreadable generation is reported and not swept away. */
+bool store_has(const char *directory, uint32_t generation)
+{
+    char path[PATH_MAX];
+    struct reason ignored;
+    return store_path(path, directory, generation, MANIFEST, &ignored) < 0 || access(path, F_OK) == 0 ||
+           errno != ENOENT;
+}
+
+static int compare_generations(const void *a, const void *b)
+{
+    return (int)*(const uint32_t *)a - (int)*(const uint32_t *)b;
+}
+
+enum which {
+    COMMITTED = 1,
+    UNCOMMITTED = 2
+};
+
+static ssize_t list(const char *directory, unsigned which, uint32_t **generations, struct reason *why)
+{
+    struct dirent **entries;
+    *generations = NULL;
+    int entry_count = scandir(directory, &entries, is_entry, NULL);
+    if (entry_count < 0)
+        return fail_errno(why, "cannot read %s", directory);
+    ssize_t count = 0;
+    *generations = calloc((size_t)entry_count + 1, sizeof(**generations));
+    for (int i = 0; i < entry_count; i++) {
+        uint32_t generation = generation_of(entries[i]->d_name);
+        if (*generations && generation != 0 &&
+            (which & (store_has(directory, generation) ? COMMITTED : UNCOMMITTED)))
+            (*generations)[count++] = generation;
+        free(entries[i]);
+    }
+    free(entries);
+    if (!*generations)
+        return fail(why, -ENOMEM, "out of memory");
+    qsort(*generations, (size_t)count, sizeof(**generations), compare_generations);
+    return count;
+}
+
+ssize_t store_list(const char *directory, uint32_t **generations, struct reason *why)
+{
+    return list(directory, COMMITTED, generations, why);
+}
+
+int store_read_manifest(const char *directory, uint32_t generation, struct manifest *manifest,
+                        struct reason *why)
+{
+    char path[PATH_MAX];
+    int error = store_path(path, directory, generation, MANIFEST, why);
+    if (error < 0)
+        return error;
+    char *text = malloc(MANIFEST_BYTES_MAX);
+    ssize_t length = text ? read_text_file(path, text, MANIFEST_BYTES_MAX) : -ENOMEM;
+    error = length < 0 ? fail(why, (int)length, "cannot read %s: %s", path, errno_text((int)length))
+                       : manifest_parse(text, (size_t)length, manifest, why);
+    free(text);
+    if (error == 0 && manifest->job.generation != generation) {
+        error = fail(why, -EBADMSG, "%s belongs to checkpoint %u", path, manifest->job.generation);
+        manifest_free(manifest);
+    }
+    return error;
+}
+
+int store_verify(const char *directory, const struct manifest *manifest, struct reason *why)
+{
+    if (manifest->part_count != manifest->job.size + 1)
+        return fail(why, -EBADMSG, "the manifest lists %zu files for %u ranks", manifest->part_count,
+                    manifest->job.size);
+    int error = 0;
+    for (size_t i = 0; i < manifest->part_count && error == 0; i++)
+        error = part_verify(directory, manifest->job.generation, &manifest->parts[i], why);
+    return error;
+}
+
+int store_begin(const char *directory, struct reason *why)
+{
+    uint32_t *generations;
+    ssize_t count = list(directory, COMMITTED | UNCOMMITTED, &generations, why);
+    uint32_t generation = count > 0 ? generations[count - 1] + 1 : 1;
+    free(generations);
+    char path[PATH_MAX];
+    int error = count < 0 ? (int)count : store_path(path, directory, generation, "", why);
+    if (error < 0)
+        return error;
+    return mkdir(path, 0700) < 0 ? fail_errno(why, "cannot make %s", path) : (int)generation;
+}
+
+static int sync_directory(const char *path, struct reason *why)
+{
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int error = fd < 0 || fsync(fd) < 0 ? fail_errno(why, "cannot sync %s", path) : 0;
+    close_fd(&fd);
+    return error;
+}
+
+int store_commit(const char *directory, const struct manifest *manifest, struct reason *why)
+{
+    uint32_t generation = manifest->job.generation;
+    char *text = manifest_format(manifest);
+    if (!text)
+        return fail(why, -ENOMEM, "out of memory");
+    struct manifest_part unused;
+    int error = part_write_whole(directory, generation, MANIFEST ".new", text, strlen(text), &unused, why);
+    free(text);
+    char inside[PATH_MAX], draft[PATH_MAX], final[PATH_MAX];
+    if (error < 0 || (error = store_path(inside, directory, generation, "", why)) < 0 ||
+        (error = store_path(draft, directory, generation, MANIFEST ".new", why)) < 0 ||
+        (error = store_path(final, directory, generation, MANIFEST, why)) < 0 ||
+        /* The parts' names must be durable before the manifest's can be. */
+        (error = sync_directory(inside, why)) < 0 || (error = sync_directory(directory, why)) < 0)
+        return error;
+    if (rename(draft, final) < 0)
+        return fail_errno(why, "cannot commit %s", final);
+    if ((error = sync_directory(inside, why)) < 0)
+        unlink(final);
+    return error;
+}
+
+static bool is_our_file(const char *name)
+{
+    return fnmatch("rank-[0-9]*.img", name, 0) == 0 || strcmp(name, STORE_LAUNCH_PART) == 0 ||
+           strcmp(name, MANIFEST ".new") == 0;
+}
+
+static void remove_generation(const char *directory, uint32_t generation)
+{
+    char path[PATH_MAX];
+    struct reason ignored;
+    DIR *entries = store_path(path, directory, generation, "", &ignored) < 0 ? NULL : opendir(path);
+    if (!entries)
+        return;
+    /* The manifest goes first, so that a kill leaves no generation that lacks a part. */
+    if (unlinkat(dirfd(entries), MANIFEST, 0) == 0 || errno == ENOENT)
+        for (const struct dirent *entry; (entry = readdir(entries));)
+            if (is_our_file(entry->d_name))
+                unlinkat(dirfd(entries), entry->d_name, 0);
+    closedir(entries);
+    rmdir(path);
+}
+
+static void remove_all_but(const char *directory, unsigned which, uint32_t keep)
+{
+    uint32_t *generations;
+    struct reason ignored;
+    ssize_t count = list(directory, which, &generations, &ignored);
+    for (ssize_t i = 0; i + keep < count; i++)
+        remove_generation(directory, generations[i]);
+    free(generations);
+}
+
+void store_discard(const char *directory, uint32_t generation)
+{
+    if (!store_has(directory, generation))
+        remove_generation(directory, generation);
+}
+
+void store_sweep(const char *directory)
+{
+    remove_all_but(directory, UNCOMMITTED, 0);
+}
+
+void store_prune(const char *directory, uint32_t keep)
+{
+    remove_all_but(directory, COMMITTED, keep);
+}

@@ -1,0 +1,40 @@
+/* A checkpoint directory. A generation is a subdirectory, and exists from the moment that its manifest is
+ * renamed into it. docs/formats.md has the layout. */
+#pragma once
+
+#include "proto/manifest.h"
+
+#include <sys/types.h>
+
+#define STORE_LAUNCH_PART "launch"
+
+int store_path(char path[PATH_MAX], const char *directory, uint32_t generation, const char *name,
+               struct reason *why);
+void store_image_name(char name[32], uint32_t rank);
+
+/* Makes the directory if need be, and returns a descriptor that holds its lock. The lock dies with its
+ * holders, so a dead job stops nobody; it waits a few seconds for a dying one. */
+int store_lock(const char *directory, struct reason *why);
+
+/* Gives the generations that have a manifest, oldest first. Returns their number. The caller frees the array.
+ */
+ssize_t store_list(const char *directory, uint32_t **generations, struct reason *why);
+
+bool store_has(const char *directory, uint32_t generation);
+
+int store_read_manifest(const char *directory, uint32_t generation, struct manifest *manifest,
+                        struct reason *why);
+/* Reads every byte of the generation. */
+int store_verify(const char *directory, const struct manifest *manifest, struct reason *why);
+
+/* The rest needs the lock. */
+
+/* Makes the directory of a new generation, and returns its number. */
+int store_begin(const char *directory, struct reason *why);
+/* The parts are durable already. */
+int store_commit(const char *directory, const struct manifest *manifest, struct reason *why);
+/* These remove one generation, or each, that was never committed. */
+void store_discard(const char *directory, uint32_t generation);
+void store_sweep(const char *directory);
+/* Removes all but the newest `keep`. */
+void store_prune(const char *directory, uint32_t keep);

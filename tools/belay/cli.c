@@ -1,0 +1,134 @@
+#include "tools/belay/cli.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+const struct command *command;
+
+static void print_message(const char *format, va_list arguments)
+{
+    char text[2 * PATH_MAX], escaped[4 * PATH_MAX];
+    vsnprintf(text, sizeof(text), format, arguments);
+    escape_text(escaped, sizeof(escaped), text);
+    fflush(stdout);
+    fprintf(stderr, "belay: %s\n", escaped);
+}
+
+int complain(int status, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    print_message(format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+void usage_error(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    print_message(format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "See `belay %s%s--help`.\n", command ? command->name : "", command ? " " : "");
+    exit(EXIT_USAGE);
+}
+
+int next_option(int argc, char **argv, const char *letters, const struct option *options)
+{
+    char all_letters[32];
+    bool stops = letters[0] == '+';
+    snprintf(all_letters, sizeof(all_letters), "%s:h%s", stops ? "+" : "", letters + stops);
+    opterr = 0;
+    int option = getopt_long(argc, argv, all_letters, options, NULL);
+    if (option == 'h') {
+        fputs(command->help, stdout);
+        exit(0);
+    }
+    if (option == ':')
+        usage_error("%s needs a value", argv[optind - 1]);
+    if (option == '?' && optopt != 0 && strncmp(argv[optind - 1], "--", 2) != 0)
+        usage_error("`belay %s` has no option -%c", command->name, optopt);
+    if (option == '?')
+        usage_error("`belay %s` has no option %s", command->name, argv[optind - 1]);
+    return option;
+}
+
+const char *only_operand(int argc, char **argv, const char *name, bool optional)
+{
+    if (optind + 1 < argc)
+        usage_error("unexpected argument \"%s\"", argv[optind + 1]);
+    if (optind == argc ? !optional : argv[optind][0] == '\0')
+        usage_error("`belay %s` needs a %s", command->name, name);
+    return argv[optind];
+}
+
+uint32_t number_option(const char *name, uint32_t min, uint32_t max)
+{
+    uint64_t value;
+    if (!parse_unsigned(optarg, 10, max, &value) || value < min)
+        usage_error("%s must be a number from %u to %u, and is \"%s\"", name, min, max, optarg);
+    return (uint32_t)value;
+}
+
+int absolute_path(const char *path, char absolute[PATH_MAX], struct reason *why)
+{
+    char existing[PATH_MAX];
+    if (strlen(path) >= sizeof(existing))
+        return fail(why, -ENAMETOOLONG, "a path is longer than %d bytes", PATH_MAX - 1);
+    copy_text(existing, sizeof(existing), path);
+    const char *rest = "";
+    while (!realpath(existing[0] == '\0' ? path[0] == '/' ? "/" : "." : existing, absolute)) {
+        if (errno != ENOENT || existing[0] == '\0')
+            return fail_errno(why, "cannot use %s", path);
+        char *slash = strrchr(existing, '/');
+        rest = path + (slash ? slash + 1 - existing : 0);
+        *(slash ? slash : existing) = '\0';
+    }
+    size_t length = strlen(absolute);
+    if (snprintf(absolute + length, PATH_MAX - length, "%s%s", length > 1 ? "/" : "", rest) >=
+        (int)(PATH_MAX - length))
+        return fail(why, -ENAMETOOLONG, "a path is longer than %d bytes", PATH_MAX - 1);
+    for (length = strlen(absolute); length > 1 && absolute[length - 1] == '/';)
+        absolute[--length] = '\0';
+    return 0;
+}
+
+json_t *json_text(const char *text)
+{
+    json_t *string = json_string(text);
+    if (string)
+        return string;
+    char escaped[4 * PATH_MAX];
+    escape_text(escaped, sizeof(escaped), text);
+    return json_string(escaped);
+}
+
+void print_json(json_t *value)
+{
+    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    putchar('\n');
+    json_decref(value);
+}
+
+void print_column(const char *text, int width)
+{
+    char escaped[4 * PATH_MAX];
+    escape_text(escaped, sizeof(escaped), text);
+    for (const char *at = escaped; *at != '\0'; at += printable_length(at))
+        width--;
+    printf("%s%*s", escaped, width > 0 ? width : 0, "");
+}
+
+const char *format_bytes(uint64_t bytes, char text[16])
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    double value = (double)bytes;
+    size_t unit = 0;
+    for (; value >= 1024; unit++)
+        value /= 1024;
+    snprintf(text, 16, "%.*f %s", unit > 0, value, units[unit]);
+    return text;
+}

@@ -1,0 +1,52 @@
+/* What the commands of `belay` share. */
+#pragma once
+
+#include "proto/base/text.h"
+
+#include <getopt.h>
+#include <jansson.h>
+#include <limits.h>
+
+#define EXIT_USAGE 2
+
+struct command {
+    const char *name;
+    const char *summary;
+    const char *help;
+    int (*run)(int argc, char **argv);
+};
+
+extern const struct command run_command, restart_command, checkpoint_command, status_command, dump_command,
+    list_command, verify_command, bench_command;
+
+/* The one that is running. */
+extern const struct command *command;
+
+/* Prints "belay: ..." on stderr, with control characters escaped. Returns `status`. */
+int complain(int status, const char *format, ...) PRINTF_LIKE(2);
+/* The same, with a pointer to the help. It exits. */
+_Noreturn void usage_error(const char *format, ...) PRINTF_LIKE(1);
+
+#define HELP_OPTION                    \
+    {                                  \
+        "help", no_argument, NULL, 'h' \
+    }
+
+/* getopt_long, which deals with --help and with mistakes itself. `letters` starts with "+" to stop at the
+ * first operand. */
+int next_option(int argc, char **argv, const char *letters, const struct option *options);
+/* Returns the only operand, or NULL if it is `optional` and missing. */
+const char *only_operand(int argc, char **argv, const char *name, bool optional);
+uint32_t number_option(const char *name, uint32_t min, uint32_t max);
+
+/* With symbolic links resolved as far as it exists. */
+int absolute_path(const char *path, char absolute[PATH_MAX], struct reason *why);
+
+/* JSON cannot hold what is not UTF-8, so such bytes are escaped as \xNN. */
+json_t *json_text(const char *text);
+/* Prints and frees it. */
+void print_json(json_t *value);
+
+/* Pads text to a number of characters, and not of bytes. */
+void print_column(const char *text, int width);
+const char *format_bytes(uint64_t bytes, char text[16]);

@@ -1,0 +1,141 @@
+/* The commands that read a checkpoint directory: list and verify. */
+#include "ckptd/store/store.h"
+#include "tools/belay/cli.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <time.h>
+
+static uint64_t total_bytes(const struct manifest *manifest)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < manifest->part_count; i++)
+        bytes += manifest->parts[i].bytes;
+    return bytes;
+}
+
+static void print_row(const struct manifest *manifest)
+{
+    char created[32] = "", size[16];
+    time_t seconds = manifest->created;
+    struct tm local;
+    if (localtime_r(&seconds, &local))
+        strftime(created, sizeof(created), "%F %T", &local);
+    printf("%-12u%-21s%-7u%-12s", manifest->job.generation, created, manifest->job.size,
+           format_bytes(total_bytes(manifest), size));
+    print_column(manifest->job.name, 15);
+    printf(" %s\n", manifest->command);
+}
+
+static json_t *describe(const struct manifest *manifest)
+{
+    return json_pack("{si sI si sI ss ss}", "generation", manifest->job.generation, "created",
+                     (json_int_t)manifest->created, "ranks", manifest->job.size, "bytes",
+                     (json_int_t)total_bytes(manifest), "name", manifest->job.name, "command",
+                     manifest->command);
+}
+
+/* A running job prunes its directory while we read it, and what has gone is not damaged. */
+static bool was_pruned(const char *directory, uint32_t generation)
+{
+    return !store_has(directory, generation);
+}
+
+static int list(int argc, char **argv)
+{
+    static const struct option options[] = {{"json", no_argument, NULL, 'j'}, HELP_OPTION, {0}};
+    bool as_json = false;
+    while (next_option(argc, argv, "", options) != -1)
+        as_json = true;
+    const char *directory = only_operand(argc, argv, "directory", false);
+    struct reason why;
+    uint32_t *generations;
+    ssize_t count = store_list(directory, &generations, &why);
+    if (count < 0)
+        return complain(1, "%s", why.text);
+    if (!as_json && count == 0)
+        puts("no checkpoint");
+    else if (!as_json)
+        printf("%-12s%-21s%-7s%-12s%-16s%s\n", "GENERATION", "CREATED", "RANKS", "SIZE", "JOB", "COMMAND");
+    json_t *described = as_json ? json_array() : NULL;
+    int status = 0;
+    for (ssize_t i = 0; i < count; i++) {
+        struct manifest manifest;
+        if (store_read_manifest(directory, generations[i], &manifest, &why) < 0) {
+            if (!was_pruned(directory, generations[i]))
+                status = complain(1, "checkpoint %u cannot be used: %s", generations[i], why.text);
+            continue;
+        }
+        if (as_json)
+            json_array_append_new(described, describe(&manifest));
+        else
+            print_row(&manifest);
+        manifest_free(&manifest);
+    }
+    if (as_json)
+        print_json(json_pack("{so}", "generations", described));
+    free(generations);
+    return status;
+}
+
+static int verify_generation(const char *directory, uint32_t generation)
+{
+    struct reason why;
+    struct manifest manifest = {0};
+    int error = store_read_manifest(directory, generation, &manifest, &why);
+    if (error == 0)
+        error = store_verify(directory, &manifest, &why);
+    char size[16];
+    if (error == 0)
+        printf("checkpoint %u is whole: %u ranks, %s\n", generation, manifest.job.size,
+               format_bytes(total_bytes(&manifest), size));
+    manifest_free(&manifest);
+    return error == 0 || was_pruned(directory, generation)
+               ? 0
+               : complain(1, "checkpoint %u cannot be used: %s", generation, why.text);
+}
+
+static int verify(int argc, char **argv)
+{
+    static const struct option options[] = {{"generation", required_argument, NULL, 'g'}, HELP_OPTION, {0}};
+    uint32_t wanted = 0;
+    while (next_option(argc, argv, "", options) != -1)
+        wanted = number_option("--generation", 1, INT32_MAX);
+    const char *directory = only_operand(argc, argv, "directory", false);
+    struct reason why;
+    uint32_t *generations;
+    ssize_t count = store_list(directory, &generations, &why);
+    int status = 0;
+    if (count <= 0)
+        status = count < 0 ? complain(1, "%s", why.text) : complain(1, "%s holds no checkpoint", directory);
+    else if (wanted != 0 && !store_has(directory, wanted))
+        status = complain(1, "%s has no checkpoint %u", directory, wanted);
+    for (ssize_t i = 0; i < count; i++)
+        if (wanted == 0 || generations[i] == wanted)
+            status |= verify_generation(directory, generations[i]);
+    free(generations);
+    return status;
+}
+
+const struct command list_command = {
+    "list",
+    "list the checkpoints in a directory",
+    "Usage: belay list DIR [--json]\n"
+    "\n"
+    "Lists the committed checkpoints in DIR, oldest first.\n"
+    "\n"
+    "Example: belay list ck\n",
+    list,
+};
+
+const struct command verify_command = {
+    "verify",
+    "check every byte of the checkpoints in a directory",
+    "Usage: belay verify DIR [--generation G]\n"
+    "\n"
+    "Reads each checkpoint in DIR, or one, against its checksums. Exits with 1 and names the file if any is "
+    "damaged.\n"
+    "\n"
+    "Example: belay verify ck\n",
+    verify,
+};

@@ -1,0 +1,148 @@
+/* belay-bench-mpi: the one MPI program that `belay bench` runs over each transport. It prints "NAME VALUE"
+ * lines.
+ *
+ *     belay-bench-mpi pair SKEW [SIZE...]    two ranks; buffers begin SKEW bytes into a page
+ *     belay-bench-mpi crowd                  any number of ranks
+ */
+#include <mpi.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define WINDOW 64
+#define REPEATS 7
+#define REPEAT_SECONDS 0.008
+#define HALO_BYTES 4096
+#define PAGE 4096
+
+static int rank, size;
+static char *memory[2];
+
+/* The buffer that was received is the one that is sent back, so every byte crosses between the cores. */
+static void ping_pong(int bytes, int count)
+{
+    for (int i = 0; i < count; i++) {
+        if (rank == 0)
+            MPI_Send(memory[0], bytes, MPI_BYTE, 1, 1, MPI_COMM_WORLD);
+        MPI_Recv(memory[0], bytes, MPI_BYTE, 1 - rank, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        if (rank == 1)
+            MPI_Send(memory[0], bytes, MPI_BYTE, 0, 1, MPI_COMM_WORLD);
+    }
+}
+
+/* Windows of non-blocking sends, each acknowledged. */
+static void stream(int bytes, int count)
+{
+    MPI_Request requests[WINDOW];
+    for (int i = 0; i < count; i++) {
+        for (int slot = 0; slot < WINDOW; slot++) {
+            char *buffer = memory[0] + (size_t)slot * (size_t)bytes;
+            if (rank == 0)
+                MPI_Isend(buffer, bytes, MPI_BYTE, 1, 2, MPI_COMM_WORLD, &requests[slot]);
+            else
+                MPI_Irecv(buffer, bytes, MPI_BYTE, 0, 2, MPI_COMM_WORLD, &requests[slot]);
+        }
+        MPI_Waitall(WINDOW, requests, MPI_STATUSES_IGNORE);
+        if (rank == 0)
+            MPI_Recv(NULL, 0, MPI_BYTE, 1, 3, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        else
+            MPI_Send(NULL, 0, MPI_BYTE, 0, 3, MPI_COMM_WORLD);
+    }
+}
+
+static void halo_and_allreduce(int bytes, int count)
+{
+    int neighbours[] = {(rank + size - 1) % size, (rank + 1) % size};
+    for (int i = 0; i < count; i++) {
+        MPI_Request requests[4];
+        for (size_t side = 0; side < 2; side++) {
+            MPI_Irecv(memory[1] + side * (size_t)bytes, bytes, MPI_BYTE, neighbours[side], 4, MPI_COMM_WORLD,
+                      &requests[side]);
+            MPI_Isend(memory[0] + side * (size_t)bytes, bytes, MPI_BYTE, neighbours[side], 4, MPI_COMM_WORLD,
+                      &requests[2 + side]);
+        }
+        MPI_Waitall(4, requests, MPI_STATUSES_IGNORE);
+        double residual = i;
+        MPI_Allreduce(MPI_IN_PLACE, &residual, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    }
+}
+
+static double time_once(void (*pattern)(int, int), int bytes, int count)
+{
+    MPI_Barrier(MPI_COMM_WORLD);
+    double start = MPI_Wtime();
+    pattern(bytes, count);
+    double seconds = MPI_Wtime() - start;
+    MPI_Bcast(&seconds, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    return seconds;
+}
+
+static int compare_doubles(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* The median seconds of one iteration. Finding the count that fills a repeat is the warm-up. */
+static double measure(void (*pattern)(int, int), int bytes, double repeat_seconds)
+{
+    pattern(bytes, 2);
+    int count = 1;
+    while (time_once(pattern, bytes, count) < repeat_seconds)
+        count *= 2;
+    double seconds[REPEATS];
+    for (int i = 0; i < REPEATS; i++)
+        seconds[i] = time_once(pattern, bytes, count) / count;
+    qsort(seconds, REPEATS, sizeof(seconds[0]), compare_doubles);
+    return seconds[REPEATS / 2];
+}
+
+static void allocate(size_t bytes, size_t skew)
+{
+    for (int i = 0; i < 2; i++) {
+        size_t total = (bytes + skew + PAGE) / PAGE * PAGE;
+        char *block = aligned_alloc(PAGE, total);
+        if (!block) {
+            MPI_Abort(MPI_COMM_WORLD, 1);
+            return;
+        }
+        memory[i] = (char *)memset(block, rank + 1, total) + skew;
+    }
+}
+
+static void report(const char *name, int bytes, double seconds)
+{
+    if (rank == 0)
+        printf("%s-%d %.6e\n", name, bytes, seconds);
+}
+
+static void run_pair(size_t skew, int count, char **sizes)
+{
+    long largest = 8L * WINDOW;
+    for (int i = 0; i < count; i++)
+        if (strtol(sizes[i], NULL, 10) > largest)
+            largest = strtol(sizes[i], NULL, 10);
+    allocate((size_t)largest, skew * (size_t)(rank + 1));
+    report("stream", 8, measure(stream, 8, REPEAT_SECONDS) / WINDOW);
+    for (int i = 0; i < count; i++) {
+        int bytes = (int)strtol(sizes[i], NULL, 10);
+        report("one-way", bytes, measure(ping_pong, bytes, REPEAT_SECONDS) / 2);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    if (argc >= 3 && strcmp(argv[1], "pair") == 0 && size == 2) {
+        run_pair(strtoul(argv[2], NULL, 10), argc - 3, argv + 3);
+    } else if (argc == 2 && strcmp(argv[1], "crowd") == 0) {
+        allocate((size_t)2 * HALO_BYTES, 0);
+        report("crowd", HALO_BYTES, measure(halo_and_allreduce, HALO_BYTES, 4 * REPEAT_SECONDS));
+    } else {
+        fputs("belay-bench-mpi is started by `belay bench`\n", stderr);
+        MPI_Abort(MPI_COMM_WORLD, 2);
+    }
+    return MPI_Finalize();
+}

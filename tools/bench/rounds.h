@@ -1,0 +1,49 @@
+/* The benchmark: one MPI program over each transport in turn, round after round. Cores drift between near and
+ * far from one run to the next, so only ratios within a round mean anything. */
+#pragma once
+
+#include "proto/base/text.h"
+
+#define BENCH_ROUNDS_MAX 201
+#define BENCH_POINTS_MAX 32
+#define BENCH_CROWD_RANKS 16
+
+enum transport {
+    TRANSPORT_BELAY,
+    TRANSPORT_VADER,
+    TRANSPORT_UCX,
+    TRANSPORT_COUNT,
+    TRANSPORT_MACHINE = TRANSPORT_COUNT, /* a cache line, or one core's memcpy */
+};
+
+enum pattern {
+    PATTERN_ONE_WAY, /* half a ping-pong */
+    PATTERN_STREAM,  /* one message of a window */
+    PATTERN_CROWD,   /* one halo exchange and allreduce, with many ranks on two cores */
+};
+
+struct point {
+    enum pattern pattern;
+    uint32_t bytes;
+    double seconds[TRANSPORT_COUNT + 1][BENCH_ROUNDS_MAX]; /* NAN where it was not measured */
+};
+
+struct bench {
+    unsigned rounds;
+    size_t point_count;
+    struct point points[BENCH_POINTS_MAX];
+    struct reason absent[TRANSPORT_COUNT]; /* why a peer could not be run, or empty */
+};
+
+struct spread {
+    double low, median, high; /* the quartiles */
+};
+
+const char *transport_name(enum transport transport);
+
+void bench_add_point(struct bench *bench, enum pattern pattern, uint32_t bytes);
+int bench_run(struct bench *bench, void (*before_round)(unsigned round, unsigned rounds), struct reason *why);
+
+double bench_median_seconds(const struct bench *bench, const struct point *point, enum transport transport);
+/* Over the rounds, of Belay's time to that of the peer with the better median. */
+struct spread bench_time_ratio(const struct bench *bench, const struct point *point);
