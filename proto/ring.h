@@ -13,6 +13,7 @@
 
 #define RING_SLOTS 256
 #define RING_CONTROL_SLOTS 16 /* kept back for control frames */
+#define RING_PREFETCH_SLOTS 4
 #define RING_PAYLOAD_MIN (64 * KIB)
 #define RING_PAYLOAD_MAX (256 * KIB)
 
@@ -150,6 +151,10 @@ static inline void ring_publish(struct ring_end *producer, unsigned kind, size_t
     /* Release: the frame and its payload are whole. Pairs with the acquire in ring_peek(). */
     atomic_store_explicit(&frame->stamp, ring_stamp(producer->sequence), memory_order_release);
     ring_step(producer, kind, length);
+    /* Stores leave a core in order, so without this each slot's miss would wait for the last one's. */
+    __asm__("prefetchw %0"
+            :
+            : "m"(producer->ring->slots[(producer->sequence + RING_PREFETCH_SLOTS) % RING_SLOTS]));
 }
 
 /* Returns the next frame, or NULL. It stays in the ring until ring_step() and ring_return_credit(). */

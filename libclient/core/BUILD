@@ -43,6 +43,7 @@ cc_binary(
     # An op lives in the storage of the caller's request.
     copts = [
         "-O3",
+        "-fomit-frame-pointer",
         "-fno-strict-aliasing",
         "-fno-stack-protector",
         "-fno-semantic-interposition",

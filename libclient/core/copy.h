@@ -8,18 +8,18 @@
 /* For at least 32 bytes. */
 void copy_large(void *target, const void *source, size_t length);
 
-/* Like memcpy, but with no call for what fits in a slot. */
-static ALWAYS_INLINE void copy_bytes(void *target, const void *source, size_t length)
+#define COPY_SMALL_MAX 48
+
+static ALWAYS_INLINE void copy_small(void *target, const void *source, size_t length)
 {
     unsigned char *to = target;
     const unsigned char *from = source;
     if (length >= 8 && length <= 16) {
         memcpy(to, from, 8);
         memcpy(to + length - 8, from + length - 8, 8);
-    } else if (length > 32) {
-        copy_large(to, from, length);
     } else if (length > 16) {
         memcpy(to, from, 16);
+        memcpy(to + length / 2 - 8, from + length / 2 - 8, 16);
         memcpy(to + length - 16, from + length - 16, 16);
     } else if (length >= 4) {
         memcpy(to, from, 4);
@@ -29,4 +29,13 @@ static ALWAYS_INLINE void copy_bytes(void *target, const void *source, size_t le
         to[length / 2] = from[length / 2];
         to[length - 1] = from[length - 1];
     }
+}
+
+/* Like memcpy, but with no call for what fits in a slot. */
+static ALWAYS_INLINE void copy_bytes(void *target, const void *source, size_t length)
+{
+    if (length <= COPY_SMALL_MAX)
+        copy_small(target, source, length);
+    else
+        copy_large(target, source, length);
 }

@@ -30,6 +30,9 @@ struct handler {
 /* Never freed, so that a late frame always has somewhere to go. */
 struct belay_endpoint {
     struct peer **peers; /* by rank; each leads a chain of that rank's endpoints */
+    /* The job's size while the endpoint is open and no peer has ended or been removed; else 0. A receive from
+     * a rank below it needs no other check. */
+    uint32_t untroubled_ranks;
     enum endpoint_state state;
     unsigned index;
     struct matcher matcher;
@@ -59,6 +62,8 @@ struct core {
     uint32_t eager_max;
     uint64_t attach_min; /* the smallest message for cross-memory attach */
     uint64_t job;
+
+    bool any_rank_gone;
 
     /* Read without the gate. */
     _Atomic bool attached;

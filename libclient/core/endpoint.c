@@ -76,6 +76,7 @@ static int open_endpoint(int index, unsigned flags, struct belay_endpoint **resu
     if (endpoint->state != ENDPOINT_UNOPENED)
         return fail(last_error(), -EADDRINUSE, "endpoint %d has been opened already", index);
     endpoint->state = ENDPOINT_OPEN;
+    endpoint->untroubled_ranks = core.any_rank_gone ? 0 : core.size;
     *result = endpoint;
     return 0;
 }
@@ -110,6 +111,7 @@ static bool try_to_close(void *context)
     struct belay_endpoint *endpoint = context;
     if (endpoint->state == ENDPOINT_OPEN) {
         endpoint->state = ENDPOINT_CLOSING;
+        endpoint->untroubled_ranks = 0;
         receive_fail_posted(endpoint, BELAY_ANY_SOURCE, -ECANCELED);
         receive_refuse_messages(endpoint);
     }

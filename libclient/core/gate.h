@@ -32,20 +32,33 @@ extern struct gate gate __attribute__((visibility("hidden")));
 int gate_enter_slowly(void);
 void gate_unlock(void);
 
-/* Returns 0 with the gate held, or the error that broke the library. */
-static ALWAYS_INLINE int gate_enter(void)
+/* For fast paths that call nothing: passes only a gate that is open and has no lock. On failure the caller
+ * goes on to gate_enter(), and on success it leaves by gate_leave_quickly(). */
+static ALWAYS_INLINE bool gate_enter_quickly(void)
 {
     atomic_store_explicit(&gate.inside, 1, memory_order_relaxed);
     atomic_signal_fence(memory_order_seq_cst);
     /* Acquire: pairs with gate_give_back(). */
-    return likely(atomic_load_explicit(&gate.flags, memory_order_acquire) == 0) ? 0 : gate_enter_slowly();
+    return likely(atomic_load_explicit(&gate.flags, memory_order_acquire) == 0);
+}
+
+static ALWAYS_INLINE int gate_leave_quickly(int result)
+{
+    /* Release: pairs with the load in gate_take(). */
+    atomic_store_explicit(&gate.inside, 0, memory_order_release);
+    return result;
+}
+
+/* Returns 0 with the gate held, or the error that broke the library. */
+static ALWAYS_INLINE int gate_enter(void)
+{
+    return gate_enter_quickly() ? 0 : gate_enter_slowly();
 }
 
 /* Returns `result`, for `return gate_leave(work())`. */
 static ALWAYS_INLINE int gate_leave(int result)
 {
-    /* Release: pairs with the load in gate_take(). */
-    atomic_store_explicit(&gate.inside, 0, memory_order_release);
+    gate_leave_quickly(0);
     if (unlikely(atomic_load_explicit(&gate.flags, memory_order_relaxed) & GATE_THREADED))
         gate_unlock();
     return result;

@@ -6,6 +6,7 @@
 #include "libclient/core/transfer.h"
 
 #define POLLED_MAX 32
+#define PREFETCH_SLOTS 3
 #define FRAMES_TO_POLL 16 /* from a ring, before it is worth polling */
 
 struct held_frame {
@@ -110,6 +111,8 @@ static ALWAYS_INLINE int take_frames(struct peer *peer, const struct frame *fram
         else
             deliver(peer, frame, payload);
         ring_step(in, kind, length);
+        if (frames > 0) /* only in a burst: a lone message's successors are best left with their producer */
+            __builtin_prefetch(&in->ring->slots[(in->sequence + PREFETCH_SLOTS) % RING_SLOTS]);
         if (length > FRAME_INLINE_MAX)
             ring_return_credit(in); /* at once, so that a stream's two copies overlap */
     } while (++frames < RING_SLOTS && go_on && (frame = ring_peek(in)));

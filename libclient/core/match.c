@@ -48,7 +48,7 @@ static bool accepts(const struct belay_selector *selector, belay_addr_t source, 
            (selector->source == BELAY_ANY_SOURCE || selector->source == source);
 }
 
-struct match_receive *match_find_among_wildcards(struct matcher *matcher, belay_addr_t source, uint64_t tag)
+struct match_receive *match_take_among_wildcards(struct matcher *matcher, belay_addr_t source, uint64_t tag)
 {
     struct match_receive *oldest = (struct match_receive *)match_table_find(&matcher->posted, source, tag);
     struct match_receive *any =
@@ -60,9 +60,13 @@ struct match_receive *match_find_among_wildcards(struct matcher *matcher, belay_
         if (oldest && masked->order > oldest->order)
             break;
         if (accepts(&(struct belay_selector){masked->key.source, masked->key.tag, masked->ignore}, source,
-                    tag))
-            return masked;
+                    tag)) {
+            oldest = masked;
+            break;
+        }
     }
+    if (oldest)
+        match_unpost(matcher, oldest);
     return oldest;
 }
 

@@ -47,7 +47,7 @@ int matcher_init(struct matcher *matcher);
 
 /* Slow paths of the functions below. A table that cannot grow stays correct. */
 void match_table_grow(struct match_table *table);
-struct match_receive *match_find_among_wildcards(struct matcher *matcher, belay_addr_t source, uint64_t tag);
+struct match_receive *match_take_among_wildcards(struct matcher *matcher, belay_addr_t source, uint64_t tag);
 struct match_message *match_find_by_wildcard(struct matcher *matcher, const struct belay_selector *selector);
 
 /* Calls `visit` for each posted receive, in no order. It may unpost the one that it is given. */
@@ -94,6 +94,21 @@ static inline void match_post(struct matcher *matcher, struct match_receive *rec
         list_append(&matcher->masked, &receive->key.link);
 }
 
+/* Whether a receive with no wildcard can be posted with no search and no growth. */
+static ALWAYS_INLINE bool match_can_post_quickly(const struct matcher *matcher)
+{
+    return matcher->unexpected.count == 0 && matcher->posted.count < matcher->posted.mask;
+}
+
+static ALWAYS_INLINE void match_post_quickly(struct matcher *matcher, struct match_receive *receive,
+                                             belay_addr_t source, uint64_t tag)
+{
+    struct list *bucket = match_bucket(&matcher->posted, source, tag);
+    receive->order = matcher->next_order++;
+    matcher->posted.count++;
+    list_append(bucket, &receive->key.link);
+}
+
 static inline void match_unpost(struct matcher *matcher, struct match_receive *receive)
 {
     list_remove(&receive->key.link);
@@ -105,13 +120,14 @@ static inline void match_unpost(struct matcher *matcher, struct match_receive *r
 static inline struct match_receive *match_take_receive(struct matcher *matcher, belay_addr_t source,
                                                        uint64_t tag)
 {
-    struct match_receive *receive =
-        likely(matcher->wildcards == 0)
-            ? (struct match_receive *)match_table_find(&matcher->posted, source, tag)
-            : match_find_among_wildcards(matcher, source, tag);
-    if (receive)
-        match_unpost(matcher, receive);
-    return receive;
+    if (unlikely(matcher->wildcards > 0))
+        return match_take_among_wildcards(matcher, source, tag);
+    struct match_key *key = match_table_find(&matcher->posted, source, tag);
+    if (key) {
+        list_remove(&key->link);
+        matcher->posted.count--;
+    }
+    return (struct match_receive *)key;
 }
 
 static inline void match_add_message(struct matcher *matcher, struct match_message *message)

@@ -84,7 +84,6 @@ static void bury(struct peer *peer)
         if (awaited.slots[i].value)
             op_finish(awaited.slots[i].value, -EHOSTDOWN);
     map_clear(&awaited);
-    receive_fail_posted(peer->endpoint, peer->address, -EHOSTDOWN);
 }
 
 void peers_bury_gone(void)
@@ -93,6 +92,13 @@ void peers_bury_gone(void)
         struct peer *peer = CONTAINER_OF(node, struct peer, all);
         if (peer->link->gone && peer->error != -EHOSTDOWN)
             bury(peer);
+    }
+    core.any_rank_gone = true;
+    for (unsigned index = 0; index < BELAY_ENDPOINTS_MAX; index++) {
+        if (core.endpoints[index]) {
+            core.endpoints[index]->untroubled_ranks = 0;
+            receive_fail_from_gone(core.endpoints[index]);
+        }
     }
 }
 
@@ -146,6 +152,7 @@ int belay_peer_remove(struct belay_endpoint *endpoint, belay_addr_t address)
         return gate_leave(
             fail(last_error(), -EBUSY, "a transfer with rank %u is under way", peer->link->rank));
     peer->error = -ENOTCONN;
+    endpoint->untroubled_ranks = 0;
     peer->clear = false;
     receive_fail_posted(endpoint, address, -ECANCELED);
     return gate_leave(0);

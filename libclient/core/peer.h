@@ -47,15 +47,21 @@ struct peer *peer_get(struct belay_endpoint *endpoint, belay_addr_t address);
 /* The same for an address from the application. Returns NULL with `*error` and belay_error() set. */
 struct peer *peer_lookup_slowly(struct belay_endpoint *endpoint, belay_addr_t address, int *error);
 
+/* Finds it if it is the first of its rank that this open endpoint has met. */
+static ALWAYS_INLINE struct peer *peer_find_quickly(const struct belay_endpoint *endpoint,
+                                                    belay_addr_t address)
+{
+    if (unlikely(belay_addr_rank(address) >= core.size || endpoint->state != ENDPOINT_OPEN))
+        return NULL;
+    struct peer *peer = endpoint->peers[belay_addr_rank(address)];
+    return likely(peer && peer->address == address) ? peer : NULL;
+}
+
 static ALWAYS_INLINE struct peer *peer_lookup(struct belay_endpoint *endpoint, belay_addr_t address,
                                               int *error)
 {
-    if (likely(belay_addr_rank(address) < core.size && endpoint->state == ENDPOINT_OPEN)) {
-        struct peer *peer = endpoint->peers[belay_addr_rank(address)];
-        if (likely(peer && peer->address == address))
-            return peer;
-    }
-    return peer_lookup_slowly(endpoint, address, error);
+    struct peer *peer = peer_find_quickly(endpoint, address);
+    return likely(peer) ? peer : peer_lookup_slowly(endpoint, address, error);
 }
 
 /* Sets belay_error() for an error that concerns this endpoint, and returns it. */

@@ -107,8 +107,10 @@ static ALWAYS_INLINE int check_source(struct belay_endpoint *endpoint, belay_add
     return unlikely(peer && peer->error < 0) ? peer_report(source, peer->error) : error;
 }
 
-static ALWAYS_INLINE int start(struct op *op, const struct belay_selector *selector)
+int receive_start(struct op *op)
 {
+    const struct belay_selector *selector =
+        &(struct belay_selector){op->match.key.source, op->match.key.tag, op->match.ignore};
     struct matcher *matcher = &op->endpoint->matcher;
     struct match_message *message = match_find_message(matcher, selector);
     if (message) {
@@ -123,11 +125,6 @@ static ALWAYS_INLINE int start(struct op *op, const struct belay_selector *selec
     return 0;
 }
 
-int receive_start(struct op *op)
-{
-    return start(op, &(struct belay_selector){op->match.key.source, op->match.key.tag, op->match.ignore});
-}
-
 static ALWAYS_INLINE struct op *receive_init(struct belay_request *request, struct belay_endpoint *endpoint,
                                              const struct belay_selector *selector,
                                              const struct belay_buffer *buffer)
@@ -137,12 +134,25 @@ static ALWAYS_INLINE struct op *receive_init(struct belay_request *request, stru
     return op;
 }
 
+static NOINLINE int enter_and_start(struct op *op)
+{
+    int error = gate_enter();
+    return error < 0 ? op_refuse(op, error) : gate_leave(receive_start(op));
+}
+
 int belay_recv(struct belay_endpoint *endpoint, const struct belay_selector *selector,
                const struct belay_buffer *buffer, struct belay_request *request)
 {
-    struct op *op = receive_init(request, endpoint, selector, buffer);
-    int error = gate_enter();
-    return unlikely(error < 0) ? op_refuse(op, error) : gate_leave(start(op, selector));
+    struct belay_selector wanted = *selector;
+    struct op *op = receive_init(request, endpoint, &wanted, buffer);
+    struct matcher *matcher = &endpoint->matcher;
+    if (unlikely(!gate_enter_quickly() || wanted.ignore != 0 ||
+                 belay_addr_rank(wanted.source) >= endpoint->untroubled_ranks ||
+                 wanted.source >> 32 >= BELAY_ENDPOINTS_MAX || !match_can_post_quickly(matcher)))
+        return enter_and_start(op);
+    op_set_state(op, OP_POSTED);
+    match_post_quickly(matcher, &op->match, wanted.source, wanted.tag);
+    return gate_leave_quickly(0);
 }
 
 int belay_recv_init(struct belay_endpoint *endpoint, const struct belay_selector *selector,
@@ -205,6 +215,20 @@ static void withdraw_if_from(struct match_receive *receive, void *context)
 void receive_fail_posted(struct belay_endpoint *endpoint, belay_addr_t source, int error)
 {
     match_visit_posted(&endpoint->matcher, withdraw_if_from, &(struct withdrawal){source, error});
+}
+
+static void withdraw_if_from_gone(struct match_receive *receive, void *unused)
+{
+    (void)unused;
+    const struct link *link =
+        receive->key.source == BELAY_ANY_SOURCE ? NULL : core.links[belay_addr_rank(receive->key.source)];
+    if (link && link->gone)
+        receive_withdraw((struct op *)receive, -EHOSTDOWN);
+}
+
+void receive_fail_from_gone(struct belay_endpoint *endpoint)
+{
+    match_visit_posted(&endpoint->matcher, withdraw_if_from_gone, NULL);
 }
 
 void receive_refuse_messages(struct belay_endpoint *endpoint)

@@ -21,6 +21,8 @@ int receive_start(struct op *op);
 void receive_withdraw(struct op *op, int error);
 /* Withdraws the receives that name `source`, or all of them for BELAY_ANY_SOURCE. */
 void receive_fail_posted(struct belay_endpoint *endpoint, belay_addr_t source, int error);
+/* Withdraws the receives that name a rank which has ended. */
+void receive_fail_from_gone(struct belay_endpoint *endpoint);
 /* For a closing endpoint: drops its messages, and tells the senders that wait for an answer. */
 void receive_refuse_messages(struct belay_endpoint *endpoint);
 

@@ -13,17 +13,22 @@ struct belay_descriptor {
     size_t capacity;
 };
 
+static ALWAYS_INLINE void count_message(size_t eager_length)
+{
+    core_count(COUNTER_MESSAGES, 1);
+    core_count(COUNTER_EAGER_BYTES, eager_length);
+}
+
 static ALWAYS_INLINE void publish_message(struct peer *peer, struct frame *frame, unsigned kind, uint64_t tag,
                                           uint32_t data, size_t length)
 {
     frame->tag = tag;
     frame->data = data;
     transmit_publish(peer, kind, length);
-    core_count(COUNTER_MESSAGES, 1);
-    core_count(COUNTER_EAGER_BYTES, length);
+    count_message(length);
 }
 
-/* The fast path, for a peer that is clear. */
+/* For a peer that is clear. */
 static ALWAYS_INLINE bool write_eager(struct peer *peer, unsigned kind, uint64_t tag, uint32_t data,
                                       const void *bytes, size_t length)
 {
@@ -125,8 +130,8 @@ int belay_send_init(struct belay_endpoint *endpoint, const struct belay_envelope
     return 0;
 }
 
-static NOINLINE int inject_slowly(struct belay_endpoint *endpoint, const struct belay_envelope *envelope,
-                                  const void *bytes, size_t length)
+static int inject(struct belay_endpoint *endpoint, const struct belay_envelope *envelope, const void *bytes,
+                  size_t length)
 {
     int error = 0;
     struct peer *peer = peer_lookup(endpoint, envelope->peer, &error);
@@ -142,17 +147,35 @@ static NOINLINE int inject_slowly(struct belay_endpoint *endpoint, const struct 
     return peer->clear && write_eager(peer, kind, envelope->tag, envelope->data, bytes, length) ? 0 : -EAGAIN;
 }
 
+static NOINLINE int enter_and_inject(struct belay_endpoint *endpoint, const struct belay_envelope *envelope,
+                                     const void *bytes, size_t length)
+{
+    int error = gate_enter();
+    return error < 0 ? error : gate_leave(inject(endpoint, envelope, bytes, length));
+}
+
+static NOINLINE int ring_and_leave(struct peer *peer)
+{
+    transmit_ring_doorbell(peer);
+    return gate_leave_quickly(0);
+}
+
+/* The fast path: a message that fits in its slot, to a peer that is clear, with credit in hand. It calls
+ * nothing, so it saves no registers. */
 int belay_inject(struct belay_endpoint *endpoint, const struct belay_envelope *envelope, const void *bytes,
                  size_t length)
 {
-    int error = gate_enter();
-    if (unlikely(error < 0))
-        return error;
-    struct peer *peer = peer_lookup(endpoint, envelope->peer, &error);
-    if (likely(peer && peer->clear && envelope->flags == 0 && length <= core.eager_max) &&
-        write_eager(peer, FRAME_EAGER, envelope->tag, envelope->data, bytes, length))
-        return gate_leave(0);
-    return gate_leave(inject_slowly(endpoint, envelope, bytes, length));
+    struct peer *peer = gate_enter_quickly() ? peer_find_quickly(endpoint, envelope->peer) : NULL;
+    if (unlikely(!peer || !peer->clear || envelope->flags != 0 || length > FRAME_INLINE_MAX ||
+                 !ring_has_room(&peer->out, FRAME_EAGER, length, RING_CONTROL_SLOTS)))
+        return enter_and_inject(endpoint, envelope, bytes, length);
+    struct frame *frame = ring_slot(&peer->out);
+    frame->tag = envelope->tag;
+    frame->data = envelope->data;
+    copy_small(frame->bytes, bytes, length);
+    ring_publish(&peer->out, FRAME_EAGER, length);
+    count_message(length);
+    return transmit_needs_doorbell(peer) ? ring_and_leave(peer) : gate_leave_quickly(0);
 }
 
 size_t belay_inject_max(const struct belay_endpoint *endpoint)

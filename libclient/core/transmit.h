@@ -11,12 +11,18 @@ static ALWAYS_INLINE struct frame *transmit_reserve(struct peer *peer, unsigned 
     return ring_reserve(&peer->out, kind, length, RING_CONTROL_SLOTS);
 }
 
+/* After publishing a frame. */
+static ALWAYS_INLINE bool transmit_needs_doorbell(const struct peer *peer)
+{
+    /* No fence: a consumer that stops polling makes one for us. See stop_polling() in inbox.c. */
+    atomic_signal_fence(memory_order_seq_cst);
+    return unlikely(!atomic_load_explicit(&peer->out.ring->polled, memory_order_relaxed));
+}
+
 static ALWAYS_INLINE void transmit_publish(struct peer *peer, unsigned kind, size_t length)
 {
     ring_publish(&peer->out, kind, length);
-    /* No fence: a consumer that stops polling makes one for us. See stop_polling() in inbox.c. */
-    atomic_signal_fence(memory_order_seq_cst);
-    if (unlikely(!atomic_load_explicit(&peer->out.ring->polled, memory_order_relaxed)))
+    if (transmit_needs_doorbell(peer))
         transmit_ring_doorbell(peer);
 }
 

@@ -5,6 +5,7 @@ libbelay_binary(
     srcs = glob(["*.c", "*.h"]),
     copts = [
         "-O3",
+        "-fomit-frame-pointer",
         "-fno-plt",
         "-mcx16",  # for Open MPI's free lists
         "-fno-stack-protector",

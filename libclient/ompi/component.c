@@ -113,7 +113,8 @@ static mca_pml_base_module_t module = {
 
 static mca_pml_base_module_t *open_module(int *priority, bool progress_threads, bool mpi_threads)
 {
-    unsigned flags = BELAY_STARTING | (progress_threads || mpi_threads ? BELAY_THREADS : 0);
+    pml.threaded = progress_threads || mpi_threads;
+    unsigned flags = BELAY_STARTING | (pml.threaded ? BELAY_THREADS : 0);
     if (belay_open(PML_ENDPOINT, flags, &pml.endpoint) < 0) {
         fprintf(stderr, "belay: %s\n", belay_error());
         return NULL;

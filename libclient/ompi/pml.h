@@ -23,6 +23,8 @@
 struct pml {
     struct belay_endpoint *endpoint;
     size_t inject_max;
+    bool threaded;            /* MPI_THREAD_MULTIPLE. Open MPI's own flag is set for the lower levels too. */
+    unsigned failed_requests; /* counts up; for a wait to notice */
 };
 
 extern struct pml pml __attribute__((visibility("hidden")));
@@ -30,14 +32,21 @@ extern struct pml pml __attribute__((visibility("hidden")));
 /* What Open MPI leaves for the PML in a communicator. */
 struct mca_pml_comm_t {
     uint64_t tag_base;
-    uint32_t world_ranks[]; /* of the remote group, plus one; 0 until first use */
+    uint32_t
+        world_ranks[]; /* of the remote group, plus one; 0 until first use. Racing threads store the same. */
 };
 
 uint32_t pml_learn_world_rank(ompi_communicator_t *comm, int rank);
 
+/* Whether naming this rank, or MPI_ANY_SOURCE, needs no call. */
+static ALWAYS_INLINE bool pml_knows(const ompi_communicator_t *comm, int rank)
+{
+    return rank == MPI_ANY_SOURCE || comm->c_pml_comm->world_ranks[rank] != 0;
+}
+
 static ALWAYS_INLINE belay_addr_t pml_address(ompi_communicator_t *comm, int rank)
 {
-    uint32_t known = __atomic_load_n(&comm->c_pml_comm->world_ranks[rank], __ATOMIC_RELAXED);
+    uint32_t known = comm->c_pml_comm->world_ranks[rank];
     return belay_addr(likely(known) ? known - 1 : pml_learn_world_rank(comm, rank), PML_ENDPOINT);
 }
 

@@ -32,8 +32,8 @@ int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int source, int 
     return receive_and_wait(&selector, NULL, buffer, count, type, status);
 }
 
-int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int source, int tag,
-              ompi_communicator_t *comm, ompi_request_t **handle)
+static NOINLINE int irecv_slowly(void *buffer, size_t count, ompi_datatype_t *type, int source, int tag,
+                                 ompi_communicator_t *comm, ompi_request_t **handle)
 {
     struct pml_request *request = request_new(comm, true, false);
     if (unlikely(!request))
@@ -41,7 +41,23 @@ int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int source, int
     struct belay_selector selector = pml_selector(comm, source, tag);
     struct belay_buffer bytes = request_buffer(request, buffer, count, type);
     *handle = &request->mpi;
-    request_activate(request);
+    request_activate(request, pml.threaded);
+    return request_started(request, belay_recv(pml.endpoint, &selector, &bytes, &request->core));
+}
+
+int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int source, int tag,
+              ompi_communicator_t *comm, ompi_request_t **handle)
+{
+    struct pml_request *request = pml.threaded ? NULL : free_requests;
+    struct belay_buffer bytes;
+    if (unlikely(!request || !datatype_as_bytes(buffer, count, type, &bytes) || !pml_knows(comm, source)))
+        return irecv_slowly(buffer, count, type, source, tag, comm, handle);
+    struct belay_selector selector = pml_selector(comm, source, tag);
+    free_requests = request->next_free;
+    request_init(request, comm, true, false, false);
+    request_activate(request, false);
+    request->mpi.req_status.MPI_ERROR = MPI_SUCCESS;
+    *handle = &request->mpi;
     return request_started(request, belay_recv(pml.endpoint, &selector, &bytes, &request->core));
 }
 
@@ -135,7 +151,7 @@ int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t
         return OMPI_ERR_OUT_OF_RESOURCE;
     struct belay_buffer bytes = request_buffer(request, buffer, count, type);
     *handle = &request->mpi;
-    request_activate(request);
+    request_activate(request, pml.threaded);
     return request_started(request, belay_recv_claimed(take_message(message), &bytes, &request->core));
 }
 

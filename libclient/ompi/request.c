@@ -4,12 +4,10 @@
 #include <stdlib.h>
 
 struct pml_request *free_requests;
-opal_mutex_t free_requests_lock = OPAL_MUTEX_STATIC_INIT;
+static opal_mutex_t free_requests_lock = OPAL_MUTEX_STATIC_INIT;
 
-static ALWAYS_INLINE void release(struct pml_request *request)
+void request_recycle(struct pml_request *request)
 {
-    if (OPAL_THREAD_ADD_FETCH32(&request->users, -1) > 0)
-        return;
     OMPI_REQUEST_FINI(&request->mpi);
     if (unlikely(request->packs))
         packer_close(&request->packer);
@@ -22,8 +20,9 @@ static ALWAYS_INLINE void release(struct pml_request *request)
 
 static int free_request(ompi_request_t **handle)
 {
-    release((struct pml_request *)*handle);
+    struct pml_request *request = (struct pml_request *)*handle;
     *handle = MPI_REQUEST_NULL;
+    request_release(request, pml.threaded);
     return OMPI_SUCCESS;
 }
 
@@ -38,7 +37,7 @@ static int cancel_request(ompi_request_t *handle, int complete)
     return OMPI_SUCCESS;
 }
 
-struct pml_request *request_allocate(void)
+static struct pml_request *allocate(void)
 {
     struct pml_request *request = aligned_alloc(CACHE_LINE, round_up(sizeof(*request), CACHE_LINE));
     if (!request)
@@ -52,6 +51,20 @@ struct pml_request *request_allocate(void)
     return request;
 }
 
+struct pml_request *request_new(ompi_communicator_t *comm, bool receiving, bool persistent)
+{
+    OPAL_THREAD_LOCK(&free_requests_lock);
+    struct pml_request *request = free_requests;
+    if (request)
+        free_requests = request->next_free;
+    OPAL_THREAD_UNLOCK(&free_requests_lock);
+    if (!request && !(request = allocate()))
+        return NULL;
+    request_init(request, comm, receiving, persistent, pml.threaded);
+    request->mpi.req_status = ompi_status_empty;
+    return request;
+}
+
 void requests_free_all(void)
 {
     while (free_requests) {
@@ -62,20 +75,39 @@ void requests_free_all(void)
     }
 }
 
-static ALWAYS_INLINE void complete(struct pml_request *request, const struct belay_status *outcome)
+static NOINLINE void complete(struct pml_request *request)
 {
+    const struct belay_status *outcome = &request->core.status;
     ompi_status_public_t *status = &request->mpi.req_status;
-    if (request->receiving)
-        pml_fill_status(status, outcome);
     status->_cancelled = outcome->error == -ECANCELED;
-    status->MPI_ERROR = likely(outcome->error == 0) ? MPI_SUCCESS : pml_request_error(outcome);
+    status->MPI_ERROR = outcome->error == 0 ? MPI_SUCCESS : pml_request_error(outcome);
+    if (status->MPI_ERROR != MPI_SUCCESS && !pml.threaded)
+        pml.failed_requests++;
     ompi_request_complete(&request->mpi, true);
-    release(request);
+    request_release(request, pml.threaded);
 }
 
 void request_on_done(struct belay_request *core)
 {
-    complete(CONTAINER_OF(core, struct pml_request, core), &core->status);
+    struct pml_request *request = CONTAINER_OF(core, struct pml_request, core);
+    ompi_request_t *mpi = &request->mpi;
+    if (request->receiving)
+        pml_fill_status(&mpi->req_status, &core->status);
+    if (unlikely(pml.threaded || core->status.error != 0 || mpi->req_complete_cb ||
+                 mpi->req_complete != REQUEST_PENDING)) {
+        complete(request);
+        return;
+    }
+    /* Nobody has to be told. */
+    mpi->req_status._cancelled = 0;
+    mpi->req_status.MPI_ERROR = MPI_SUCCESS;
+    mpi->req_complete = REQUEST_COMPLETED;
+    request_release(request, false);
+}
+
+bool request_is_ours(const ompi_request_t *request)
+{
+    return request->req_free == free_request;
 }
 
 int pml_start(size_t count, ompi_request_t **requests)
@@ -89,7 +121,7 @@ int pml_start(size_t count, ompi_request_t **requests)
         int error = request->buffered ? send_buffered(&request->envelope, &request->bytes) : OMPI_SUCCESS;
         if (error != OMPI_SUCCESS)
             return error;
-        request_activate(request);
+        request_activate(request, pml.threaded);
         request_started(request, request->buffered ? BELAY_DONE : belay_start(&request->core));
     }
     return OMPI_SUCCESS;

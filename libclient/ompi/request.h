@@ -18,31 +18,46 @@ struct pml_request {
 };
 
 extern struct pml_request *free_requests __attribute__((visibility("hidden")));
-extern opal_mutex_t free_requests_lock __attribute__((visibility("hidden")));
 
-struct pml_request *request_allocate(void);
 void requests_free_all(void);
 
-/* Returns a request that its owner alone uses, or NULL. */
-static ALWAYS_INLINE struct pml_request *request_new(ompi_communicator_t *comm, bool receiving,
-                                                     bool persistent)
+/* `threaded` is pml.threaded, which a fast path has tested once and passes as a constant. */
+static ALWAYS_INLINE int32_t add_to_count(volatile int32_t *count, int32_t amount, bool threaded)
 {
-    OPAL_THREAD_LOCK(&free_requests_lock);
-    struct pml_request *request = free_requests;
-    if (likely(request))
-        free_requests = request->next_free;
-    OPAL_THREAD_UNLOCK(&free_requests_lock);
-    if (unlikely(!request) && !(request = request_allocate()))
-        return NULL;
+    return threaded ? opal_atomic_add_fetch_32(count, amount) : (*(int32_t *)count += amount);
+}
+
+static ALWAYS_INLINE void request_init(struct pml_request *request, ompi_communicator_t *comm, bool receiving,
+                                       bool persistent, bool threaded)
+{
     OMPI_REQUEST_INIT(&request->mpi, persistent);
-    OBJ_RETAIN(comm);
+    add_to_count(&((opal_object_t *)comm)->obj_reference_count, 1, threaded);
     request->mpi.req_mpi_object.comm = comm;
-    request->mpi.req_status.MPI_ERROR = MPI_SUCCESS;
-    request->mpi.req_status._cancelled = 0;
     request->users = 1;
     request->receiving = receiving;
+    request->packs = false;
     request->buffered = false;
-    return request;
+}
+
+/* Returns a request that its owner alone uses, or NULL. */
+struct pml_request *request_new(ompi_communicator_t *comm, bool receiving, bool persistent);
+
+void request_recycle(struct pml_request *request);
+
+static ALWAYS_INLINE void request_release(struct pml_request *request, bool threaded)
+{
+    if (add_to_count(&request->users, -1, threaded) > 0)
+        return;
+    opal_object_t *comm = (opal_object_t *)request->mpi.req_mpi_object.comm;
+    if (unlikely(threaded || request->packs || request->mpi.req_f_to_c_index != MPI_UNDEFINED ||
+                 comm->obj_reference_count == 1)) {
+        request_recycle(request);
+        return;
+    }
+    add_to_count(&comm->obj_reference_count, -1, false);
+    request->mpi.req_state = OMPI_REQUEST_INVALID;
+    request->next_free = free_requests;
+    free_requests = request;
 }
 
 static ALWAYS_INLINE struct belay_buffer request_buffer(struct pml_request *request, const void *buffer,
@@ -55,12 +70,14 @@ static ALWAYS_INLINE struct belay_buffer request_buffer(struct pml_request *requ
 }
 
 /* Call before handing it to libbelay, and request_started() with the result. */
-static ALWAYS_INLINE void request_activate(struct pml_request *request)
+static ALWAYS_INLINE void request_activate(struct pml_request *request, bool threaded)
 {
-    OPAL_THREAD_ADD_FETCH32(&request->users, 1);
+    add_to_count(&request->users, 1, threaded);
     request->mpi.req_complete = REQUEST_PENDING;
     request->mpi.req_state = OMPI_REQUEST_ACTIVE;
 }
+
+bool request_is_ours(const ompi_request_t *request);
 
 void request_on_done(struct belay_request *core);
 

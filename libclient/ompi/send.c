@@ -110,7 +110,7 @@ static NOINLINE int isend_slowly(const struct belay_envelope *envelope, const vo
     if (!request)
         return OMPI_ERR_OUT_OF_RESOURCE;
     *handle = &request->mpi;
-    request_activate(request);
+    request_activate(request, pml.threaded);
     return request_started(request, belay_send(pml.endpoint, envelope, &request->bytes, &request->core));
 }
 

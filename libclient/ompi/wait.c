@@ -4,7 +4,7 @@
  *
  * Other components make progress in that loop too, and cannot wake us. So a sleep is a fraction of the time
  * that has been idle, which bounds what it can cost them. */
-#include "libclient/ompi/pml.h"
+#include "libclient/ompi/request.h"
 #include "proto/base/clock.h"
 
 #include <ompi/runtime/mpiruntime.h>
@@ -121,8 +121,39 @@ static int wait_any(size_t count, ompi_request_t **requests, int *index, ompi_st
     return end_wait(stock.req_wait_any(count, requests, index, status));
 }
 
+/* Returns false, with nothing changed, as soon as a request is not a plain one of ours, or any has failed. */
+static bool wait_for_plain_requests(size_t count, ompi_request_t *const *requests)
+{
+    unsigned failed_before = pml.failed_requests;
+    for (size_t i = 0; i < count; i++) {
+        const ompi_request_t *request = requests[i];
+        if (request == &ompi_request_empty || request == MPI_REQUEST_NULL)
+            continue;
+        if (!request_is_ours(request) || request->req_persistent)
+            return false;
+        for (unsigned steps = 0; !REQUEST_COMPLETE(request); pml_wait_step(&steps))
+            if (pml.failed_requests != failed_before)
+                return false;
+        if (request->req_status.MPI_ERROR != MPI_SUCCESS)
+            return false;
+    }
+    return true;
+}
+
 static int wait_all(size_t count, ompi_request_t **requests, ompi_status_public_t *statuses)
 {
+    /* Open MPI's own links each request to a counter, which is a fifth of a small message's cost. */
+    if (!pml.threaded && wait_for_plain_requests(count, requests)) {
+        for (size_t i = 0; i < count; i++) {
+            ompi_request_t *request = requests[i];
+            if (statuses != MPI_STATUSES_IGNORE)
+                statuses[i] = request->req_status;
+            requests[i] = MPI_REQUEST_NULL;
+            if (request != &ompi_request_empty && request != MPI_REQUEST_NULL)
+                request_release((struct pml_request *)request, false);
+        }
+        return OMPI_SUCCESS;
+    }
     begin_wait();
     return end_wait(stock.req_wait_all(count, requests, statuses));
 }
