@@ -28,7 +28,7 @@ enum channel_type {
     CHANNEL_NOTICE,       /* text for the user */
     CHANNEL_PREPARE,      /* the job's description: make a directory for its next generation */
     CHANNEL_STORED,       /* a manifest_part for each file, all of them durable */
-    CHANNEL_ENDED,        /* value: the checkpoint's error, or 0 */
+    CHANNEL_ENDED,        /* the checkpoint is over, committed or not */
     CHANNEL_COUNTERS,     /* the job's, at its end */
     CHANNEL_FINISHED,     /* value: the job's exit status; text, unless all went well */
 };

@@ -30,7 +30,7 @@ static struct attempt {
     bool active;
     bool ended;
     bool awaits_run;
-    int error; /* once it has ended */
+
     uint32_t number;
     uint32_t generation;
     uint32_t running, stored;
@@ -64,11 +64,18 @@ static void begin(uint32_t number)
     tell_run(CHANNEL_PREPARE, 0, &job.description, sizeof(job.description));
 }
 
+static void discard_unless_committed(void)
+{
+    if (attempt.generation != 0)
+        store_discard(job.directory, attempt.generation);
+}
+
 static void clear_away_if_over(void)
 {
     if (!attempt.active || !attempt.ended || attempt.awaits_run || attempt.running > 0)
         return;
-    tell_run(CHANNEL_ENDED, attempt.error, NULL, 0);
+    discard_unless_committed();
+    tell_run(CHANNEL_ENDED, 0, NULL, 0);
     for (uint32_t rank = 0; rank < job.description.size; rank++)
         prologue_free(&attempt.workers[rank].sink.prologue);
     free(attempt.workers);
@@ -218,10 +225,8 @@ static void on_ended(const struct control_message *message)
         next_attempt = 0;
     if (message->error < 0 && !ranks_are_ending())
         notify(message->text);
-    if (message->attempt == attempt.number) {
+    if (message->attempt == attempt.number)
         attempt.ended = true;
-        attempt.error = message->error;
-    }
     if (message->error == 0 && message->job.flags & JOB_STOP)
         ranks_end(SIGKILL, EXIT_STOPPED, "the job was stopped");
     clear_away_if_over();
@@ -271,7 +276,7 @@ void checkpoint_on_daemon_lost(void)
 {
     next_attempt = 0;
     attempt.ended = true;
-    attempt.error = -ECONNRESET;
+
     clear_away_if_over();
 }
 
@@ -282,8 +287,7 @@ void checkpoint_clean_up(void)
     for (uint32_t rank = 0; rank < job.description.size; rank++)
         if (attempt.workers[rank].running)
             pthread_join(attempt.workers[rank].thread, NULL);
-    if (attempt.generation != 0)
-        store_discard(job.directory, attempt.generation);
+    discard_unless_committed();
 }
 
 bool checkpoint_is_busy(void)

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #define EAGER_MAX_DEFAULT (16 * KIB)
-#define ATTACH_MIN_DEFAULT (16 * KIB)
+#define ATTACH_MIN_DEFAULT (32 * KIB)
 
 struct attachment attachment = {.events = -1, .calls = -1, .kick = -1, .inbox = -1};
 

@@ -10,9 +10,10 @@ __attribute__((target("avx2"))) static ALWAYS_INLINE void copy_32(unsigned char 
     _mm256_storeu_si256((__m256i *)to, _mm256_loadu_si256((const __m256i *)from));
 }
 
-__attribute__((target("avx2"))) static void copy_avx2(unsigned char *to, const unsigned char *from,
-                                                      size_t length)
+__attribute__((target("avx2"))) void copy_with_avx2(void *target, const void *source, size_t length)
 {
+    unsigned char *to = target;
+    const unsigned char *from = source;
     copy_32(to, from);
     size_t at = 32 - (uintptr_t)to % 32; /* from here on, no store crosses a line */
     for (; at + 128 <= length; at += 128) {
@@ -40,7 +41,7 @@ __attribute__((constructor)) static void choose_copy(void)
 void copy_large(void *target, const void *source, size_t length)
 {
     if (uses_own_loop)
-        copy_avx2(target, source, length);
+        copy_with_avx2(target, source, length);
     else
         memcpy(target, source, length);
 }

@@ -7,6 +7,8 @@
 
 /* For at least 32 bytes. */
 void copy_large(void *target, const void *source, size_t length);
+/* The loop that it uses on some CPUs. */
+void copy_with_avx2(void *target, const void *source, size_t length);
 
 #define COPY_SMALL_MAX 48
 

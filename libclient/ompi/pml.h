@@ -23,8 +23,8 @@
 struct pml {
     struct belay_endpoint *endpoint;
     size_t inject_max;
-    bool threaded;            /* MPI_THREAD_MULTIPLE. Open MPI's own flag is set for the lower levels too. */
-    unsigned failed_requests; /* counts up; for a wait to notice */
+    bool threaded;           /* MPI_THREAD_MULTIPLE. Open MPI's own flag is set for the lower levels too. */
+    bool any_request_failed; /* ever; not kept if threaded */
 };
 
 extern struct pml pml __attribute__((visibility("hidden")));

@@ -82,7 +82,7 @@ static NOINLINE void complete(struct pml_request *request)
     status->_cancelled = outcome->error == -ECANCELED;
     status->MPI_ERROR = outcome->error == 0 ? MPI_SUCCESS : pml_request_error(outcome);
     if (status->MPI_ERROR != MPI_SUCCESS && !pml.threaded)
-        pml.failed_requests++;
+        pml.any_request_failed = true;
     ompi_request_complete(&request->mpi, true);
     request_release(request, pml.threaded);
 }

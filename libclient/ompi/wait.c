@@ -124,7 +124,7 @@ static int wait_any(size_t count, ompi_request_t **requests, int *index, ompi_st
 /* Returns false, with nothing changed, as soon as a request is not a plain one of ours, or any has failed. */
 static bool wait_for_plain_requests(size_t count, ompi_request_t *const *requests)
 {
-    unsigned failed_before = pml.failed_requests;
+
     for (size_t i = 0; i < count; i++) {
         const ompi_request_t *request = requests[i];
         if (request == &ompi_request_empty || request == MPI_REQUEST_NULL)
@@ -132,12 +132,10 @@ static bool wait_for_plain_requests(size_t count, ompi_request_t *const *request
         if (!request_is_ours(request) || request->req_persistent)
             return false;
         for (unsigned steps = 0; !REQUEST_COMPLETE(request); pml_wait_step(&steps))
-            if (pml.failed_requests != failed_before)
+            if (pml.any_request_failed)
                 return false;
-        if (request->req_status.MPI_ERROR != MPI_SUCCESS)
-            return false;
     }
-    return true;
+    return !pml.any_request_failed;
 }
 
 static int wait_all(size_t count, ompi_request_t **requests, ompi_status_public_t *statuses)

@@ -191,8 +191,7 @@ static int on_frame(struct supervisor *supervisor, const struct channel_frame *f
         commit_generation(supervisor, frame);
         break;
     case CHANNEL_ENDED:
-        if (supervisor->generation != 0)
-            store_discard(supervisor->launch->directory, supervisor->generation);
+
         schedule_checkpoint(supervisor);
         break;
     case CHANNEL_COUNTERS:

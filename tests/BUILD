@@ -1,0 +1,6 @@
+load("//tools/bazel:tree.bzl", "tree")
+
+tree(
+    name = "tree",
+    files = {"//tests/programs": "programs"},
+)

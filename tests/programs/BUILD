@@ -1,0 +1,62 @@
+load("//tools/bazel:link.bzl", "libbelay_binary")
+
+package(default_visibility = ["//tests:__pkg__"])
+
+cc_library(
+    name = "check",
+    hdrs = [
+        "check.h",
+        "native.h",
+    ],
+    deps = ["//libclient/include"],
+)
+
+NATIVE = [
+    "api_memory",
+    "api_messages",
+    "process_state",
+    "unsavable",
+]
+
+MPI = [
+    "mpi_cases",
+    "mpi_churn",
+]
+
+# tools/test puts them in a directory beside the installed lib/.
+[libbelay_binary(
+    name = name,
+    srcs = [name + ".c"],
+    linkopts = ["-lm"],
+    rpath = "../lib",
+    deps = [":check"],
+) for name in NATIVE]
+
+[cc_binary(
+    name = name,
+    srcs = [name + ".c"],
+    deps = [
+        ":check",
+        "@openmpi//:mpi",
+    ],
+) for name in MPI]
+
+cc_binary(
+    name = "deny_attach",
+    srcs = ["deny_attach.c"],
+    deps = [":check"],
+)
+
+cc_binary(
+    name = "mpich_hello",
+    srcs = ["mpich_hello.c"],
+    linkopts = ["-l:libmpich.so.12"],
+)
+
+filegroup(
+    name = "programs",
+    srcs = NATIVE + MPI + [
+        "deny_attach",
+        "mpich_hello",
+    ],
+)

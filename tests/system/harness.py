@@ -1,0 +1,173 @@
+"""Running Belay as an ordinary user, in a directory and under a daemon of the test's own."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+PREFIX = Path(os.environ["BELAY_TEST_PREFIX"])
+BELAY = PREFIX / "bin/belay"
+SOURCE = Path(__file__).resolve().parents[2]
+NOBODY = 65534
+PATIENCE = int(os.environ.get("BELAY_TEST_PATIENCE", 120))
+
+
+def program(name):
+    return PREFIX / "programs" / name
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited in vain for {what}"
+        time.sleep(0.005)
+    return result
+
+
+def traffic(stderr):
+    """The counters that --stats prints."""
+    line = re.search(r"^belay: traffic:(.*)$", stderr, re.MULTILINE)[1]
+    return {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", line)}
+
+
+def read_proc(pid, name):
+    try:
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+class Process:
+    """A command in the background, with its output in files."""
+
+    def __init__(self, popen, stdout, stderr):
+        self.popen = popen
+        self.pid = popen.pid
+        self._stdout = stdout
+        self._stderr = stderr
+
+    @property
+    def stdout(self):
+        return self._stdout.read_text(errors="replace")
+
+    @property
+    def stderr(self):
+        return self._stderr.read_text(errors="replace")
+
+    def wait_for_output(self, text, count=1):
+        def has_come():
+            ended = self.popen.poll() is not None
+            found = self.stdout.count(text) >= count
+            assert found or not ended, f"it ended without {text!r}: {self.stderr}"
+            return found
+
+        wait_until(has_come, f"{text!r} in the output")
+
+    def wait_for_more(self, text):
+        self.wait_for_output(text, self.stdout.count(text) + 1)
+
+    def finish(self, status=0, timeout=PATIENCE):
+        """Waits for its end, and checks the status unless that is None."""
+        actual = self.popen.wait(timeout)
+        assert status in (None, actual), f"status {actual}\n{self.stdout[-2000:]}\n{self.stderr[-4000:]}"
+        self.status = actual
+        return self
+
+
+class Sandbox:
+    def __init__(self):
+        self.root = Path(tempfile.mkdtemp(prefix="belay-test-"))
+        self.work = self.root / "work"
+        self.temporary = self.root / "tmp"
+        self.uid = NOBODY if os.geteuid() == 0 else os.geteuid()
+        for directory in (self.root, self.work, self.temporary):
+            directory.mkdir(exist_ok=True)
+            os.chown(directory, self.uid, -1)
+        self.socket = f"@belay-test-{uuid.uuid4().hex}"
+        self.environment = {
+            "PATH": "/usr/bin:/bin",
+            "HOME": str(self.root),
+            "TMPDIR": str(self.temporary),
+            "BELAY_SOCKET": self.socket,
+            "BELAY_TEST": self.socket,
+            "OMP_NUM_THREADS": "1",
+        }
+        self.started = 0
+
+    def spawn(self, *command, env=None, user=None, **options):
+        self.started += 1
+        paths = [self.root / f"{self.started}.{name}" for name in ("out", "err")]
+        if os.geteuid() == 0:
+            options.update(user=user or self.uid, group=NOBODY, extra_groups=[])
+        with open(paths[0], "wb") as stdout, open(paths[1], "wb") as stderr:
+            defaults = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr, "cwd": self.work}
+            popen = subprocess.Popen(
+                [word if isinstance(word, bytes) else str(word) for word in command],
+                env={**self.environment, **(env or {})},
+                **{**defaults, **options},
+            )
+        return Process(popen, *paths)
+
+    def belay(self, *arguments, status=0, **options):
+        return self.spawn(BELAY, *arguments, **options).finish(status)
+
+    def start(self, ranks, *command, options=(), **more):
+        """Starts the job "job", with its checkpoints in "ck"."""
+        return self.spawn(BELAY, "run", "-n", ranks, "--name", "job", "--dir", "ck", *options, "--", *command, **more)
+
+    def restart(self, *options, **more):
+        return self.spawn(BELAY, "restart", "ck", *options, **more)
+
+    def mpirun(self, ranks, *command, **options):
+        return self.spawn("mpirun.openmpi", "--oversubscribe", "-n", ranks, *command, **options)
+
+    def jobs(self):
+        return json.loads(self.belay("status", "--json").stdout)["jobs"]
+
+    def rank_pids(self):
+        return [rank["pid"] for rank in wait_until(self.jobs, "the job to start")[0]["ranks"]]
+
+    def generations(self):
+        return [entry["generation"] for entry in json.loads(self.belay("list", "ck", "--json").stdout)["generations"]]
+
+    def kill_ranks(self, job):
+        for pid in self.rank_pids():
+            try:
+                os.kill(pid, signal.SIGKILL)
+            except ProcessLookupError:
+                pass  # ckptd was quicker
+        job.finish(128 + signal.SIGKILL)
+
+    def write(self, name, text=""):
+        path = self.work / name
+        path.write_text(text)
+        os.chown(path, self.uid, -1)
+        return path
+
+    def processes(self):
+        """The names of all processes that this test has caused, by pid."""
+        pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
+        marker = f"BELAY_TEST={self.socket}"
+        return {pid: read_proc(pid, "comm").strip() for pid in pids if marker in read_proc(pid, "environ")}
+
+    def pid_of(self, name):
+        return wait_until(lambda: next((pid for pid, comm in self.processes().items() if comm == name), None), name)
+
+    def close(self, expect_quiet):
+        """Returns the processes that outlived the test, which it kills."""
+        deadline = time.monotonic() + (10 if expect_quiet else 0)
+        while (left := self.processes()) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        for pid in left:
+            try:
+                os.kill(pid, signal.SIGKILL)
+            except ProcessLookupError:
+                pass
+        shutil.rmtree(self.root, ignore_errors=True)
+        return left

@@ -1,0 +1,102 @@
+"""MPICH's pt2pt and datatype tests, built against Open MPI, pass over Belay wherever they pass under mpirun.
+
+The suite comes from Debian's source package, and is built in the user's cache. Without --full, every fifth test runs.
+"""
+
+import functools
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "belay/mpich-suite"
+DIRECTORIES = ("pt2pt", "datatype")
+SAMPLE_STRIDE = 5
+SECONDS_DEFAULT = 180
+
+
+def run(*command, cwd):
+    return subprocess.run(command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
+
+
+def must_run(*command, cwd):
+    result = run(*command, cwd=cwd)
+    assert result.returncode == 0, f"{command} failed:\n{result.stdout[-3000:]}"
+    return result.stdout
+
+
+def fetch_source():
+    """With a source list of our own, for the mirror that this machine's packages come from."""
+    targets = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Codename: bookworm"]
+    mirrors = must_run(*targets, cwd=CACHE).split()
+    assert mirrors, "apt knows no Debian 12 mirror; run apt-get update"
+    keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
+    (CACHE / "sources.list").write_text(f"deb-src [signed-by={keyring}] {mirrors[0]} bookworm main\n")
+    (CACHE / "lists/partial").mkdir(parents=True)
+    private = {"Etc::SourceList": CACHE / "sources.list", "Etc::SourceParts": "/dev/null", "State::Lists": CACHE / "lists"}
+    apt = ["apt-get", f"-oDir::Cache={CACHE}", *(f"-oDir::{name}={value}" for name, value in private.items())]
+    must_run(*apt, "update", cwd=CACHE)
+    must_run(*apt, "source", "mpich", cwd=CACHE)
+
+
+@functools.cache
+def suite():
+    if not (CACHE / "ready").exists():
+        shutil.rmtree(CACHE, ignore_errors=True)
+        CACHE.mkdir(parents=True)
+        fetch_source()
+        (root,) = CACHE.glob("mpich-*/test/mpi")
+        compilers = ["CC=mpicc.openmpi", "MPICC=mpicc.openmpi", "CPPFLAGS=-DOMPI_OMIT_MPI1_COMPAT_DECLS=0"]
+        must_run("./configure", *compilers, "--disable-fortran", "--disable-cxx", "--enable-strictmpi", cwd=root)
+        must_run("make", "-j2", "-C", "dtpools", cwd=root)
+        must_run("make", "-j2", "-C", "util", cwd=root)
+        (CACHE / "ready").touch()
+    return next(CACHE.glob("mpich-*/test/mpi"))
+
+
+def read_cases():
+    """Lines that differ only in MPICH's own settings are one case."""
+    cases = {}
+    for directory in DIRECTORIES:
+        for listing in sorted(set((suite() / directory).glob("testlist*")) - set(suite().glob("*/testlist.[ig]*"))):
+            for words in (line.split() for line in listing.read_text().splitlines() if line.strip()[:1] not in "#"):
+                settings = [word.split("=", 1) for word in words[2:] if "=" in word]
+                arguments = tuple(value for key, value in settings if key == "arg")
+                cases.setdefault((directory, words[0], int(words[1]), arguments), dict(settings))
+    return [(*key, settings) for key, settings in cases.items()]
+
+
+def pytest_generate_tests(metafunc):
+    cases = read_cases()
+    if not metafunc.config.getoption("--full"):
+        cases = [case for case in cases if "mem" not in case[4] and "timeLimit" not in case[4]][::SAMPLE_STRIDE]
+    metafunc.parametrize("case", cases, ids=[f"{case[0]}/{case[1]}-{case[2]}" for case in cases])
+
+
+def gib_available():
+    return int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) / (1 << 20)
+
+
+def passes(process, seconds):
+    try:
+        return process.finish(None, seconds).status == 0 and "No Errors" in process.stdout
+    except subprocess.TimeoutExpired:
+        process.popen.terminate()
+        process.finish(None)
+        return False
+
+
+def test_passes_wherever_stock_open_mpi_does(box, case):
+    directory, name, ranks, arguments, settings = case
+    if float(settings.get("mem", 0)) > 0.9 * gib_available():
+        pytest.skip(f"it needs {settings['mem']} GiB of memory")
+    if run("make", name, cwd=suite() / directory).returncode != 0:
+        pytest.skip("it does not build against Open MPI 4.1")
+    shutil.copy(suite() / directory / name, box.work)
+    command, seconds = [f"./{name}", *arguments], int(settings.get("timeLimit", SECONDS_DEFAULT))
+    ours = box.start(ranks, *command)
+    if not passes(ours, seconds):
+        assert not passes(box.mpirun(ranks, *command), seconds), f"{ours.stdout[-2000:]}\n{ours.stderr[-2000:]}"
+        pytest.skip("it fails on stock Open MPI too")

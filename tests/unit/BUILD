@@ -1,0 +1,25 @@
+DEPENDENCIES = {
+    "coordinator_test": ["//daemon:coordinator"],
+    "formats_test": [
+        "//proto:image",
+        "//proto:launch",
+        "//proto:manifest",
+    ],
+    "match_test": ["//libclient/core:structures"],
+    "ring_test": [
+        "//libclient/core:structures",
+        "//proto:segment",
+    ],
+    "structures_test": ["//libclient/core:structures"],
+}
+
+[cc_test(
+    name = name,
+    size = "small",
+    srcs = [
+        name + ".c",
+        "unit.h",
+    ],
+    linkopts = ["-lcmocka"],
+    deps = deps,
+) for name, deps in DEPENDENCIES.items()]

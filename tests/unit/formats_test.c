@@ -1,0 +1,149 @@
+#include "tests/unit/unit.h"
+
+#include "proto/base/maps.h"
+#include "proto/cpu.h"
+#include "proto/manifest.h"
+#include "proto/pmi_wire.h"
+#include "proto/prologue.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+TEST(test_manifest_survives_a_round_trip_and_no_flipped_bit_changes_it_unnoticed)
+{
+    struct manifest_part part = {1ULL << 40, "rank-0.img", "0123456789abcdef0123456789abcdef"};
+    struct manifest written = {{.id = UINT64_MAX, .size = 1, .epoch = 2, .generation = 3, .name = "a \"é\""},
+                               1700000000,
+                               "lmp",
+                               1,
+                               &part};
+    char *text = manifest_format(&written);
+    size_t length = strlen(text);
+    for (size_t bit = 0; bit <= 8 * length; bit++) {
+        struct manifest read;
+        struct reason why;
+        text[bit / 8] = (char)(text[bit / 8] ^ 1 << bit % 8); /* the last flips the NUL, which is not read */
+        int error = manifest_parse(text, length, &read, &why);
+        text[bit / 8] = (char)(text[bit / 8] ^ 1 << bit % 8);
+        assert_true(error == 0 || bit < 8 * length);
+        if (error < 0)
+            continue;
+        char *again = manifest_format(&read);
+        assert_string_equal(again, text);
+        free(again);
+        manifest_free(&read);
+    }
+    free(text);
+}
+
+struct sample_image {
+    struct image_header header;
+    struct image_record record;
+    struct image_file file;
+    char path[3];
+    char contents[5];
+};
+
+static const struct sample_image sample = {
+    {.magic = IMAGE_MAGIC,
+     .version = IMAGE_VERSION,
+     .machine = EM_X86_64,
+     .prologue_bytes = sizeof(sample) - sizeof(sample.header)},
+    {IMAGE_FILE, FILE_WRITTEN | FILE_CONTENTS, 0, 5, sizeof(sample.file) + 8},
+    {.path_bytes = 3},
+    "/a",
+    "text",
+};
+
+static int read_prologue(const void *bytes, size_t length, struct prologue *prologue)
+{
+    struct reason why;
+    int fd = memfd_create("image", 0);
+    assert_int_equal(pwrite(fd, bytes, length, 0), length);
+    int error = prologue_read(fd, prologue, &why);
+    close(fd);
+    return error;
+}
+
+TEST(test_prologue_is_read_and_never_overrun)
+{
+    struct prologue prologue;
+    struct prologue_entry entry;
+    uint64_t cursor = 0, dice = test_seed();
+    assert_int_equal(read_prologue(&sample, sizeof(sample), &prologue), 0);
+    assert_true(prologue_next(&prologue, &cursor, &entry));
+    assert_true(strcmp(entry.path, "/a") == 0 && memcmp(entry.bytes, "text", 5) == 0);
+    assert_false(prologue_next(&prologue, &cursor, &entry));
+    prologue_free(&prologue);
+
+    for (size_t length = 0; length < sizeof(sample); length++)
+        assert_int_equal(read_prologue(&sample, length, &prologue), -EBADMSG);
+    for (int round = 0; round < 3000; round++) {
+        struct sample_image damaged = sample;
+        ((unsigned char *)&damaged.record)[roll(&dice, sample.header.prologue_bytes)] =
+            (unsigned char)roll(&dice, 256);
+        cursor = 0;
+        if (read_prologue(&damaged, sizeof(damaged), &prologue) == 0 &&
+            prologue_next(&prologue, &cursor, &entry) && entry.bytes)
+            assert_true(entry.bytes + entry.record.length <= prologue.records + sample.header.prologue_bytes);
+        prologue_free(&prologue);
+    }
+    struct sample_image newer = sample;
+    newer.header.version++;
+    assert_int_equal(read_prologue(&newer, sizeof(newer), &prologue), -EPROTO);
+}
+
+TEST(test_missing_cpu_feature_is_named)
+{
+    struct image_cpu here = cpu_describe(), plain = {0}, with_avx2 = {.leaf7_ebx = 1 << 5};
+    assert_null(cpu_missing_feature(&here, &here));
+    assert_null(cpu_missing_feature(&plain, &with_avx2));
+    assert_string_equal(cpu_missing_feature(&with_avx2, &plain), "AVX2");
+}
+
+TEST(test_pmi_value_runs_to_the_end_of_its_line)
+{
+    struct pmi_line line;
+    assert_true(pmi_parse((char[]){"cmd=put  key=k value= a b=c "}, &line));
+    assert_string_equal(pmi_word(&line, "key"), "k");
+    assert_string_equal(pmi_word(&line, "value"), " a b=c ");
+    assert_string_equal(pmi_word(&line, "b"), "");
+    assert_false(pmi_parse((char[]){""}, &line));
+    assert_false(pmi_parse((char[]){"hello world cmd=x"}, &line));
+    assert_false(pmi_parse((char[]){"cmd=x a=1 a=2 a=3 a=4 a=5 a=6 a=7 a=8"}, &line));
+}
+
+TEST(test_mapping_keeps_the_spaces_in_its_name)
+{
+    struct maps_line line;
+    assert_true(maps_parse((char[]){"7f00-8f00 r-xs 0001a000 fe:01 42      /a b (deleted)"}, &line));
+    assert_true(line.start == 0x7f00 && line.end == 0x8f00 && line.offset == 0x1a000 && line.major == 0xfe &&
+                line.inode == 42);
+    assert_true(line.readable && !line.writable && line.executable && line.shared);
+    assert_string_equal(line.name, "/a b (deleted)");
+    assert_false(maps_parse((char[]){"Anonymous: 4 kB"}, &line));
+}
+
+TEST(test_only_printable_utf8_goes_unescaped)
+{
+    char text[64];
+    escape_text(text, sizeof(text), "é€😀\n\xc3(\xed\xa0\x80\xc2\x9b");
+    assert_string_equal(text, "é€😀\\x0a\\xc3(\\xed\\xa0\\x80\\xc2\\x9b");
+    escape_text(text, 6, "ééé");
+    assert_string_equal(text, "é");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_manifest_survives_a_round_trip_and_no_flipped_bit_changes_it_unnoticed),
+        cmocka_unit_test(test_prologue_is_read_and_never_overrun),
+        cmocka_unit_test(test_missing_cpu_feature_is_named),
+        cmocka_unit_test(test_pmi_value_runs_to_the_end_of_its_line),
+        cmocka_unit_test(test_mapping_keeps_the_spaces_in_its_name),
+        cmocka_unit_test(test_only_printable_utf8_goes_unescaped),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
