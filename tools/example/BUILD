@@ -1,0 +1,6 @@
+# The program that tools/demo runs.
+cc_binary(
+    name = "heat",
+    srcs = ["heat.c"],
+    deps = ["@openmpi//:mpi"],
+)
