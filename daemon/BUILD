@@ -9,7 +9,10 @@ cc_library(
 cc_binary(
     name = "belayd",
     srcs = glob(
-        ["*.c", "*.h"],
+        [
+            "*.c",
+            "*.h",
+        ],
         exclude = ["coordinator.*"],
     ),
     linkopts = [

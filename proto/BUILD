@@ -83,6 +83,9 @@ cc_library(
     name = "manifest",
     srcs = ["manifest.c"],
     hdrs = ["manifest.h"],
-    linkopts = ["-ljansson", "-lxxhash"],
+    linkopts = [
+        "-ljansson",
+        "-lxxhash",
+    ],
     deps = [":control"],
 )

@@ -4,6 +4,8 @@
 
 #include <cpuid.h>
 
+#define AMX_TILE_BIT (1U << 24) /* gcc and clang name it differently */
+
 struct image_cpu cpu_describe(void)
 {
     struct image_cpu cpu = {0};
@@ -38,7 +40,7 @@ const char *cpu_missing_feature(const struct image_cpu *saved, const struct imag
          {.leaf7_ebx = bit_AVX512F | bit_AVX512DQ | bit_AVX512CD | bit_AVX512BW | (unsigned)bit_AVX512VL,
           .xcr0 = 0xe0}},
         {"AVX-512 VBMI or VNNI", {.leaf7_ecx = bit_AVX512VBMI | bit_AVX512VBMI2 | bit_AVX512VNNI}},
-        {"AMX", {.leaf7_edx = bit_AMX_TILE}},
+        {"AMX", {.leaf7_edx = AMX_TILE_BIT}},
     };
     for (size_t i = 0; i < ARRAY_LENGTH(features); i++) {
         const struct image_cpu *bits = &features[i].bits;

@@ -78,8 +78,9 @@ static void set_mpi_options(const char *libraries)
     for (size_t i = 0; i < ARRAY_LENGTH(mpi_options); i++) {
         char variable[64];
         snprintf(variable, sizeof(variable), MCA_PREFIX "%s", mpi_options[i].name);
-        if (getenv(variable))
-            notice_override(MCA_PREFIX, mpi_options[i].name, getenv(variable));
+        const char *chosen = getenv(variable);
+        if (chosen)
+            notice_override(MCA_PREFIX, mpi_options[i].name, chosen);
         set(variable, "%s", mpi_options[i].value);
     }
     char components[PATH_MAX];

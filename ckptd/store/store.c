@@ -165,7 +165,7 @@ int store_begin(const char *directory, struct reason *why)
 {
     uint32_t *generations;
     ssize_t count = list(directory, COMMITTED | UNCOMMITTED, &generations, why);
-    uint32_t generation = count > 0 ? generations[count - 1] + 1 : 1;
+    uint32_t generation = generations && count > 0 ? generations[count - 1] + 1 : 1;
     free(generations);
     char path[PATH_MAX];
     int error = count < 0 ? (int)count : store_path(path, directory, generation, "", why);
@@ -232,7 +232,7 @@ static void remove_all_but(const char *directory, unsigned which, uint32_t keep)
     uint32_t *generations;
     struct reason ignored;
     ssize_t count = list(directory, which, &generations, &ignored);
-    for (ssize_t i = 0; i + keep < count; i++)
+    for (ssize_t i = 0; generations && i + keep < count; i++)
         remove_generation(directory, generations[i]);
     free(generations);
 }

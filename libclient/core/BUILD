@@ -39,7 +39,10 @@ cc_library(
 
 cc_binary(
     name = "libbelay.so.1",
-    srcs = glob(["*.c", "*.h"]),
+    srcs = glob([
+        "*.c",
+        "*.h",
+    ]),
     # An op lives in the storage of the caller's request.
     copts = [
         "-O3",

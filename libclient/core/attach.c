@@ -90,11 +90,11 @@ static uint32_t ring_capacity(void)
 static int make_inbox(struct reason *why)
 {
     attachment.inbox =
-        transient_fd(sealed_memfd_create("belay-inbox", segment_ring_offset(ring_capacity(), SEGMENT_RINGS)));
+        sealed_memfd_create("belay-inbox", segment_ring_offset(ring_capacity(), SEGMENT_RINGS));
     if (attachment.inbox < 0)
         return fail(why, attachment.inbox, "cannot make shared memory: %s", errno_text(attachment.inbox));
     /* A thread that was asleep at the checkpoint wakes up to the old address, and must find a changed word
-     * there. */
+     * there. So this comes before anything that could map other memory in its place. */
     struct segment *inbox = map_at(core.inbox, attachment.inbox, 0, sizeof(*inbox));
     if (!inbox)
         return fail_errno(why, "cannot map shared memory");
@@ -105,7 +105,8 @@ static int make_inbox(struct reason *why)
     inbox->sleep = saved.sleep + SLEEP_TICK;
     inbox->counters = saved.counters;
     core.inbox = inbox;
-    return 0;
+    attachment.inbox = transient_fd(attachment.inbox);
+    return attachment.inbox < 0 ? fail(why, -ENOMEM, "out of memory") : 0;
 }
 
 static int introduce(int *socket, const char *address, struct control_message *message, struct reason *why)

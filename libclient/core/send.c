@@ -202,8 +202,9 @@ int belay_descriptor_alloc(struct belay_endpoint *endpoint, size_t capacity, str
     if (error < 0)
         return error;
     struct belay_descriptor *descriptor = pool_alloc(sizeof(*descriptor));
-    error =
-        descriptor ? heap_alloc(capacity, bytes, last_error()) : fail(last_error(), -ENOMEM, "out of memory");
+    if (!descriptor)
+        return gate_leave(fail(last_error(), -ENOMEM, "out of memory"));
+    error = heap_alloc(capacity, bytes, last_error());
     if (error < 0) {
         pool_free(descriptor, sizeof(*descriptor));
         return gate_leave(error);

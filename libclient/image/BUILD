@@ -2,7 +2,10 @@ load("//tools/bazel:link.bzl", "libbelay_binary")
 
 libbelay_binary(
     name = "libbelay-image.so",
-    srcs = glob(["*.c", "*.h"]),
+    srcs = glob([
+        "*.c",
+        "*.h",
+    ]),
     linkshared = True,
     rpath = "..",
     visibility = ["//visibility:public"],

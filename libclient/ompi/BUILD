@@ -2,7 +2,10 @@ load("//tools/bazel:link.bzl", "libbelay_binary")
 
 libbelay_binary(
     name = "mca_pml_belay.so",
-    srcs = glob(["*.c", "*.h"]),
+    srcs = glob([
+        "*.c",
+        "*.h",
+    ]),
     copts = [
         "-O3",
         "-fomit-frame-pointer",

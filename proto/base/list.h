@@ -9,9 +9,12 @@ struct list {
 };
 
 /* The body may remove `node` itself, and no other. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `node` is a name that it declares */
 #define LIST_FOR_EACH(node, head)                                                      \
     for (struct list *node = (head)->next, *node##_after = node->next; node != (head); \
          node = node##_after, node##_after = node->next)
+
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void list_init(struct list *head)
 {

@@ -195,7 +195,8 @@ static void pipes_and_event_sets(void)
     CHECK(read(whole[0], bytes, sizeof(bytes)) == sizeof(bytes) && is_filled(bytes, sizeof(bytes), 1));
     CHECK(read(whole[0], bytes, 1) < 0 && errno == EAGAIN && write(whole[1], "x", 1) == 1 &&
           read(whole[0], bytes, 9) == 1);
-    CHECK(read(ended[0], bytes, 9) == 4 && read(ended[0], bytes, 9) == 0);
+    CHECK_EQUAL(read(ended[0], bytes, 9), 4);
+    CHECK_EQUAL(read(ended[0], bytes, 9), 0);
     eventfd_t value;
     CHECK(eventfd_read(counter, &value) == 0 && value == 5 && eventfd_read(counter, &value) < 0);
     CHECK(eventfd_read(semaphore, &value) == 0 && value == 1);

@@ -97,6 +97,7 @@ class Sandbox:
             "BELAY_SOCKET": self.socket,
             "BELAY_TEST": self.socket,
             "OMP_NUM_THREADS": "1",
+            **{name: value for name, value in os.environ.items() if name.endswith("SAN_OPTIONS")},
         }
         self.started = 0
 

@@ -98,7 +98,12 @@ def test_chain_of_ten_restarts_is_bit_identical(box, dice, ranks):
 
 @pytest.mark.parametrize(
     "ranks, name, scenario",
-    [(2, "api_memory", "churn"), (3, "api_memory", "churn"), (3, "mpi_cases", "threads"), (3, "mpi_cases", "forks_and_runs_commands")],
+    [
+        (2, "api_memory", "churn"),
+        (3, "api_memory", "churn"),
+        (3, "mpi_cases", "threads"),
+        (3, "mpi_cases", "forks_and_runs_commands"),
+    ],
 )
 def test_programs_that_check_themselves_survive_restarts(box, dice, full, ranks, name, scenario):
     job = box.start(ranks, program(name), scenario)
@@ -209,7 +214,8 @@ def test_failed_write_leaves_the_job_running(box):
         resource.setrlimit(resource.RLIMIT_FSIZE, (2 << 20, resource.RLIM_INFINITY))
 
     # The ranks lift the limit again; ckptd keeps it.
-    job = box.start(2, "sh", "-c", f"ulimit -f unlimited; exec {program('mpi_cases')} waits", preexec_fn=limit_file_size)
+    script = f"ulimit -f unlimited; exec {program('mpi_cases')} waits"
+    job = box.start(2, "sh", "-c", script, preexec_fn=limit_file_size)
     job.wait_for_output("ready", 2)
     assert re.search(r"cannot write /.*img: File too large", box.belay("checkpoint", "job", "--stop", status=1).stderr)
     box.write("stop")

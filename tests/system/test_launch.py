@@ -136,7 +136,8 @@ def test_status_and_dump_show_the_job(box):
     for rank in described["ranks"]:
         assert f"BELAY_RANK={rank['rank']}\0" in read_proc(rank["pid"], "environ")
         assert rank["counters"]["messages"] > 0 and str(rank["pid"]) in box.belay("status").stdout
-    wait_until(lambda: "waits to receive from rank 0, tag 0:42, 4 bytes" in box.belay("dump", "job").stdout, "the receive")
+    posted = "waits to receive from rank 0, tag 0:42, 4 bytes"
+    wait_until(lambda: posted in box.belay("dump", "job").stdout, "the receive")
     assert "unmatched message from rank 0, tag 0:43, 12 bytes" in box.belay("dump", "job").stdout
     for command in ("status", "checkpoint", "dump"):
         assert 'no running job has the name or directory "other"' in box.belay(command, "other", status=1).stderr

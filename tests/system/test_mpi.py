@@ -67,7 +67,8 @@ def test_lammps_is_saved_killed_and_restarted(box):
 
 def test_hpcc_succeeds(box):
     # Written out, since Debian's sample is among the documents that slim systems leave out.
-    lines = ["", "", "HPL.out", 8, 1, 600, 1, 80, 0, 1, 2, 2, 16.0, 1, 2, 1, 4, 1, 2, 1, 1, 1, 1, 1, 1, 2, 64, 0, 0, 1, 8]
+    lines = ["", "", "HPL.out", 8, 1, 600, 1, 80, 0, 1, 2, 2, 16.0]
+    lines += [1, 2, 1, 4, 1, 2, 1, 1, 1, 1, 1, 1, 2, 64, 0, 0, 1, 8]
     box.write("hpccinf.txt", "".join(f"{line}\n" for line in [*lines, "#", 0, 1200, 0, 40]))
     job = box.start(4, "hpcc", options=["--stats"]).finish(timeout=300)
     results = (box.work / "hpccoutf.txt").read_text()

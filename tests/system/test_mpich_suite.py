@@ -15,6 +15,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "belay/
 DIRECTORIES = ("pt2pt", "datatype")
 SAMPLE_STRIDE = 5
 SECONDS_DEFAULT = 180
+SECONDS_IF_EXPECTED_TO_FAIL = 10  # those that cancel sends hang under every MPI here
 
 
 def run(*command, cwd):
@@ -35,7 +36,11 @@ def fetch_source():
     keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
     (CACHE / "sources.list").write_text(f"deb-src [signed-by={keyring}] {mirrors[0]} bookworm main\n")
     (CACHE / "lists/partial").mkdir(parents=True)
-    private = {"Etc::SourceList": CACHE / "sources.list", "Etc::SourceParts": "/dev/null", "State::Lists": CACHE / "lists"}
+    private = {
+        "Etc::SourceList": CACHE / "sources.list",
+        "Etc::SourceParts": "/dev/null",
+        "State::Lists": CACHE / "lists",
+    }
     apt = ["apt-get", f"-oDir::Cache={CACHE}", *(f"-oDir::{name}={value}" for name, value in private.items())]
     must_run(*apt, "update", cwd=CACHE)
     must_run(*apt, "source", "mpich", cwd=CACHE)
@@ -49,7 +54,8 @@ def suite():
         fetch_source()
         (root,) = CACHE.glob("mpich-*/test/mpi")
         compilers = ["CC=mpicc.openmpi", "MPICC=mpicc.openmpi", "CPPFLAGS=-DOMPI_OMIT_MPI1_COMPAT_DECLS=0"]
-        must_run("./configure", *compilers, "--disable-fortran", "--disable-cxx", "--enable-strictmpi", cwd=root)
+        features = ["--disable-fortran", "--disable-cxx", "--enable-strictmpi", "--enable-large-tests"]
+        must_run("./configure", *compilers, *features, cwd=root)
         must_run("make", "-j2", "-C", "dtpools", cwd=root)
         must_run("make", "-j2", "-C", "util", cwd=root)
         (CACHE / "ready").touch()
@@ -71,8 +77,8 @@ def read_cases():
 def pytest_generate_tests(metafunc):
     cases = read_cases()
     if not metafunc.config.getoption("--full"):
-        cases = [case for case in cases if "mem" not in case[4] and "timeLimit" not in case[4]][::SAMPLE_STRIDE]
-    metafunc.parametrize("case", cases, ids=[f"{case[0]}/{case[1]}-{case[2]}" for case in cases])
+        cases = [case for case in cases if not case[4].keys() & {"mem", "xfail"}][::SAMPLE_STRIDE]
+    metafunc.parametrize("case", cases, ids=[f"{case[0]}/{case[1]}-n{case[2]}-" for case in cases])
 
 
 def gib_available():
@@ -95,7 +101,8 @@ def test_passes_wherever_stock_open_mpi_does(box, case):
     if run("make", name, cwd=suite() / directory).returncode != 0:
         pytest.skip("it does not build against Open MPI 4.1")
     shutil.copy(suite() / directory / name, box.work)
-    command, seconds = [f"./{name}", *arguments], int(settings.get("timeLimit", SECONDS_DEFAULT))
+    command = [f"./{name}", *arguments]
+    seconds = SECONDS_IF_EXPECTED_TO_FAIL if "xfail" in settings else int(settings.get("timeLimit", SECONDS_DEFAULT))
     ours = box.start(ranks, *command)
     if not passes(ours, seconds):
         assert not passes(box.mpirun(ranks, *command), seconds), f"{ours.stdout[-2000:]}\n{ours.stderr[-2000:]}"

@@ -14,5 +14,5 @@ def test_unit(sanitizer, name):
     options = [] if sanitizer == "plain" else [f"--config={sanitizer}"]
     # gcc 12's sanitizers do not start under the wider address randomisation of recent kernels.
     command = ["bazel", "run", "--noshow_progress", "--run_under=setarch -R", *options, f"//tests/unit:{name}"]
-    result = subprocess.run(command, cwd=SOURCE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
-    assert result.returncode == 0 and "[  PASSED  ]" in result.stdout, result.stdout[-6000:]
+    result = subprocess.run(command, cwd=SOURCE, capture_output=True, text=True, check=False)
+    assert result.returncode == 0 and "[  PASSED  ]" in result.stderr, result.stdout + result.stderr[-6000:]

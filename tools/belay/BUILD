@@ -1,6 +1,9 @@
 cc_binary(
     name = "belay",
-    srcs = glob(["*.c", "*.h"]),
+    srcs = glob([
+        "*.c",
+        "*.h",
+    ]),
     visibility = ["//:__pkg__"],
     deps = [
         "//ckptd/store",
