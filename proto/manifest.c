@@ -36,9 +36,10 @@ char *manifest_format(const struct manifest *manifest)
     char id[17];
     snprintf(id, sizeof(id), "%016" PRIx64, job->id);
     json_t *root =
-        json_pack("{si ss ss si si si sI ss so}", "version", MANIFEST_VERSION, "name", job->name, "id", id,
-                  "ranks", job->size, "epoch", job->epoch, "generation", job->generation, "created",
-                  (json_int_t)manifest->created, "command", manifest->command, "files", parts);
+        json_pack("{si ss ss si si si sI ss si sI so}", "version", MANIFEST_VERSION, "name", job->name, "id",
+                  id, "ranks", job->size, "epoch", job->epoch, "generation", job->generation, "created",
+                  (json_int_t)manifest->created, "command", manifest->command, "keep", manifest->keep,
+                  "every_ms", (json_int_t)manifest->every_ms, "files", parts);
     char checksum[CHECKSUM_TEXT];
     own_checksum(root, checksum);
     char *text = json_object_set_new(root, "xxh128", json_string(checksum)) < 0
@@ -85,22 +86,26 @@ static int parse_root(json_t *root, struct manifest *manifest, struct reason *wh
         return fail(why, -EBADMSG, "the manifest fails its checksum");
 
     const char *name, *id, *command;
-    json_int_t size, epoch, generation, created;
+    json_int_t size, epoch, generation, created, keep, every_ms;
     json_t *parts;
     json_error_t problem;
-    if (json_unpack_ex(root, &problem, 0, "{ss ss sI sI sI sI ss so}", "name", &name, "id", &id, "ranks",
-                       &size, "epoch", &epoch, "generation", &generation, "created", &created, "command",
-                       &command, "files", &parts) < 0)
+    if (json_unpack_ex(root, &problem, 0, "{ss ss sI sI sI sI ss sI sI so}", "name", &name, "id", &id,
+                       "ranks", &size, "epoch", &epoch, "generation", &generation, "created", &created,
+                       "command", &command, "keep", &keep, "every_ms", &every_ms, "files", &parts) < 0)
         return fail(why, -EBADMSG, "the manifest is malformed: %s", problem.text);
     struct control_job *job = &manifest->job;
     if (job_name_validate(name, why) < 0 || !parse_unsigned(id, 16, UINT64_MAX, &job->id) || size < 1 ||
-        size > JOB_RANKS_MAX || epoch < 1 || epoch >= INT32_MAX || generation < 1 || generation >= INT32_MAX)
+        size > JOB_RANKS_MAX || epoch < 1 || epoch >= INT32_MAX || generation < 1 ||
+        generation >= INT32_MAX || keep < 1 || keep > INT32_MAX || every_ms < 0 ||
+        every_ms > MANIFEST_EVERY_MS_MAX)
         return fail(why, -EBADMSG, "the manifest describes an impossible job");
     copy_text(job->name, sizeof(job->name), name);
     job->size = (uint32_t)size;
     job->epoch = (uint32_t)epoch;
     job->generation = (uint32_t)generation;
     manifest->created = created;
+    manifest->keep = (uint32_t)keep;
+    manifest->every_ms = every_ms;
     escape_text(manifest->command, sizeof(manifest->command), command);
     return parse_parts(parts, manifest, why);
 }

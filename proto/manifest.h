@@ -7,6 +7,7 @@
 
 #define MANIFEST_VERSION 1
 #define MANIFEST_BYTES_MAX (16 * MIB)
+#define MANIFEST_EVERY_MS_MAX (366 * 86400000LL)
 #define CHECKSUM_TEXT 33 /* XXH3-128 in hexadecimal, with the NUL */
 
 struct manifest_part {
@@ -19,6 +20,9 @@ struct manifest {
     struct control_job job; /* id, name, size, epoch and generation */
     int64_t created;        /* seconds since 1970 */
     char command[1024];     /* for display only: escaped, and cut to fit */
+                            /* The job's settings, which a restart takes over. */
+    uint32_t keep;
+    int64_t every_ms; /* or 0 */
     size_t part_count;
     struct manifest_part *parts;
 };

@@ -124,6 +124,7 @@ void environment_for_rank(uint32_t rank)
                                         "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK"};
     for (size_t i = 0; i < ARRAY_LENGTH(ranks); i++)
         set(ranks[i], "%u", rank);
+    set(ENV_RANK_PID, "%d", getpid());
     char streams[STREAM_COUNT * 48] = "";
     for (int stream = 0; stream < STREAM_COUNT; stream++) {
         struct stat status = {0};

@@ -106,7 +106,9 @@ static void serve(struct connection *connection, const struct pmi_line *line)
         answer(connection, "finalize_ack", 0, NULL);
     } else if (strcmp(command, "abort") == 0) {
         long code = strtol(pmi_word(line, "exitcode"), NULL, 10);
-        ranks_fail((int)(code & 0xff), "rank %u aborted the job with error code %ld", rank, code);
+        int status = (int)(code & 0xff);
+        ranks_fail(status == 0 ? code != 0 : status, "rank %u aborted the job with error code %ld", rank,
+                   code);
     } else {
         ranks_fail(1, "rank %u sent \"%.40s\" on descriptor %d, which is not a PMI request that Belay serves",
                    rank, command, STREAM_PMI);

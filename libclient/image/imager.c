@@ -12,18 +12,25 @@
 
 #include <elf.h>
 #include <errno.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 static struct descriptor *descriptors;
+static bool has_wrapper;
 static struct thread service;
 static struct image_handoff handoff;
 static _Alignas(16) char resume_stack[64 * KIB];
 
 static int park(struct reason *why)
 {
+    /* A restart would bring the program back without it, and silently skip whatever it was to do afterwards.
+     */
+    if (has_wrapper)
+        return fail(why, -ENOTSUP,
+                    "runs under a wrapper (pid %d), which cannot be saved; start the program with exec",
+                    getppid());
     int error = threads_park(why);
     if (error == 0 && (error = process_check_children(why)) < 0)
         threads_unpark();
@@ -117,6 +124,9 @@ static int capture(struct capture *capture, struct reason *why)
 __attribute__((constructor)) static void start(void)
 {
     static const struct imager imager = {park, capture, threads_unpark, snapshot_finish};
+    uint64_t started;
+    has_wrapper =
+        !parse_unsigned(getenv(ENV_RANK_PID), 10, INT32_MAX, &started) || (pid_t)started != getpid();
     streams_learn_first();
     mpi_check();
     belay_layer_set_imager(&imager);

@@ -245,7 +245,7 @@ static void signal_state(void)
 static pthread_mutex_t held = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static sem_t waiting, released;
 static int wake[2];
-static _Atomic bool finish;
+static _Atomic bool finish, interrupted;
 static _Thread_local uintptr_t own_number;
 
 static void *block_in_a_call(void *argument)
@@ -271,7 +271,8 @@ static void *block_in_a_call(void *argument)
         CHECK_EQUAL(sem_timedwait(&released, &(struct timespec){.tv_sec = time(NULL) + 600}), 0);
         break;
     case 4:
-        CHECK(sleep(600) > 500 && caught[SIGUSR1] == 1); /* only pthread_kill ends it */
+        CHECK(sleep(600) > 500 && caught[SIGUSR1] > 0); /* only pthread_kill ends it */
+        interrupted = true;
         break;
     case 5:
         pause(); /* only pthread_cancel ends it */
@@ -311,8 +312,11 @@ static void threads(void)
     CHECK(pthread_mutex_lock(&held) == 0 && pthread_mutex_unlock(&held) == 0 &&
           pthread_mutex_unlock(&held) == 0);
     CHECK(write(wake[1], "x", 1) == 1 && sem_post(&released) == 0);
-    usleep(100000); /* so that both are back in their calls */
-    CHECK(pthread_kill(workers[4], SIGUSR1) == 0 && pthread_cancel(workers[5]) == 0);
+    do { /* it may not be back in its call yet */
+        CHECK_EQUAL(pthread_kill(workers[4], SIGUSR1), 0);
+        usleep(20000);
+    } while (!interrupted);
+    CHECK_EQUAL(pthread_cancel(workers[5]), 0);
     for (size_t i = 0; i < LENGTH(workers); i++) {
         void *result;
         CHECK(pthread_join(workers[i], &result) == 0 && result == (i == 5 ? PTHREAD_CANCELED : (void *)i));

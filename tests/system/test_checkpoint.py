@@ -167,10 +167,18 @@ def test_unsavable_thing_is_refused_by_name_and_the_job_runs_on(box, scenario):
     assert refusal in job.finish().stderr
 
 
-def test_pipe_to_another_process_is_refused(box):
-    job = box.start(2, "sh", "-c", f"{program('mpi_cases')} waits | cat")
+@pytest.mark.parametrize(
+    "script, complaint",
+    [
+        ("exec 9> >(cat <&0 &); wait $!; exec {} waits", "has a pipe to another process open on fd 9"),
+        ("{} waits; echo afterwards", "runs under a wrapper"),
+    ],
+    ids=["pipe", "wrapper"],
+)
+def test_tie_to_another_process_is_refused(box, script, complaint):
+    job = box.start(2, "bash", "-c", script.format(program("mpi_cases")))
     job.wait_for_output("ready", 2)
-    assert "has a pipe to another process open on fd 1" in box.belay("checkpoint", "job", status=1).stderr
+    assert complaint in box.belay("checkpoint", "job", status=1).stderr
     box.write("stop")
     job.finish()
 
@@ -240,3 +248,16 @@ def test_every_takes_checkpoints_and_keep_prunes_them(box):
     job.finish()
     older, newer = box.generations()
     assert newer == older + 1 >= 4
+
+    # Both settings outlast a restart, unless it is given others.
+    (box.work / "stop").unlink()
+    job = box.restart("--generation", older)
+    wait_until(lambda: any(j["generation"] >= newer + 3 for j in box.jobs()), "three more checkpoints")
+    box.belay("checkpoint", "job", "--stop")
+    job.finish(75)
+    kept = box.generations()
+    assert len(kept) == 2
+    job = box.restart("--every", "never", "--keep", 3)
+    job.wait_for_output("step", 100)
+    box.belay("checkpoint", "job", "--stop")
+    assert box.generations() == [*kept, kept[1] + 1]

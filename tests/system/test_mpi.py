@@ -1,6 +1,7 @@
 """Unmodified MPI programs, ours and other people's."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -50,11 +51,12 @@ def test_lammps_gives_the_known_energy(box):
 
 
 def test_lammps_is_saved_killed_and_restarted(box):
-    box.write("in.melt", re.sub(r"(?m)^run.*", "run 2500", MELT.read_text()))
+    # It ends by reading stdin, so however slow the commit is, there is a job left to kill.
+    box.write("in.melt", re.sub(r"(?m)^run.*", "run 2500\ninclude /dev/stdin", MELT.read_text()))
     unbroken = thermodynamics(box.mpirun(4, "lmp", "-in", "in.melt", "-log", "none").finish().stdout)
     assert len(unbroken) == 51
 
-    job = box.start(4, "lmp", "-in", "in.melt")
+    job = box.start(4, "lmp", "-in", "in.melt", stdin=subprocess.PIPE)
     job.wait_for_output(unbroken[1])
     box.belay("checkpoint", "job")
     box.kill_ranks(job)

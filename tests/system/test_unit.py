@@ -15,4 +15,4 @@ def test_unit(sanitizer, name):
     # gcc 12's sanitizers do not start under the wider address randomisation of recent kernels.
     command = ["bazel", "run", "--noshow_progress", "--run_under=setarch -R", *options, f"//tests/unit:{name}"]
     result = subprocess.run(command, cwd=SOURCE, capture_output=True, text=True, check=False)
-    assert result.returncode == 0 and "[  PASSED  ]" in result.stderr, result.stdout + result.stderr[-6000:]
+    assert result.returncode == 0 and "[  PASSED  ]" in result.stdout, result.stdout + result.stderr[-6000:]

@@ -17,6 +17,8 @@ TEST(test_manifest_survives_a_round_trip_and_no_flipped_bit_changes_it_unnoticed
     struct manifest written = {{.id = UINT64_MAX, .size = 1, .epoch = 2, .generation = 3, .name = "a \"é\""},
                                1700000000,
                                "lmp",
+                               3,
+                               60000,
                                1,
                                &part};
     char *text = manifest_format(&written);

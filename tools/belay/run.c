@@ -1,6 +1,6 @@
 /* `belay run` and `belay restart`, up to the point where the job starts. */
 #include "ckptd/store/store.h"
-#include "proto/base/clock.h"
+
 #include "proto/environment.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/supervisor.h"
@@ -19,25 +19,30 @@
         {"bind-to", required_argument, NULL, 'b'}, {"stats", no_argument, NULL, 's'}, HELP_OPTION
 
 #define SHARED_HELP                                                                                       \
-    "  --every TIME      checkpoint this long after the start, and after each checkpoint: 90s, 10m, 2h\n" \
+    "  --every TIME      checkpoint this long after the start, and after each checkpoint: 90s, 10m, 2h, " \
+    "never\n"                                                                                             \
     "  --keep N          keep the newest N checkpoints (default: 3)\n"                                    \
     "  --bind-to WHAT    core, socket or none (default: as mpirun does)\n"                                \
     "  --stats           at the end, print the job's traffic by path\n"
 
+/* In milliseconds; 0 for never. */
 static int64_t parse_interval(const char *text)
 {
     static const struct {
         const char *name;
-        double seconds;
-    } units[] = {{"", 1},   {"ms", 0.001}, {"s", 1},    {"sec", 1},
-                 {"m", 60}, {"min", 60},   {"h", 3600}, {"d", 86400}};
+        double milliseconds;
+    } units[] = {{"", 1e3},   {"ms", 1},     {"s", 1e3},    {"sec", 1e3},
+                 {"m", 60e3}, {"min", 60e3}, {"h", 3600e3}, {"d", 86400e3}};
+    if (strcasecmp(text, "never") == 0)
+        return 0;
     char *unit;
     double amount = strtod(text, &unit);
     unit += strspn(unit, " ");
     for (size_t i = 0; i < ARRAY_LENGTH(units); i++) {
-        double seconds = amount * units[i].seconds;
-        if (strcasecmp(unit, units[i].name) == 0 && seconds >= 0.001 && seconds <= 366 * 86400)
-            return (int64_t)(seconds * SECOND);
+        double milliseconds = amount * units[i].milliseconds;
+        if (strcasecmp(unit, units[i].name) == 0 && milliseconds >= 1 &&
+            milliseconds <= (double)MANIFEST_EVERY_MS_MAX)
+            return (int64_t)milliseconds;
     }
     usage_error("--every must be a time from 1ms to 366d, such as 90s, 10m or 2h, and is \"%s\"", text);
 }
@@ -55,9 +60,9 @@ static enum binding parse_binding(const char *text)
 static void apply_shared_option(struct launch *launch, int option)
 {
     if (option == 'e')
-        launch->interval = parse_interval(optarg);
+        launch->manifest.every_ms = parse_interval(optarg);
     else if (option == 'k')
-        launch->keep = number_option("--keep", 1, INT32_MAX);
+        launch->manifest.keep = number_option("--keep", 1, INT32_MAX);
     else if (option == 'b')
         launch->binding = parse_binding(optarg);
     else
@@ -97,7 +102,7 @@ static int run(int argc, char **argv)
         SHARED_OPTIONS,
         {0},
     };
-    static struct launch launch = {.lock = -1, .keep = KEEP_DEFAULT, .manifest.job.epoch = 1};
+    static struct launch launch = {.lock = -1, .manifest = {.job.epoch = 1, .keep = KEEP_DEFAULT}};
     struct control_job *job = &launch.manifest.job;
     const char *name = NULL, *directory = NULL;
     for (int option; (option = next_option(argc, argv, "+n:", options)) != -1;) {
@@ -128,7 +133,7 @@ static int run(int argc, char **argv)
     int error = absolute_path(directory ? directory : default_directory, launch.directory, &why);
     /* A directory that nobody asked for is made at the first checkpoint. Any other is tried now, and not in a
      * day. */
-    if (error == 0 && (directory || launch.interval > 0 || access(launch.directory, F_OK) == 0))
+    if (error == 0 && (directory || launch.manifest.every_ms > 0 || access(launch.directory, F_OK) == 0))
         error = launch_claim_directory(&launch, &why);
     return error < 0 ? complain(EXIT_NOT_STARTED, "%s", why.text) : supervise(&launch);
 }
@@ -184,7 +189,7 @@ static int restart(int argc, char **argv)
     static const struct option options[] = {
         {"generation", required_argument, NULL, 'g'}, SHARED_OPTIONS, {0}};
     static char *no_arguments[] = {NULL};
-    static struct launch launch = {.keep = KEEP_DEFAULT, .arguments = no_arguments};
+    static struct launch launch = {.manifest.every_ms = -1, .arguments = no_arguments};
     uint32_t generation = 0;
     for (int option; (option = next_option(argc, argv, "", options)) != -1;) {
         if (option == 'g')
@@ -192,10 +197,15 @@ static int restart(int argc, char **argv)
         else
             apply_shared_option(&launch, option);
     }
+    struct manifest given = launch.manifest;
     struct reason why;
     if (open_store(&launch, only_operand(argc, argv, "directory", false), &why) < 0 ||
         choose_generation(&launch, generation, &why) < 0)
         return complain(EXIT_NOT_STARTED, "%s", why.text);
+    if (given.keep != 0)
+        launch.manifest.keep = given.keep;
+    if (given.every_ms >= 0)
+        launch.manifest.every_ms = given.every_ms;
     store_sweep(launch.directory);
     launch.manifest.job.flags = JOB_RESTORED;
     launch.manifest.job.epoch++;
@@ -222,6 +232,7 @@ const struct command restart_command = {
     "Usage: belay restart [OPTIONS] DIR\n"
     "\n"
     "Restores the newest whole checkpoint in DIR, and then behaves as `belay run` does.\n"
+    "The job keeps its --every and --keep, unless they are given again.\n"
     "\n"
     "  --generation G    restore this one instead\n" SHARED_HELP "\n"
     "Example: belay restart ck\n",

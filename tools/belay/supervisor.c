@@ -131,14 +131,14 @@ static void commit_generation(struct supervisor *supervisor, const struct channe
     int error = store_commit(launch->directory, &manifest, &why);
     if (error == 0) {
         launch->manifest.job.generation = supervisor->generation;
-        store_prune(launch->directory, launch->keep);
+        store_prune(launch->directory, launch->manifest.keep);
     }
     channel_send_text(supervisor->channel, CHANNEL_COMMITTED, error, why.text);
 }
 
 static void schedule_checkpoint(struct supervisor *supervisor)
 {
-    int64_t interval = supervisor->launch->interval;
+    int64_t interval = supervisor->launch->manifest.every_ms * MILLISECOND;
     supervisor->next_checkpoint = interval > 0 ? clock_now() + interval : INT64_MAX;
 }
 

@@ -6,13 +6,12 @@
 #include "proto/manifest.h"
 
 struct launch {
-    struct manifest manifest; /* the job and its command; no parts */
+    struct manifest manifest; /* the job, its command and its settings; no parts */
     char directory[PATH_MAX];
     int lock;         /* -1 until the directory is first needed */
     char **arguments; /* empty on a restart */
     enum binding binding;
-    int64_t interval; /* between checkpoints, or 0 */
-    uint32_t keep;
+
     bool prints_counters;
 };
 

@@ -308,6 +308,9 @@ int64_t belay_counter_pending(const struct belay_counter *counter);
 
 /* Progress and waiting ---------------------------------------------------------------------------------- */
 
+/* Calls that act on the whole process, from here on, also take NULL for `endpoint` once one has been opened.
+ */
+
 /* Advances every endpoint of the process and runs callbacks. Returns 0 if there was nothing to do, and else a
  * positive number. It may yield the CPU, and never sleeps. */
 int belay_progress(struct belay_endpoint *endpoint);
