@@ -62,7 +62,12 @@ cc_binary(
         "-Wl,-z,nodelete",
     ],
     linkshared = True,
-    visibility = ["//visibility:public"],
+    visibility = [
+        "//:__pkg__",
+        "//libclient:__subpackages__",
+        "//tests:__subpackages__",
+        "//tools:__subpackages__",
+    ],
     deps = [
         ":libbelay.lds",
         "//libclient/include",

@@ -8,7 +8,7 @@ libbelay_binary(
     ]),
     linkshared = True,
     rpath = "..",
-    visibility = ["//visibility:public"],
+    visibility = ["//:__pkg__"],
     deps = [
         "//libclient/core:layer",
         "//proto:image",

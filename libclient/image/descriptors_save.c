@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/sysmacros.h>
@@ -81,6 +82,19 @@ static int save_pipe(struct survey *survey, struct descriptor *descriptor)
     if (peek_pipe(descriptor->fd, pipe->bytes, pipe->length) != waiting)
         return fail(survey->draft->why, -EIO, "cannot read what waits in the pipe on fd %d", descriptor->fd);
     return 0;
+}
+
+/* Before Linux 6.5, only a read tells. The count ends as it was. */
+static bool is_semaphore(int fd, uint64_t count)
+{
+    eventfd_t added = count < 2 ? 2 : 0, taken = 0;
+    eventfd_write(fd, added);
+    eventfd_read(fd, &taken);
+    if (taken == 1 && added > 0)
+        eventfd_read(fd, &taken);
+    else
+        eventfd_write(fd, taken - added);
+    return taken == 1;
 }
 
 static int save_watches(struct draft *draft, struct descriptor *descriptor, char *info)
@@ -216,7 +230,7 @@ static int classify(struct survey *survey, struct descriptor *descriptor, const 
     if (strcmp(target, "anon_inode:[eventfd]") == 0) {
         descriptor->kind = DESCRIPTOR_EVENTFD;
         descriptor->eventfd.count = proc_field(info, "eventfd-count:", 16);
-        descriptor->eventfd.is_semaphore = proc_field(info, "eventfd-semaphore:", 10);
+        descriptor->eventfd.is_semaphore = is_semaphore(descriptor->fd, descriptor->eventfd.count);
         return 0;
     }
     int error = save_file(draft, descriptor, target, status);

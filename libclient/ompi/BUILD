@@ -22,7 +22,7 @@ libbelay_binary(
     ],
     linkshared = True,
     rpath = "../..",
-    visibility = ["//visibility:public"],
+    visibility = ["//:__pkg__"],
     deps = [
         "//libclient/include",
         "//proto/base",

@@ -186,6 +186,7 @@ static void pipes_and_event_sets(void)
           write(ended[1], "last", 4) == 4);
     close(ended[1]);
     int counter = eventfd(5, EFD_NONBLOCK), semaphore = eventfd(2, EFD_SEMAPHORE), quiet = eventfd(0, 0);
+    int one_ticket = eventfd(1, EFD_SEMAPHORE | EFD_NONBLOCK);
     int inner = epoll_create1(0), outer = epoll_create1(EPOLL_CLOEXEC);
     epoll_ctl(inner, EPOLL_CTL_ADD, quiet, &(struct epoll_event){EPOLLIN, {.u64 = 0xfedcba9876543210}});
     epoll_ctl(outer, EPOLL_CTL_ADD, inner, &(struct epoll_event){EPOLLIN, {.u64 = 2}});
@@ -200,6 +201,9 @@ static void pipes_and_event_sets(void)
     eventfd_t value;
     CHECK(eventfd_read(counter, &value) == 0 && value == 5 && eventfd_read(counter, &value) < 0);
     CHECK(eventfd_read(semaphore, &value) == 0 && value == 1);
+    CHECK(eventfd_write(one_ticket, 1) == 0 && eventfd_read(one_ticket, &value) == 0 && value == 1);
+    CHECK_EQUAL(eventfd_read(one_ticket, &value), 0);
+    CHECK_EQUAL(eventfd_read(one_ticket, &value), -1);
     struct epoll_event event;
     CHECK(epoll_wait(outer, &event, 1, 0) == 0 && eventfd_write(quiet, 1) == 0);
     CHECK(epoll_wait(outer, &event, 1, 0) == 1 && event.data.u64 == 2);
