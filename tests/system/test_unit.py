@@ -8,11 +8,15 @@ from harness import SOURCE
 NAMES = sorted(path.stem for path in SOURCE.glob("tests/unit/*_test.c"))
 
 
+def run(*command):
+    result = subprocess.run(command, cwd=SOURCE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert result.returncode == 0, result.stdout[-6000:]
+    return result.stdout
+
+
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("sanitizer", ["plain", "asan", "ubsan", "tsan"])
 def test_unit(sanitizer, name):
-    options = [] if sanitizer == "plain" else [f"--config={sanitizer}"]
+    run("bazel", "build", *([] if sanitizer == "plain" else [f"--config={sanitizer}"]), f"//tests/unit:{name}")
     # gcc 12's sanitizers do not start under the wider address randomisation of recent kernels.
-    command = ["bazel", "run", "--noshow_progress", "--run_under=setarch -R", *options, f"//tests/unit:{name}"]
-    result = subprocess.run(command, cwd=SOURCE, capture_output=True, text=True, check=False)
-    assert result.returncode == 0 and "[  PASSED  ]" in result.stdout, result.stdout + result.stderr[-6000:]
+    assert "[  PASSED  ]" in run("setarch", "-R", f"bazel-bin/tests/unit/{name}")
