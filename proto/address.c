@@ -1,6 +1,7 @@
 #include "proto/address.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,8 +22,13 @@ int daemon_address(char address[SOCKET_ADDRESS_MAX], struct reason *why)
 {
     const char *chosen = getenv(ENV_SOCKET);
     if (chosen && *chosen != '\0') {
-        copy_text(address, SOCKET_ADDRESS_MAX, chosen);
-        return check_length(chosen, why);
+        /* Ranks and the daemon are given it, and may work in other directories. */
+        char directory[PATH_MAX] = "", whole[PATH_MAX];
+        if (chosen[0] != '@' && chosen[0] != '/' && !getcwd(directory, sizeof(directory)))
+            return fail_errno(why, "cannot tell where the socket %s is", chosen);
+        snprintf(whole, sizeof(whole), "%s%s%s", directory, directory[0] == '\0' ? "" : "/", chosen);
+        copy_text(address, SOCKET_ADDRESS_MAX, whole);
+        return check_length(whole, why);
     }
     if (access(SYSTEM_DAEMON_ADDRESS, F_OK) == 0)
         copy_text(address, SOCKET_ADDRESS_MAX, SYSTEM_DAEMON_ADDRESS);

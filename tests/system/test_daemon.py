@@ -190,6 +190,12 @@ def test_user_sees_and_saves_only_their_own_jobs(box, daemon):
     job.finish()
 
 
+def test_private_daemon_at_a_relative_path_is_found_and_leaves_no_file(box):
+    script = f"cd / && exec {program('mpi_cases')} communicators"
+    box.belay("run", "-n", 3, "sh", "-c", script, env={"BELAY_SOCKET": "private.sock"})
+    wait_until(lambda: os.listdir(box.work) == [], "the socket to be removed")
+
+
 def test_jobs_started_together_share_one_private_daemon(box):
     jobs = [box.spawn(BELAY, "run", "-n", 2, program("mpi_cases"), "waits") for _ in range(5)]
     for job in jobs:
