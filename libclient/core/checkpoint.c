@@ -39,6 +39,18 @@ bool checkpoint_is_stopped(void)
     return stopped;
 }
 
+void checkpoint_ensure_gate(void)
+{
+    if (!stopped)
+        gate_take(INT64_MAX);
+}
+
+void checkpoint_yield_gate(void)
+{
+    if (!stopped)
+        gate_give_back();
+}
+
 static void answer(enum control_type type, const struct control_message *question, int error,
                    const struct reason *why, int fd)
 {
@@ -191,11 +203,9 @@ void checkpoint_resume(void)
 
 static void on_outcome(const struct control_message *message)
 {
-    if (!stopped)
-        gate_take(INT64_MAX);
+    checkpoint_ensure_gate();
     conclude_own_request(message->error < 0 ? message->error : BELAY_EVENT_CONTINUE, message->text);
-    if (!stopped)
-        gate_give_back();
+    checkpoint_yield_gate();
 }
 
 void checkpoint_on_message(const struct control_message *message)

@@ -9,5 +9,9 @@ void checkpoint_on_message(const struct control_message *message);
 /* Whether the process is stopped, in which case the service thread holds the gate. */
 bool checkpoint_is_stopped(void);
 
+/* Take the gate and give it back, unless a stop holds it already. */
+void checkpoint_ensure_gate(void);
+void checkpoint_yield_gate(void);
+
 /* Lets a stopped process go on. */
 void checkpoint_resume(void);

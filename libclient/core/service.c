@@ -15,18 +15,6 @@
 /* How long a kick waits for the application to deal with it, which spares both threads the gate. */
 #define GRACE (10 * MICROSECOND)
 
-static void enter(void)
-{
-    if (!checkpoint_is_stopped())
-        gate_take(INT64_MAX);
-}
-
-static void leave(void)
-{
-    if (!checkpoint_is_stopped())
-        gate_give_back();
-}
-
 static void on_kick(void)
 {
     eventfd_t kicks;
@@ -40,16 +28,16 @@ static void on_kick(void)
     /* The second idle pass began after the kick, and found the rings empty. */
     if (atomic_load(&core.idle_passes) - idle_passes >= 2)
         return;
-    enter();
+    checkpoint_ensure_gate();
     if (progress_for_peers() > 0)
         eventfd_write(attachment.kick,
                       1); /* there may be more, but the application and the daemon get a turn */
-    leave();
+    checkpoint_yield_gate();
 }
 
 static void on_peer_news(const struct control_message *message)
 {
-    enter();
+    checkpoint_ensure_gate();
     struct link *link = message->rank < core.size ? link_to(message->rank) : NULL;
     if (link && message->type == CONTROL_PEER_GONE) {
         link->gone = true;
@@ -58,7 +46,7 @@ static void on_peer_news(const struct control_message *message)
         link->absent = false;
         core_stir();
     }
-    leave();
+    checkpoint_yield_gate();
 }
 
 static void on_message(struct control_message *message)
@@ -66,9 +54,9 @@ static void on_message(struct control_message *message)
     if (message->type == CONTROL_PEER_GONE || message->type == CONTROL_PEER_ARRIVED) {
         on_peer_news(message);
     } else if (message->type == CONTROL_DUMP) {
-        enter();
+        checkpoint_ensure_gate();
         dump_state(message->fds[0]);
-        leave();
+        checkpoint_yield_gate();
     } else {
         checkpoint_on_message(message);
     }
