@@ -48,6 +48,15 @@ cc_binary(
 )
 
 cc_binary(
+    name = "driver_conformance",
+    srcs = ["driver_conformance.c"],
+    deps = [
+        ":check",
+        "//driver",
+    ],
+)
+
+cc_binary(
     name = "mpich_hello",
     srcs = ["mpich_hello.c"],
     linkopts = ["-l:libmpich.so.12"],
@@ -57,6 +66,7 @@ filegroup(
     name = "programs",
     srcs = NATIVE + MPI + [
         "deny_attach",
+        "driver_conformance",
         "mpich_hello",
     ],
 )

@@ -9,8 +9,10 @@
 #include <unistd.h>
 
 #define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+#ifndef KIB
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
+#endif
 
 static inline void check_equal(long actual, long expected, const char *text, const char *file, int line)
 {

@@ -1,0 +1,219 @@
+/* The driver's life, its links' and its memory's, and polling. */
+#include "driver/tcp/tcp.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <search.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* Small messages wait behind a put in the stream. */
+#define ACCESS_MAX MIB
+#define EVENTS_PER_POLL 64
+
+static int probe(const struct driver_settings *settings, struct reason *why)
+{
+    (void)settings;
+    (void)why;
+    return 0;
+}
+
+static int open_driver(const struct driver_settings *settings, const struct driver_events *events,
+                       struct driver **driver, struct reason *why)
+{
+    (void)settings;
+    struct tcp *tcp = calloc(1, sizeof(*tcp));
+    int poller = tcp ? epoll_create1(EPOLL_CLOEXEC) : -1;
+    if (poller < 0) {
+        free(tcp);
+        return fail_errno(why, "cannot open the TCP driver");
+    }
+    tcp->base = (struct driver){.ops = &tcp_driver,
+                                .events = events,
+                                .access_max = ACCESS_MAX,
+                                .fd = poller,
+                                .numa_node = -1,
+                                .description = "TCP"};
+    list_init(&tcp->links);
+    *driver = &tcp->base;
+    return 0;
+}
+
+static void close_driver(struct driver *driver)
+{
+    close(driver->fd);
+    free(driver);
+}
+
+static int open_link(struct driver *driver, void *context, struct driver_link **result,
+                     struct driver_card *card, struct reason *why)
+{
+    /* Mapped, so that buffers cost nothing until they are used. */
+    struct tcp_link *link =
+        mmap(NULL, sizeof(*link), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (link == MAP_FAILED)
+        return fail_errno(why, "cannot make a link");
+    link->base = (struct driver_link){driver, context};
+    link->socket = -1;
+    list_init(&link->in_driver);
+    *card = (struct driver_card){0};
+    *result = &link->base;
+    return 0;
+}
+
+static int connect_link(struct driver_link *base, const struct driver_card *peer, int socket,
+                        struct reason *why)
+{
+    (void)peer;
+    struct tcp_link *link = (struct tcp_link *)base;
+    link->socket = socket;
+    list_append(&tcp_of(link)->links, &link->in_driver);
+    tcp_of(link)->link_count++;
+    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = link};
+    return epoll_ctl(base->driver->fd, EPOLL_CTL_ADD, socket, &event) < 0
+               ? fail_errno(why, "cannot poll a link")
+               : 0;
+}
+
+void tcp_break(struct tcp_link *link, const char *cause)
+{
+    if (link->cause)
+        return;
+    link->cause = cause;
+    tcp_of(link)->has_news = true;
+    epoll_ctl(link->base.driver->fd, EPOLL_CTL_DEL, link->socket, NULL);
+}
+
+static void close_link(struct driver_link *base)
+{
+    struct tcp_link *link = (struct tcp_link *)base;
+    tcp_break(link, "it was closed");
+    tcp_cancel_accesses(link);
+    if (link->socket >= 0) {
+        /* A reset: the kernel is not to go on sending what a new link will send again. */
+        setsockopt(link->socket, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+                   sizeof(struct linger));
+        close(link->socket);
+        list_remove(&link->in_driver);
+        tcp_of(link)->link_count--;
+    }
+    munmap(link, sizeof(*link));
+}
+
+static int compare_memories(const void *left, const void *right)
+{
+    const struct driver_memory *a = left, *b = right;
+    return (a->key > b->key) - (a->key < b->key);
+}
+
+const struct driver_memory *tcp_find_memory(const struct tcp *tcp, const struct tcp_header *range)
+{
+    struct driver_memory **found =
+        tfind(&(struct driver_memory){.key = range->key}, &tcp->memories, compare_memories);
+    return found && range->length > 0 &&
+                   range_fits(range->address - (uintptr_t)(*found)->base, range->length, (*found)->length)
+               ? *found
+               : NULL;
+}
+
+static int register_memory(struct driver *driver, void *base, size_t length, struct driver_memory **result,
+                           struct reason *why)
+{
+    struct tcp *tcp = (struct tcp *)driver;
+    struct driver_memory *memory = malloc(sizeof(*memory));
+    if (memory)
+        *memory = (struct driver_memory){base, length, ++tcp->last_key};
+    if (!memory || !tsearch(memory, &tcp->memories, compare_memories)) {
+        free(memory);
+        return fail(why, -ENOMEM, "belayd is out of memory");
+    }
+    *result = memory;
+    return 0;
+}
+
+static bool is_using(const struct tcp_link *link, const struct driver_memory *memory)
+{
+    bool using = link->landing_left > 0 && link->landing_memory == memory;
+    for (uint32_t at = link->written; at != link->queued; at++)
+        using |= link->queue[at % TCP_QUEUE_MAX].memory == memory;
+    return using;
+}
+
+static void deregister_memory(struct driver *driver, struct driver_memory *memory)
+{
+    struct tcp *tcp = (struct tcp *)driver;
+    LIST_FOR_EACH (node, &tcp->links)
+        if (is_using(CONTAINER_OF(node, struct tcp_link, in_driver), memory))
+            tcp_break(CONTAINER_OF(node, struct tcp_link, in_driver),
+                      "the peer was using memory that has gone");
+    tdelete(memory, &tcp->memories, compare_memories);
+    free(memory);
+}
+
+static int report_news(struct tcp *tcp)
+{
+    int events = 0;
+    tcp->has_news = false;
+    LIST_FOR_EACH (node, &tcp->links) {
+        struct tcp_link *link = CONTAINER_OF(node, struct tcp_link, in_driver);
+        events += tcp_retire(link);
+        if (link->cause && !link->reported) {
+            link->reported = true;
+            tcp->base.events->broken(link->base.context, link->cause);
+            events++;
+        }
+    }
+    return events;
+}
+
+static int serve(struct tcp_link *link, bool may_be_writable)
+{
+    uint32_t answers = link->answers, written = link->written;
+    bool has_read = tcp_read(link);
+    /* The owner knows nothing of answers, so it would not flush them. */
+    if (link->answers != answers || (link->blocked && may_be_writable))
+        tcp_flush(&link->base);
+    return has_read || link->written != written;
+}
+
+static int poll_driver(struct driver *driver)
+{
+    struct tcp *tcp = (struct tcp *)driver;
+    int events = 0;
+    if (tcp->link_count == 1) { /* asking epoll first would only add a system call */
+        events = serve(CONTAINER_OF(tcp->links.next, struct tcp_link, in_driver), true);
+    } else {
+        struct epoll_event ready[EVENTS_PER_POLL];
+        for (int i = epoll_wait(driver->fd, ready, EVENTS_PER_POLL, 0); i-- > 0;)
+            events += serve(ready[i].data.ptr, ready[i].events & EPOLLOUT);
+    }
+    return events + (tcp->has_news ? report_news(tcp) : 0);
+}
+
+static void arm(struct driver *driver)
+{
+    (void)driver; /* epoll is level-triggered */
+}
+
+const struct driver_ops tcp_driver = {
+    .name = "tcp",
+    .probe = probe,
+    .open = open_driver,
+    .close = close_driver,
+    .open_link = open_link,
+    .connect_link = connect_link,
+    .close_link = close_link,
+    .reserve = tcp_reserve,
+    .send = tcp_send,
+    .put = tcp_put,
+    .get = tcp_get,
+    .flush = tcp_flush,
+    .register_memory = register_memory,
+    .deregister_memory = deregister_memory,
+    .poll = poll_driver,
+    .arm = arm,
+};

@@ -1,0 +1,24 @@
+/* Choosing a device, a port and an address, and learning their limits. */
+#pragma once
+
+#include "driver/driver.h"
+
+#include <infiniband/verbs.h>
+
+struct verbs_device {
+    struct ibv_context *context;
+    struct ibv_device_attr limits;
+    struct ibv_port_attr port;
+    uint8_t port_number;
+    uint8_t gid_index;
+    uint16_t partition_index;
+    union ibv_gid gid;
+    int numa_node; /* or -1 */
+};
+
+/* Opens the fastest port that is up, among those that the settings allow. InfiniBand wins a tie. */
+int verbs_device_open(const struct driver_settings *settings, struct verbs_device *device,
+                      struct reason *why);
+
+/* Explains a failure to lock `bytes` in all. Returns -ENOMEM. */
+int verbs_explain_memlock(uint64_t bytes, struct reason *why);
