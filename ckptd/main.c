@@ -1,6 +1,6 @@
 /* belay-ckptd: one for each job and node, started by `belay run`. It is the ranks' parent, serves their PMI
  * and stdio, and stores their images. */
-#include "ckptd/launch/binding.h"
+#include "ckptd/launch/arrival.h"
 #include "ckptd/launch/checkpoint.h"
 #include "ckptd/launch/environment.h"
 #include "ckptd/launch/input.h"
@@ -11,88 +11,108 @@
 #include "ckptd/launch/ranks.h"
 #include "ckptd/launch/registration.h"
 #include "ckptd/launch/spawn.h"
+#include "ckptd/launch/survey.h"
 #include "ckptd/restore/preflight.h"
 #include "proto/base/io.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-static bool run_is_gone;
+static bool is_done;   /* as `belay run` has been told */
+static bool is_closed; /* no other node needs this one any more, or ever can */
 
-/* The job's strings stay in the frame's body for good. */
-static int read_start(struct reason *why)
+static int prepare_restart(struct reason *why)
 {
-    static struct channel_frame frame;
-    struct channel_start start;
-    if (channel_receive(CHANNEL_FD, &frame) < 0 || frame.type != CHANNEL_START ||
-        frame.length <= sizeof(start)) {
-        fputs("belay-ckptd is started by `belay run`, and not by hand\n", stderr);
-        exit(2);
-    }
-    memcpy(&start, frame.body, sizeof(start));
-    if (start.version != CHANNEL_VERSION)
-        return fail(why, -EPROTO, "belay speaks launch protocol %u, and belay-ckptd %d", start.version,
-                    CHANNEL_VERSION);
-    job.description = start.job;
-    job.binding = start.binding;
-    job.stdin_is_file = start.stdin_is_file;
-    job.directory = frame.body + sizeof(start);
-    job.arguments = must_allocate(frame.length, sizeof(*job.arguments));
-    size_t count = 0;
-    for (size_t at = sizeof(start) + strlen(job.directory) + 1; at < frame.length;
-         at += strlen(frame.body + at) + 1)
-        job.arguments[count++] = frame.body + at;
-    return 0;
+    struct restore_scope scope = {job.directory, job.description.generation, job.first_rank, job.end_rank,
+                                  notify};
+    int result = launch_state_load(why);
+    if (result == 0)
+        result = restore_check(&scope, why);
+    if (result == 0 && (result = arrival_await_order()) == CHANNEL_PUT_BACK)
+        result = restore_put_back(&scope, why);
+    return result < 0
+               ? fail(why, result, "cannot restart from checkpoint %u: %s", scope.generation, why->text)
+               : 0;
 }
 
 static int prepare(struct reason *why)
 {
-    int error = read_start(why);
-    if (error == 0 && install_root(job.root, sizeof(job.root), 3) < 0)
-        error = fail_errno(why, "belay-ckptd cannot find its own file");
-    if (error < 0 || (error = binding_plan(why)) < 0 || (error = registration_open(why)) < 0)
+    if (install_root(job.root, sizeof(job.root), 3) < 0)
+        return fail_errno(why, "belay-ckptd cannot find its own file");
+    int error = arrival_learn_job(why);
+    if (error < 0 || (error = registration_open(why)) < 0)
         return error;
     pmi_server_init();
-    if (!job_is_restored())
-        return environment_prepare(why);
-    error = launch_state_load(why);
-    if (error == 0)
-        error =
-            restore_preflight(job.directory, job.description.generation, job.description.size, notify, why);
-    return error < 0 ? fail(why, error, "cannot restart from checkpoint %u: %s", job.description.generation,
-                            why->text)
-                     : 0;
+    error = job_is_restored() ? prepare_restart(why) : environment_prepare(why);
+    return error < 0 ? error : arrival_await_order();
 }
 
-static void terminate(int signal)
+static void terminate(int signal, enum channel_scope scope)
 {
     struct reason why;
     fail(&why, 0, "the job was ended by signal %d (%s)", signal, strsignal(signal));
-    ranks_end(ranks_are_ending() ? SIGKILL : signal, 128 + signal, why.text);
+    ranks_end(ranks_are_ending() ? SIGKILL : signal, 128 + signal, scope, why.text);
+}
+
+static void close_now(void)
+{
+    is_closed = true;
+    checkpoint_give_up();
+}
+
+static void on_order(const struct channel_frame *frame)
+{
+    switch (frame->type) {
+    case CHANNEL_INPUT:
+        input_add(frame->body, frame->length);
+        break;
+    case CHANNEL_SIGNAL:
+        ranks_signal(frame->value);
+        break;
+    case CHANNEL_TERMINATE:
+        terminate(frame->value, SCOPE_JOB);
+        break;
+    case CHANNEL_FOLLOW:
+        ranks_follow(SIGTERM);
+        break;
+    case CHANNEL_CLOSE:
+        close_now();
+        break;
+    case CHANNEL_BARRIER:
+    case CHANNEL_NEVER_JOINED:
+        pmi_server_on_run(frame);
+        break;
+    case CHANNEL_INQUIRY:
+    case CHANNEL_FINDINGS:
+        survey_on_run(frame);
+        break;
+    default:
+        checkpoint_on_run(frame);
+    }
 }
 
 static void on_run(struct ev_loop *loop, ev_io *watcher, int events)
 {
     (void)events;
     struct channel_frame frame;
-    if (channel_receive(CHANNEL_FD, &frame) < 0) {
-        run_is_gone = true;
-        ev_io_stop(loop, watcher);
-        ranks_end(SIGKILL, 1, "");
+    if (channel_receive(CHANNEL_FD, &frame) == 0) {
+        on_order(&frame);
+        free(frame.body);
         return;
     }
-    if (frame.type == CHANNEL_INPUT)
-        input_add(frame.body, frame.length);
-    else if (frame.type == CHANNEL_SIGNAL)
-        ranks_signal(frame.value);
-    else if (frame.type == CHANNEL_TERMINATE)
-        terminate(frame.value);
-    else
-        checkpoint_on_run(&frame);
-    free(frame.body);
+    ev_io_stop(loop, watcher);
+    job.run_is_gone = true;
+    ranks_follow(SIGKILL);
+    close_now();
+}
+
+static void end_for_loss(enum channel_scope scope, const char *text)
+{
+    tell_run(CHANNEL_ENDING, true, NULL, 0);
+    ranks_end(SIGKILL, 1, scope, text);
+    close_now();
 }
 
 static void on_daemon(struct ev_loop *loop, ev_io *watcher, int events)
@@ -100,16 +120,20 @@ static void on_daemon(struct ev_loop *loop, ev_io *watcher, int events)
     (void)events;
     struct control_message message;
     struct reason why;
-    if (control_receive(job.daemon, &message, &why) == 0) {
-        checkpoint_on_daemon(&message);
-        control_close_fds(&message);
+    if (control_receive(job.daemon, &message, &why) < 0) {
+        ev_io_stop(loop, watcher);
+        close_fd(&job.daemon);
+        fail(&why, 0, "the job has lost its daemon: %s", why.text);
+        end_for_loss(SCOPE_NODE, why.text);
         return;
     }
-    ev_io_stop(loop, watcher);
-    close_fd(&job.daemon);
-    fail(&why, 0, "the job has lost its daemon: %s", why.text);
-    ranks_end(SIGKILL, 1, why.text);
-    checkpoint_on_daemon_lost();
+    if (message.type == CONTROL_JOB_FAILED)
+        end_for_loss(SCOPE_JOB, message.text);
+    else if (message.type == CONTROL_INQUIRY)
+        survey_on_daemon(&message);
+    else
+        checkpoint_on_daemon(&message);
+    control_close_fds(&message);
 }
 
 static void on_signal(struct ev_loop *loop, ev_signal *watcher, int events)
@@ -117,14 +141,22 @@ static void on_signal(struct ev_loop *loop, ev_signal *watcher, int events)
     (void)loop;
     (void)events;
     if (!ranks_are_ending())
-        terminate(watcher->signum);
+        terminate(watcher->signum, SCOPE_NODE);
 }
 
 static void before_waiting(struct ev_loop *loop, ev_prepare *watcher, int events)
 {
     (void)watcher;
     (void)events;
-    if (ranks_are_gone() && (run_is_gone || !checkpoint_is_busy()))
+    if (!ranks_are_gone() || checkpoint_is_busy())
+        return;
+    if (!is_done) {
+        ranks_sweep();
+        output_flush();
+        tell_run(CHANNEL_DONE, 0, NULL, 0);
+    }
+    is_done = true;
+    if (is_closed)
         ev_break(loop, EVBREAK_ALL);
 }
 
@@ -151,30 +183,25 @@ static void serve(void)
     ev_run(EV_DEFAULT, 0);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     setsid(); /* the terminal's signals go to `belay run` alone, which passes them on */
-    closefrom(CHANNEL_LOCK_FD + 1);
-    fcntl(CHANNEL_FD, F_SETFD, FD_CLOEXEC);
-    fcntl(CHANNEL_LOCK_FD, F_SETFD, FD_CLOEXEC);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    arrival_take_channel(argc > 1 && strcmp(argv[1], "--launched") == 0);
     spawn_raise_file_limit();
 
-    struct reason why;
-    if (prepare(&why) < 0)
-        ranks_end(SIGKILL, EXIT_NOT_STARTED, why.text);
-    else
+    struct reason why = {""};
+    int error = prepare(&why);
+    if (error >= 0)
         serve();
-    ranks_sweep();
-    output_flush();
-    checkpoint_clean_up();
+    else if (error != -ECANCELED)
+        ranks_end(SIGKILL, EXIT_NOT_STARTED, SCOPE_NODE, why.text);
 
     struct counters counters = {0};
     registration_close(&counters);
-    const char *text;
-    int status = ranks_verdict(&text);
+    survey_finish();
     tell_run(CHANNEL_COUNTERS, 0, &counters, sizeof(counters));
-    channel_send_text(CHANNEL_FD, CHANNEL_FINISHED, status, text);
+    ranks_report_verdict();
     return 0;
 }

@@ -22,7 +22,9 @@ cc_binary(
     visibility = ["//:__pkg__"],
     deps = [
         ":coordinator",
+        "//daemon/engine",
         "//proto:control",
         "//proto:segment",
+        "//proto:wire",
     ],
 )

@@ -1,5 +1,6 @@
 #include "daemon/checkpoints.h"
 
+#include "daemon/network.h"
 #include "proto/base/clock.h"
 
 #include <errno.h>
@@ -13,6 +14,11 @@ static void to_rank(void *job, uint32_t rank, const struct control_message *mess
 static void to_host(void *job, const struct control_message *message)
 {
     client_send(((struct job *)job)->host, message);
+}
+
+static void to_node(void *job, uint32_t node, const struct note *note)
+{
+    network_tell_node(job, node, note);
 }
 
 static void describe_outcome(const struct job *job, int error, const char *cause, bool goes_on,
@@ -94,11 +100,11 @@ static void on_deadline(struct ev_loop *loop, ev_timer *timer, int events)
 
 int checkpoints_open(struct job *job)
 {
-    static const struct coordinator_actions actions = {to_rank, to_host, on_ended};
+    static const struct coordinator_actions actions = {to_rank, to_host, to_node, on_ended};
     list_init(&job->served);
     list_init(&job->deferred);
     ev_init(&job->deadline, on_deadline);
-    return coordinator_init(&job->coordinator, job->description.size, &actions, job);
+    return coordinator_init(&job->coordinator, job->layout, &actions, job);
 }
 
 void checkpoints_close(struct job *job)
@@ -130,6 +136,12 @@ void checkpoints_request(struct job *job, struct client *client, bool stop)
 void checkpoints_set_rank_phase(struct job *job, uint32_t rank, enum rank_phase phase)
 {
     coordinator_set_rank_phase(&job->coordinator, rank, phase, clock_now());
+    follow_up(job);
+}
+
+void checkpoints_on_note(struct job *job, uint32_t node, const struct note *note)
+{
+    coordinator_on_note(&job->coordinator, node, note, clock_now());
     follow_up(job);
 }
 

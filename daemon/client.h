@@ -13,6 +13,7 @@ enum role {
     ROLE_HOST = 2,
     ROLE_RANK = 4,
     ROLE_CALLS = 8,
+    ROLE_ADMITTED = 16, /* a guest that has yet to attach */
 };
 
 struct client {
@@ -27,7 +28,8 @@ struct client {
     struct job *job; /* whose host or rank it is, or whose checkpoint it waits for */
     uint32_t rank;
 
-    struct list request; /* on one of the job's lists while it waits for a checkpoint; else empty */
+    struct list
+        request; /* on one of the job's lists while it waits for a checkpoint or to join; else empty */
     bool wants_stop;
 };
 

@@ -3,10 +3,13 @@
 #include "proto/base/clock.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 /* Less than the phase's deadline, so that a rank that cannot stop has time to say why. */
 #define STOP_BUDGET_MS 10000
+/* Beyond the phase's deadline, so that a child can name its own laggard first. */
+#define CHILD_SLACK_SECONDS 30
 
 static const struct {
     int seconds;
@@ -39,17 +42,78 @@ static const struct {
     [CHECKPOINT_HALTED] = {0},
 };
 
-int coordinator_init(struct coordinator *coordinator, uint32_t size,
+int coordinator_init(struct coordinator *coordinator, const struct layout *layout,
                      const struct coordinator_actions *actions, void *context)
 {
-    *coordinator = (struct coordinator){.actions = actions, .context = context, .size = size};
-    coordinator->ranks = calloc(size, sizeof(*coordinator->ranks));
-    return coordinator->ranks ? 0 : -ENOMEM;
+    const struct layout_node *self = &layout->nodes[layout->self],
+                             *last = &layout->nodes[layout->node_count - 1];
+    *coordinator = (struct coordinator){.actions = actions,
+                                        .context = context,
+                                        .layout = layout,
+                                        .size = last->first_rank + last->rank_count,
+                                        .first_rank = self->first_rank,
+                                        .end_rank = self->first_rank + self->rank_count};
+    coordinator->ranks = calloc(coordinator->size + JOB_GUESTS_MAX, sizeof(*coordinator->ranks));
+    coordinator->frames_sent_to = calloc(coordinator->size, sizeof(*coordinator->frames_sent_to));
+    return coordinator->ranks && coordinator->frames_sent_to ? 0 : -ENOMEM;
 }
 
 void coordinator_destroy(struct coordinator *coordinator)
 {
     free(coordinator->ranks);
+    free(coordinator->frames_sent_to);
+}
+
+static bool is_root(const struct coordinator *coordinator)
+{
+    return coordinator->layout->self == 0;
+}
+
+static bool is_here(const struct coordinator *coordinator, uint32_t rank)
+{
+    return rank >= coordinator->first_rank && rank < coordinator->end_rank;
+}
+
+static bool is_under_way(const struct coordinator *coordinator)
+{
+    return coordinator->phase != CHECKPOINT_IDLE && coordinator->phase != CHECKPOINT_HALTED;
+}
+
+static uint32_t child(const struct coordinator *coordinator, unsigned which)
+{
+    return tree_child(coordinator->layout->self, which, coordinator->layout->node_count);
+}
+
+static size_t bookmark_bytes(const struct coordinator *coordinator)
+{
+    return coordinator->size * sizeof(*coordinator->frames_sent_to);
+}
+
+static void describe(const struct coordinator *coordinator, struct note *note, enum note_type type)
+{
+    note_init(note, type);
+    note->attempt = coordinator->attempt;
+    note->phase = (uint16_t)coordinator->phase;
+    note->stop = coordinator->stop;
+    if ((type == NOTE_ANSWER && note->phase == CHECKPOINT_STOPPING) ||
+        (type == NOTE_ORDER && note->phase == CHECKPOINT_DRAINING)) {
+        note->length = (uint32_t)bookmark_bytes(coordinator);
+        memcpy(note->frames, coordinator->frames_sent_to, note->length);
+    }
+}
+
+static void tell_parent(struct coordinator *coordinator, const struct note *note)
+{
+    coordinator->actions->to_node(coordinator->context, tree_parent(coordinator->layout->self), note);
+}
+
+/* Returns a bit for each. */
+static unsigned tell_children(struct coordinator *coordinator, const struct note *note)
+{
+    unsigned count = 0;
+    for (; count < TREE_FAN_OUT && child(coordinator, count) != NO_NODE; count++)
+        coordinator->actions->to_node(coordinator->context, child(coordinator, count), note);
+    return (1U << count) - 1;
 }
 
 static void tell_ranks(struct coordinator *coordinator, enum control_type type)
@@ -58,8 +122,8 @@ static void tell_ranks(struct coordinator *coordinator, enum control_type type)
     control_init(&message, type);
     message.attempt = coordinator->attempt;
     message.checkpoint.budget_ms = STOP_BUDGET_MS;
-    for (uint32_t rank = 0; rank < coordinator->size; rank++) {
-        message.checkpoint.frames = coordinator->ranks[rank].frames_sent_to;
+    for (uint32_t rank = coordinator->first_rank; rank < coordinator->end_rank; rank++) {
+        message.checkpoint.frames = coordinator->frames_sent_to[rank];
         coordinator->actions->to_rank(coordinator->context, rank, &message);
     }
 }
@@ -73,35 +137,72 @@ static void resume_ranks(struct coordinator *coordinator)
 
 static void end(struct coordinator *coordinator, int error, const char *text)
 {
+    struct note note;
+    describe(coordinator, &note, NOTE_ENDED);
+    note_set_error(&note, error, text);
+    tell_children(coordinator, &note);
     coordinator->phase = error == 0 && coordinator->stop ? CHECKPOINT_HALTED : CHECKPOINT_IDLE;
     if (coordinator->phase == CHECKPOINT_IDLE)
         resume_ranks(coordinator);
     coordinator->actions->ended(coordinator->context, error, text);
 }
 
+static void abandon(struct coordinator *coordinator, int error, const char *text)
+{
+    if (is_root(coordinator)) {
+        end(coordinator, error, text);
+    } else if (!coordinator->has_failed) {
+        struct note note;
+        describe(coordinator, &note, NOTE_FAILED);
+        note_set_error(&note, error, text);
+        tell_parent(coordinator, &note);
+        coordinator->has_failed = coordinator->awaits_parent = true;
+    }
+}
+
+/* "node NAME" and the suffix, or nothing for a job that was started with no hosts. */
+static const char *place(const struct coordinator *coordinator, const char *suffix, struct reason *room)
+{
+    const char *name = coordinator->layout->nodes[coordinator->layout->self].name;
+    fail(room, 0, "node %s%s", name, suffix);
+    return name[0] == '\0' ? "" : room->text;
+}
+
 static void abandon_over_rank(struct coordinator *coordinator, uint32_t rank, int error,
                               const char *predicate)
 {
-    struct reason why;
-    fail(&why, error, "rank %u (pid %d) %s", rank, coordinator->ranks[rank].pid, predicate);
-    end(coordinator, error, why.text);
+    struct reason why, room;
+    fail(&why, error, "rank %u (%spid %d) %s", rank, place(coordinator, ", ", &room),
+         coordinator->ranks[rank].pid, predicate);
+    abandon(coordinator, error, why.text);
+}
+
+static void abandon_over_host(struct coordinator *coordinator, int error, const char *text)
+{
+    struct reason why, room;
+    fail(&why, error, "%s%s", place(coordinator, ": ", &room), text);
+    abandon(coordinator, error, why.text);
 }
 
 static void enter(struct coordinator *coordinator, enum checkpoint_phase phase, int64_t now)
 {
     coordinator->phase = phase;
     coordinator->deadline = now + phases[phase].seconds * SECOND;
-    coordinator->awaits_host = phases[phase].host_answer != 0;
+    coordinator->awaits_host = phases[phase].host_answer != 0 && !coordinator->is_committed;
+    coordinator->awaits_parent = coordinator->is_overdue = false;
     coordinator->unanswered = 0;
-    for (uint32_t i = 0; i < coordinator->size; i++) {
+    for (uint32_t i = coordinator->first_rank; i < coordinator->end_rank; i++) {
         struct coordinator_rank *rank = &coordinator->ranks[i];
         rank->answered =
             phase == CHECKPOINT_WAITING ? rank->phase == RANK_RUNNING : phases[phase].answer == 0;
         coordinator->unanswered += !rank->answered;
-        if (phase == CHECKPOINT_STOPPING)
-            rank->frames_sent_to = 0;
     }
+    if (phase == CHECKPOINT_STOPPING)
+        memset(coordinator->frames_sent_to, 0, bookmark_bytes(coordinator));
     coordinator->ranks_stopped |= phase == CHECKPOINT_STOPPING;
+    struct note order;
+    describe(coordinator, &order, NOTE_ORDER);
+    coordinator->awaited_children = tell_children(coordinator, &order);
     if (phases[phase].order)
         tell_ranks(coordinator, phases[phase].order);
     if (phases[phase].host_order) {
@@ -116,15 +217,22 @@ static void enter(struct coordinator *coordinator, enum checkpoint_phase phase, 
 
 static void advance_if_all_answered(struct coordinator *coordinator, int64_t now)
 {
-    if (coordinator->unanswered > 0 || coordinator->awaits_host)
-        return;
-    if (coordinator->phase == CHECKPOINT_COMMITTING)
-        end(coordinator, 0, "");
-    else
-        enter(coordinator, coordinator->phase + 1, now);
+    while (coordinator_has_deadline(coordinator) && coordinator->unanswered == 0 &&
+           !coordinator->awaits_host && coordinator->awaited_children == 0) {
+        if (!is_root(coordinator)) {
+            struct note answer;
+            describe(coordinator, &answer, NOTE_ANSWER);
+            tell_parent(coordinator, &answer);
+            coordinator->awaits_parent = true;
+        } else if (coordinator->phase == CHECKPOINT_COMMITTING) {
+            end(coordinator, 0, "");
+        } else {
+            enter(coordinator, coordinator->phase + 1, now);
+        }
+    }
 }
 
-static void note_answer(struct coordinator *coordinator, uint32_t rank, int64_t now)
+static void count_answer(struct coordinator *coordinator, uint32_t rank, int64_t now)
 {
     coordinator->ranks[rank].answered = true;
     coordinator->unanswered--;
@@ -141,27 +249,47 @@ static bool abandon_if_leaving(struct coordinator *coordinator, uint32_t rank)
     return phase > RANK_RUNNING;
 }
 
+static void begin(struct coordinator *coordinator, uint32_t attempt, bool stop, int64_t now)
+{
+    coordinator->stop = stop;
+    coordinator->attempt = attempt;
+    coordinator->generation = 0;
+    coordinator->has_failed = coordinator->is_committed = false;
+    enter(coordinator, CHECKPOINT_WAITING, now);
+    for (uint32_t rank = coordinator->first_rank; rank < coordinator->end_rank; rank++)
+        if (abandon_if_leaving(coordinator, rank))
+            return;
+    if (coordinator->obstacle.text[0] != '\0')
+        abandon(coordinator, -ENOTSUP, coordinator->obstacle.text);
+    advance_if_all_answered(coordinator, now);
+}
+
 bool coordinator_accepts(const struct coordinator *coordinator, uint32_t rank)
 {
     return coordinator->phase < CHECKPOINT_STOPPING ||
-           (coordinator->phase == CHECKPOINT_STOPPING && rank != COORDINATOR_ANY_RANK &&
+           (coordinator->phase == CHECKPOINT_STOPPING && is_here(coordinator, rank) &&
             !coordinator->ranks[rank].answered);
+}
+
+/* A request goes up ahead of its node's answer to STOPPING, so the root has it before anything is captured.
+ * If its attempt is over by then, word of that is on the way to the one who asked. */
+static void on_request(struct coordinator *coordinator, const struct note *request, int64_t now)
+{
+    if (!is_root(coordinator))
+        tell_parent(coordinator, request);
+    else if (coordinator->phase == CHECKPOINT_IDLE && request->attempt == coordinator->attempt + 1)
+        begin(coordinator, request->attempt, request->stop, now);
+    else if (coordinator->phase <= CHECKPOINT_STOPPING && request->attempt == coordinator->attempt)
+        coordinator->stop |= request->stop;
 }
 
 void coordinator_request(struct coordinator *coordinator, bool stop, int64_t now)
 {
-    if (coordinator->phase != CHECKPOINT_IDLE) {
-        coordinator->stop |= stop;
-        return;
-    }
-    coordinator->stop = stop;
-    coordinator->attempt++;
-    coordinator->generation = 0;
-    enter(coordinator, CHECKPOINT_WAITING, now);
-    for (uint32_t rank = 0; rank < coordinator->size; rank++)
-        if (abandon_if_leaving(coordinator, rank))
-            return;
-    advance_if_all_answered(coordinator, now);
+    struct note request;
+    note_init(&request, NOTE_REQUEST);
+    request.attempt = coordinator->attempt + (coordinator->phase == CHECKPOINT_IDLE);
+    request.stop = stop;
+    on_request(coordinator, &request, now);
 }
 
 void coordinator_set_rank_phase(struct coordinator *coordinator, uint32_t rank, enum rank_phase phase,
@@ -171,11 +299,11 @@ void coordinator_set_rank_phase(struct coordinator *coordinator, uint32_t rank, 
         return;
     coordinator->ranks[rank].phase = phase;
     /* Once it is captured, a rank is free to finish: its snapshot answers for it. */
-    if (coordinator->phase == CHECKPOINT_IDLE || coordinator->phase >= CHECKPOINT_COMMITTING ||
-        abandon_if_leaving(coordinator, rank))
+    if (!is_here(coordinator, rank) || coordinator->phase == CHECKPOINT_IDLE ||
+        coordinator->phase >= CHECKPOINT_COMMITTING || abandon_if_leaving(coordinator, rank))
         return;
     if (coordinator->phase == CHECKPOINT_WAITING && phase == RANK_RUNNING)
-        note_answer(coordinator, rank, now);
+        count_answer(coordinator, rank, now);
 }
 
 static void add_bookmarks(struct coordinator *coordinator, uint32_t rank,
@@ -188,14 +316,15 @@ static void add_bookmarks(struct coordinator *coordinator, uint32_t rank,
                               "reports frames sent to a rank that does not exist");
             return;
         }
-        coordinator->ranks[bookmark->rank].frames_sent_to += bookmark->frames;
+        coordinator->frames_sent_to[bookmark->rank] += bookmark->frames;
     }
 }
 
 void coordinator_on_rank(struct coordinator *coordinator, uint32_t rank,
                          const struct control_message *message, int64_t now)
 {
-    if (message->attempt != coordinator->attempt || coordinator->ranks[rank].answered)
+    if (!is_here(coordinator, rank) || message->attempt != coordinator->attempt ||
+        coordinator->ranks[rank].answered)
         return;
     if (message->type == CONTROL_BOOKMARKS && coordinator->phase == CHECKPOINT_STOPPING)
         add_bookmarks(coordinator, rank, message);
@@ -213,17 +342,19 @@ void coordinator_on_rank(struct coordinator *coordinator, uint32_t rank,
         control_add_fd(&image, message->fds[0]);
         coordinator->actions->to_host(coordinator->context, &image);
     }
-    note_answer(coordinator, rank, now);
+    count_answer(coordinator, rank, now);
 }
 
 void coordinator_on_host(struct coordinator *coordinator, const struct control_message *message, int64_t now)
 {
-    if (message->attempt != coordinator->attempt || !coordinator_has_deadline(coordinator))
+    if (message->attempt != coordinator->attempt || !is_under_way(coordinator))
         return;
     if (message->error < 0) { /* storing an early image can fail while others are still being captured */
-        end(coordinator, message->error, message->text);
+        abandon_over_host(coordinator, message->error, message->text);
     } else if (message->type == CONTROL_STORING && coordinator->phase == CHECKPOINT_COMMITTING) {
         coordinator->deadline = now + phases[CHECKPOINT_COMMITTING].seconds * SECOND;
+    } else if (message->type == CONTROL_COMMITTED && coordinator->phase == CHECKPOINT_CAPTURING) {
+        coordinator->is_committed = coordinator->unanswered == 0;
     } else if (coordinator->awaits_host && message->type == phases[coordinator->phase].host_answer) {
         if (message->type == CONTROL_PREPARED)
             coordinator->generation = message->checkpoint.generation;
@@ -232,25 +363,78 @@ void coordinator_on_host(struct coordinator *coordinator, const struct control_m
     }
 }
 
+static void on_parent(struct coordinator *coordinator, const struct note *note, int64_t now)
+{
+    bool is_current = is_under_way(coordinator) && note->attempt == coordinator->attempt;
+    if (note->type == NOTE_ORDER && note->phase == CHECKPOINT_WAITING &&
+        coordinator->phase == CHECKPOINT_IDLE) {
+        begin(coordinator, note->attempt, note->stop, now);
+    } else if (note->type == NOTE_ENDED && is_current) {
+        coordinator->stop = note->stop;
+        end(coordinator, note->error, note->error < 0 ? note->text : "");
+    } else if (note->type == NOTE_ORDER && is_current && !coordinator->has_failed &&
+               note->phase == coordinator->phase + 1 && note->phase <= CHECKPOINT_COMMITTING &&
+               note->length == (note->phase == CHECKPOINT_DRAINING ? bookmark_bytes(coordinator) : 0)) {
+        memcpy(coordinator->frames_sent_to, note->frames, note->length);
+        coordinator->stop = note->stop;
+        enter(coordinator, note->phase, now);
+        advance_if_all_answered(coordinator, now);
+    }
+}
+
+static void on_child(struct coordinator *coordinator, unsigned which, const struct note *note, int64_t now)
+{
+    bool is_current = is_under_way(coordinator) && note->attempt == coordinator->attempt;
+    if (note->type == NOTE_REQUEST) {
+        on_request(coordinator, note, now);
+    } else if (note->type == NOTE_FAILED && is_current && note->error < 0) {
+        abandon(coordinator, note->error, note->text);
+    } else if (note->type == NOTE_ANSWER && is_current && note->phase == coordinator->phase &&
+               (coordinator->awaited_children >> which & 1) &&
+               note->length == (note->phase == CHECKPOINT_STOPPING ? bookmark_bytes(coordinator) : 0)) {
+        for (size_t rank = 0; rank < note->length / sizeof(note->frames[0]); rank++)
+            coordinator->frames_sent_to[rank] += note->frames[rank];
+        coordinator->awaited_children &= ~(1U << which);
+        advance_if_all_answered(coordinator, now);
+    }
+}
+
+void coordinator_on_note(struct coordinator *coordinator, uint32_t node, const struct note *note, int64_t now)
+{
+    if (node == tree_parent(coordinator->layout->self))
+        on_parent(coordinator, note, now);
+    for (unsigned which = 0; which < TREE_FAN_OUT; which++)
+        if (node == child(coordinator, which))
+            on_child(coordinator, which, note, now);
+}
+
 bool coordinator_has_deadline(const struct coordinator *coordinator)
 {
-    return coordinator->phase != CHECKPOINT_IDLE && coordinator->phase != CHECKPOINT_HALTED;
+    return is_under_way(coordinator) && !coordinator->awaits_parent;
 }
 
 void coordinator_on_time(struct coordinator *coordinator, int64_t now)
 {
     if (!coordinator_has_deadline(coordinator) || now < coordinator->deadline)
         return;
-    uint32_t rank = 0;
-    while (rank < coordinator->size && coordinator->ranks[rank].answered)
+    int seconds = phases[coordinator->phase].seconds;
+    uint32_t rank = coordinator->first_rank;
+    while (rank < coordinator->end_rank && coordinator->ranks[rank].answered)
         rank++;
-    bool over_rank = rank < coordinator->size;
     struct reason why;
-    fail(&why, 0, "%sdid not %s within %d s", over_rank ? "" : "belay-ckptd ",
-         over_rank ? phases[coordinator->phase].rank_task : phases[coordinator->phase].host_task,
-         phases[coordinator->phase].seconds);
-    if (over_rank)
+    if (rank < coordinator->end_rank) {
+        fail(&why, 0, "did not %s within %d s", phases[coordinator->phase].rank_task, seconds);
         abandon_over_rank(coordinator, rank, -ETIMEDOUT, why.text);
-    else
-        end(coordinator, -ETIMEDOUT, why.text);
+    } else if (coordinator->awaits_host) {
+        fail(&why, 0, "belay-ckptd did not %s within %d s", phases[coordinator->phase].host_task, seconds);
+        abandon_over_host(coordinator, -ETIMEDOUT, why.text);
+    } else if (!coordinator->is_overdue) {
+        coordinator->is_overdue = true;
+        coordinator->deadline = now + CHILD_SLACK_SECONDS * SECOND;
+    } else {
+        uint32_t node = child(coordinator, (unsigned)__builtin_ctz(coordinator->awaited_children));
+        fail(&why, 0, "node %s did not get through %s within %d s", coordinator->layout->nodes[node].name,
+             checkpoint_phase_name(coordinator->phase), seconds + CHILD_SLACK_SECONDS);
+        abandon(coordinator, -ETIMEDOUT, why.text);
+    }
 }

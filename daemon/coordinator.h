@@ -1,4 +1,4 @@
-/* One job's checkpoints, as a state machine that does no I/O.
+/* One node's part in a job's checkpoints, as a state machine that does no I/O.
  *
  *   IDLE -> WAITING      until every rank is past start-up
  *        -> PREPARING    the host makes room for a generation
@@ -8,11 +8,15 @@
  *        -> COMMITTING   the host stores the images and commits
  *        -> IDLE, or HALTED if the job is to stop, in which case the ranks have not resumed
  *
- * A refusal, a lost rank or a missed deadline leads back to IDLE, with every rank resumed.
+ * A job's nodes form a tree. A node is through a phase when its ranks, its host and its children are. It then
+ * tells its parent, and the root orders the next. Bookmarks are added up on the way.
+ *
+ * A refusal, a lost rank or a missed deadline goes to the root, which leads all back to IDLE with every rank
+ * resumed.
  */
 #pragma once
 
-#include "proto/control.h"
+#include "proto/note.h"
 
 #define COORDINATOR_ANY_RANK UINT32_MAX
 
@@ -20,39 +24,50 @@
 struct coordinator_actions {
     void (*to_rank)(void *context, uint32_t rank, const struct control_message *message);
     void (*to_host)(void *context, const struct control_message *message);
+    void (*to_node)(void *context, uint32_t node, const struct note *note);
     /* `text` says why, if it failed. */
     void (*ended)(void *context, int error, const char *text);
 };
 
 struct coordinator_rank {
-    enum rank_phase phase;
-    int pid; /* for messages */
+    enum rank_phase phase; /* for one on another node, only ever ABSENT or GONE */
+    int pid;               /* for messages */
     bool answered;
-    uint64_t frames_sent_to;
 };
 
 struct coordinator {
     const struct coordinator_actions *actions;
     void *context;
+    const struct layout *layout;
     uint32_t size;
-    struct coordinator_rank *ranks;
+    uint32_t first_rank, end_rank;  /* this node's */
+    struct coordinator_rank *ranks; /* with the guests behind them */
+    uint64_t *frames_sent_to;
+    struct reason obstacle; /* at the root: why none can be taken now, or empty */
 
     enum checkpoint_phase phase;
     int64_t deadline; /* of the phase */
     uint32_t attempt;
     uint32_t generation; /* of this attempt, once it has one */
     uint32_t unanswered;
+    unsigned awaited_children; /* a bit for each */
     bool awaits_host;
+    bool awaits_parent; /* it has answered, or failed */
+    bool has_failed;
+    bool is_overdue;
+    bool is_committed; /* the host can know that before the order to commit has come */
     bool stop;
     bool ranks_stopped;
 };
 
-int coordinator_init(struct coordinator *coordinator, uint32_t size,
+/* The layout outlasts it. */
+int coordinator_init(struct coordinator *coordinator, const struct layout *layout,
                      const struct coordinator_actions *actions, void *context);
 void coordinator_destroy(struct coordinator *coordinator);
 
 /* Whether a request made now would be served by the checkpoint that is under way, or would start one. A
- * checkpoint serves a rank's request until that rank has stopped, and anyone else's until the first has. */
+ * checkpoint serves a rank's request until that rank has stopped, and anyone else's until the first here has.
+ */
 bool coordinator_accepts(const struct coordinator *coordinator, uint32_t rank);
 void coordinator_request(struct coordinator *coordinator, bool stop, int64_t now);
 
@@ -63,6 +78,8 @@ void coordinator_set_rank_phase(struct coordinator *coordinator, uint32_t rank, 
 void coordinator_on_rank(struct coordinator *coordinator, uint32_t rank,
                          const struct control_message *message, int64_t now);
 void coordinator_on_host(struct coordinator *coordinator, const struct control_message *message, int64_t now);
+void coordinator_on_note(struct coordinator *coordinator, uint32_t node, const struct note *note,
+                         int64_t now);
 
 bool coordinator_has_deadline(const struct coordinator *coordinator);
 void coordinator_on_time(struct coordinator *coordinator, int64_t now);

@@ -3,13 +3,12 @@
 
 #include "daemon/client.h"
 #include "daemon/coordinator.h"
+#include "daemon/engine/engine.h"
 #include "proto/segment.h"
 
 struct arena {
     struct list link;
-    uint64_t address, length;
-    uint32_t id;
-    int fd;
+    struct engine_arena shown;
 };
 
 /* Its phase and pid are in the coordinator. */
@@ -23,6 +22,11 @@ struct rank {
     struct list arenas;
     size_t arena_count;
     bool asked_for; /* by a peer, before it had attached */
+
+    /* For a guest. */
+    uint32_t node;
+    bool is_visiting;
+    struct client *admitted;
 };
 
 struct job {
@@ -30,8 +34,13 @@ struct job {
     struct control_job description;
     char *directory;
     struct client *host;
-    struct rank *ranks;
+    struct layout *layout;
+    struct engine_job *engine; /* NULL for a job on one node */
+    struct rank *ranks;        /* all of the job's, with the guests behind them; only this node's are used */
     uint32_t ranks_to_restore;
+    uint32_t lacks; /* abilities that some rank's library does not have */
+    uint32_t guest_count;
+    struct list joiners;
 
     struct coordinator coordinator;
     ev_timer deadline;
@@ -56,9 +65,20 @@ static inline enum rank_phase rank_phase(const struct job *job, uint32_t rank)
     return job->coordinator.ranks[rank].phase;
 }
 
+static inline uint32_t job_member_count(const struct job *job)
+{
+    return job->description.size + job->guest_count;
+}
+
+/* For any number. */
+bool rank_is_here(const struct job *job, uint32_t rank);
+
 void job_tell_ranks(const struct job *job, const struct control_message *message);
-struct counters rank_counters(const struct rank *rank);
+struct counters rank_counters(const struct job *job, uint32_t index);
 
 /* Frees what the rank has shown, and tells the others. */
 void rank_leave(struct job *job, uint32_t index);
+/* These tell this node's ranks. */
+void rank_mark_gone(struct job *job, uint32_t index);
+void rank_announce_arrival(struct job *job, uint32_t index);
 void rank_remove_arena(struct rank *rank, struct arena *arena);

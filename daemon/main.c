@@ -1,6 +1,8 @@
-/* belayd: one for each node. It knows the jobs, lends their ranks each other's queues, and coordinates
- * checkpoints. */
+/* belayd: one for each node. It knows the jobs, lends their ranks each other's queues, carries their traffic
+ * to other nodes, and coordinates checkpoints. */
+#include "daemon/network.h"
 #include "daemon/requests.h"
+#include "daemon/settings.h"
 #include "proto/address.h"
 
 #include <getopt.h>
@@ -11,7 +13,7 @@
 #include <unistd.h>
 
 static const char usage[] =
-    "Usage: belayd [--socket ADDRESS]\n"
+    "Usage: belayd [OPTIONS]\n"
     "\n"
     "Serves Belay jobs on this node until SIGTERM or SIGINT. It needs no root.\n"
     "`belay run` starts a private one when it finds none.\n"
@@ -19,7 +21,17 @@ static const char usage[] =
     "  --socket ADDRESS  a path, or @name in the abstract namespace\n"
     "                    (default: $" ENV_SOCKET ", or else " SYSTEM_DAEMON_ADDRESS ")\n"
     "  --private         for `belay run`: listen on descriptor 3, serve one user, and exit when idle\n"
-    "  --version\n";
+    "  --version\n"
+    "\n"
+    "For jobs on several nodes. A variable stands in for an option that is not given.\n";
+
+static void raise_limit(int resource)
+{
+    struct rlimit limit;
+    getrlimit(resource, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(resource, &limit);
+}
 
 static void on_signal(struct ev_loop *loop, ev_signal *watcher, int events)
 {
@@ -37,10 +49,8 @@ static int serve(const char *address, bool is_private)
         fprintf(stderr, "belayd: %s\n", why.text);
         return 1;
     }
-    struct rlimit files;
-    getrlimit(RLIMIT_NOFILE, &files);
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
+    raise_limit(RLIMIT_NOFILE);
+    raise_limit(RLIMIT_MEMLOCK);
 
     static ev_signal terminate, interrupt;
     ev_signal_init(&terminate, on_signal, SIGTERM);
@@ -56,13 +66,14 @@ static int serve(const char *address, bool is_private)
 
 int main(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"socket", required_argument, NULL, 's'},
+    struct option options[SETTING_COUNT + 5] = {
+        [SETTING_COUNT] = {"socket", required_argument, NULL, 's'},
         {"private", no_argument, NULL, 'p'},
         {"version", no_argument, NULL, 'V'},
         {"help", no_argument, NULL, 'h'},
-        {0},
     };
+    settings_list_options(options);
+    const char *given[SETTING_COUNT] = {0};
     const char *address = getenv(ENV_SOCKET);
     bool is_private = false;
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
@@ -70,8 +81,13 @@ int main(int argc, char **argv)
             address = optarg;
         } else if (option == 'p') {
             is_private = true;
+        } else if (option >= SETTING_OPTION) {
+            given[option - SETTING_OPTION] = optarg;
+        } else if (option == 'V') {
+            return puts("belayd " RELEASE_VERSION) < 0;
         } else {
-            fputs(option == 'V' ? "belayd " RELEASE_VERSION "\n" : usage, option == '?' ? stderr : stdout);
+            fputs(usage, option == '?' ? stderr : stdout);
+            settings_print_help(option == '?' ? stderr : stdout);
             return option == '?' ? 2 : 0;
         }
     }
@@ -79,5 +95,14 @@ int main(int argc, char **argv)
         fprintf(stderr, "belayd: unexpected argument \"%s\"\n", argv[optind]);
         return 2;
     }
+    static struct engine_settings settings;
+    struct reason why;
+    if (settings_read(given, &settings, &why) < 0) {
+        fprintf(stderr, "belayd: %s\n", why.text);
+        requests_refuse_network(&why);
+        if (!is_private)
+            return 2;
+    }
+    engine_configure(&settings, &network_events);
     return serve(address && *address != '\0' ? address : SYSTEM_DAEMON_ADDRESS, is_private);
 }

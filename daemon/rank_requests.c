@@ -1,6 +1,7 @@
 #include "daemon/rank_requests.h"
 
 #include "daemon/checkpoints.h"
+#include "daemon/guests.h"
 #include "daemon/placement.h"
 
 #include <errno.h>
@@ -13,7 +14,7 @@ static struct job *job_named_by(const struct client *client, const struct contro
                                 struct reason *why)
 {
     struct job *job = job_find_by_id(client, message->attach.job);
-    if (job && message->rank < job->description.size)
+    if (job && rank_is_here(job, message->rank))
         return job;
     fail(why, 0, "belayd knows no job %016lx with a rank %u", message->attach.job, message->rank);
     return NULL;
@@ -47,13 +48,26 @@ static void exchange_news(struct job *job, struct client *newcomer)
 {
     struct control_message news;
     control_init(&news, CONTROL_PEER_GONE);
-    for (news.rank = 0; news.rank < job->description.size; news.rank++)
+    for (news.rank = 0; news.rank < job_member_count(job); news.rank++)
         if (rank_phase(job, news.rank) == RANK_GONE)
             client_send(newcomer, &news);
-    control_init(&news, CONTROL_PEER_ARRIVED);
-    news.rank = newcomer->rank;
-    if (job->ranks[newcomer->rank].asked_for)
-        job_tell_ranks(job, &news);
+    rank_announce_arrival(job, newcomer->rank);
+}
+
+static int check_attach(const struct client *client, const struct job *job,
+                        const struct control_message *message, struct reason *why)
+{
+    uint32_t index = message->rank;
+    if (rank_phase(job, index) != RANK_ABSENT)
+        return fail(why, -EBUSY,
+                    "rank %u of job \"%s\" has attached before, as pid %d; a rank is one process", index,
+                    job->description.name, job->coordinator.ranks[index].pid);
+    if (job->ranks[index].admitted != (client->role == ROLE_ADMITTED ? client : NULL))
+        return fail(why, -EPERM, "this process has not joined the job as rank %u", index);
+    if (job->engine && !(message->attach.abilities & RANK_HAS_OUTBOX))
+        return fail(why, -ENOTSUP,
+                    "it runs the library of a Belay that knew only one node; restart it on one");
+    return 0;
 }
 
 void on_attach(struct client *client, struct control_message *message)
@@ -61,12 +75,8 @@ void on_attach(struct client *client, struct control_message *message)
     struct reason why;
     struct job *job = job_named_by(client, message, &why);
     uint32_t index = message->rank;
-    int error = -ENOENT;
-    if (job && rank_phase(job, index) != RANK_ABSENT)
-        error =
-            fail(&why, -EBUSY, "rank %u of job \"%s\" has attached before, as pid %d; a rank is one process",
-                 index, job->description.name, job->coordinator.ranks[index].pid);
-    else if (job)
+    int error = job ? check_attach(client, job, message, &why) : -ENOENT;
+    if (error == 0)
         error = take_inbox(&job->ranks[index], message, &why);
     if (error < 0) {
         client_reply(client, error, why.text);
@@ -74,6 +84,10 @@ void on_attach(struct client *client, struct control_message *message)
     }
     join(client, job, index, ROLE_RANK);
     job->ranks[index].events = client;
+    job->ranks[index].admitted = NULL;
+    job->lacks |= ~message->attach.abilities;
+    if (job->ranks_to_restore > 0)
+        guests_skip(job, message->attach.guests_met);
     job->coordinator.ranks[index].pid = client->credentials.pid;
 
     struct control_message reply;
@@ -100,6 +114,23 @@ void on_calls_open(struct client *client, struct control_message *message)
     client_reply(client, 0, "");
 }
 
+void on_outbox(struct client *client, struct control_message *message)
+{
+    struct job *job = client->job;
+    const struct rank *rank = &job->ranks[client->rank];
+    struct reason why;
+    int capacity =
+        job->engine ? segment_validate(message->fds[0], &why) : fail(&why, -EINVAL, "the job has one node");
+    if (capacity > 0)
+        placement_prefer(message->fds[0], segment_ring_offset((uint32_t)capacity, SEGMENT_RINGS),
+                         rank->numa_node);
+    int error = capacity < 0 ? capacity
+                             : engine_rank_open(job->engine, client->rank, rank->inbox, message->fds[0],
+                                                message->fds[1], &why);
+    message->fd_count -= error == 0;
+    client_reply(client, error, why.text);
+}
+
 void on_phase(struct client *client, struct control_message *message)
 {
     struct job *job = client->job;
@@ -107,7 +138,8 @@ void on_phase(struct client *client, struct control_message *message)
         client_drop(client, "it named a phase that does not exist");
         return;
     }
-    bool is_back = rank_phase(job, client->rank) == RANK_STARTING && message->phase == RANK_RUNNING;
+    bool is_back = client->rank < job->description.size && rank_phase(job, client->rank) == RANK_STARTING &&
+                   message->phase == RANK_RUNNING;
     if (is_back && job->ranks_to_restore > 0 && --job->ranks_to_restore == 0) {
         struct control_message resume;
         control_init(&resume, CONTROL_RESUME);
@@ -120,10 +152,12 @@ void on_phase(struct client *client, struct control_message *message)
 static struct rank *attached_peer(struct client *client, uint32_t index)
 {
     struct job *job = client->job;
-    if (index >= job->description.size) {
+    if (index >= job->description.size + JOB_GUESTS_MAX) {
         client_reply(client, -EINVAL, "the job has no such rank");
     } else if (rank_phase(job, index) == RANK_GONE) {
         client_reply(client, -EHOSTDOWN, "the rank has ended");
+    } else if (index < job_member_count(job) && !rank_is_here(job, index)) {
+        client_reply(client, -EREMOTE, "the rank is on another node");
     } else if (rank_phase(job, index) == RANK_ABSENT) {
         job->ranks[index].asked_for = true;
         client_reply(client, -EAGAIN, "the rank has not attached yet");
@@ -149,13 +183,14 @@ void on_peer_inbox(struct client *client, struct control_message *message)
 static struct arena *find_arena(struct rank *rank, uint32_t id)
 {
     LIST_FOR_EACH (node, &rank->arenas)
-        if (CONTAINER_OF(node, struct arena, link)->id == id)
+        if (CONTAINER_OF(node, struct arena, link)->shown.id == id)
             return CONTAINER_OF(node, struct arena, link);
     return NULL;
 }
 
-static int add_arena(struct rank *rank, struct control_message *message, struct reason *why)
+static int add_arena(struct job *job, uint32_t index, struct control_message *message, struct reason *why)
 {
+    struct rank *rank = &job->ranks[index];
     int64_t size = sealed_memfd_size(message->fds[0], why);
     if (size < 0)
         return (int)size;
@@ -166,11 +201,16 @@ static int add_arena(struct rank *rank, struct control_message *message, struct 
     struct arena *arena = malloc(sizeof(*arena));
     if (!arena)
         return fail(why, -ENOMEM, "belayd is out of memory");
-    *arena = (struct arena){.address = message->arena.address,
-                            .length = message->arena.length,
-                            .id = message->arena.id,
-                            .fd = message->fds[--message->fd_count]};
-    placement_prefer(arena->fd, arena->length, rank->numa_node);
+    arena->shown = (struct engine_arena){message->arena.address, message->arena.length, message->arena.id,
+                                         message->fds[0]};
+    /* Before the engine can register a page, which then no longer moves. */
+    placement_prefer(arena->shown.fd, arena->shown.length, rank->numa_node);
+    int error = job->engine ? engine_arena_add(job->engine, index, &arena->shown, why) : 0;
+    if (error < 0) {
+        free(arena);
+        return error;
+    }
+    message->fd_count = 0;
     list_append(&rank->arenas, &arena->link);
     rank->arena_count++;
     return 0;
@@ -179,7 +219,7 @@ static int add_arena(struct rank *rank, struct control_message *message, struct 
 void on_arena_add(struct client *client, struct control_message *message)
 {
     struct reason why;
-    int error = add_arena(&client->job->ranks[client->rank], message, &why);
+    int error = add_arena(client->job, client->rank, message, &why);
     client_reply(client, error, why.text);
 }
 
@@ -188,6 +228,8 @@ void on_arena_remove(struct client *client, struct control_message *message)
     struct rank *rank = &client->job->ranks[client->rank];
     struct arena *arena = find_arena(rank, message->arena.id);
     int error = arena ? 0 : -ENOENT;
+    if (arena && client->job->engine)
+        engine_arena_remove(client->job->engine, client->rank, message->arena.id);
     if (arena)
         rank_remove_arena(rank, arena);
     client_reply(client, error, "there is no such arena");
@@ -205,8 +247,8 @@ void on_peer_arena(struct client *client, struct control_message *message)
     }
     struct control_message reply;
     control_init(&reply, CONTROL_REPLY);
-    reply.arena.address = arena->address;
-    reply.arena.length = arena->length;
-    control_add_fd(&reply, arena->fd);
+    reply.arena.address = arena->shown.address;
+    reply.arena.length = arena->shown.length;
+    control_add_fd(&reply, arena->shown.fd);
     client_send(client, &reply);
 }

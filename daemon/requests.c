@@ -1,9 +1,32 @@
 #include "daemon/requests.h"
 
 #include "daemon/checkpoints.h"
+#include "daemon/guests.h"
+#include "daemon/network.h"
 #include "daemon/rank_requests.h"
 
 #include <errno.h>
+#include <stdio.h>
+
+static struct reason bad_setting;
+
+void requests_refuse_network(const struct reason *why)
+{
+    bad_setting = *why;
+}
+
+static void on_node(struct client *client, struct control_message *message)
+{
+    static bool has_logged;
+    struct reason why = bad_setting;
+    control_init(message, CONTROL_REPLY);
+    message->error = why.text[0] != '\0' ? -EINVAL : engine_describe_node(&message->card, &why);
+    copy_text(message->text, sizeof(message->text), why.text);
+    if (message->error == 0 && !message->card.has_verbs && !has_logged)
+        fprintf(stderr, "belayd: %s, so jobs will use TCP\n", why.text);
+    has_logged = message->error == 0 && !message->card.has_verbs;
+    client_send(client, message);
+}
 
 static void on_job_open(struct client *client, struct control_message *message)
 {
@@ -17,10 +40,10 @@ static void on_job_close(struct client *client, struct control_message *message)
     (void)message;
     struct control_message reply;
     control_init(&reply, CONTROL_REPLY);
-    for (uint32_t i = 0; i < client->job->description.size; i++) {
-        struct counters counters = rank_counters(&client->job->ranks[i]);
-        for (size_t counter = 0; counter < ARRAY_LENGTH(counters.value); counter++)
-            reply.process.counters.value[counter] += counters.value[counter];
+    for (uint32_t i = 0; i < job_member_count(client->job); i++) {
+        struct counters counters =
+            rank_is_here(client->job, i) ? rank_counters(client->job, i) : (struct counters){0};
+        counters_add(&reply.process.counters, &counters);
     }
     job_close(client->job);
     client_send(client, &reply);
@@ -29,9 +52,13 @@ static void on_job_close(struct client *client, struct control_message *message)
 static void on_rank_news(struct client *client, struct control_message *message)
 {
     struct job *job = client->job;
-    if (message->rank >= job->description.size)
-        client_drop(client, "it named a rank that its job does not have");
-    else if (message->type == CONTROL_RANK_EXITED)
+    if (message->rank >= job->description.size || !rank_is_here(job, message->rank)) {
+        client_drop(client, "it named a rank that its job does not have here");
+        return;
+    }
+    if (message->rank == job->coordinator.first_rank)
+        network_watch_neighbours(job);
+    if (message->type == CONTROL_RANK_EXITED)
         rank_leave(job, message->rank);
     else if (rank_phase(job, message->rank) ==
              RANK_ABSENT) /* behind a wrapper, the one that attaches is another */
@@ -47,10 +74,12 @@ static void describe_job(struct client *client, const struct job *job)
     copy_text(info.text, sizeof(info.text), job->directory);
     client_send(client, &info);
     control_init(&info, CONTROL_RANK_INFO);
-    for (info.rank = 0; info.rank < job->description.size; info.rank++) {
+    copy_text(info.text, sizeof(info.text), job->layout->nodes[job->layout->self].name);
+    for (info.rank = job->coordinator.first_rank;
+         info.rank < job->description.size && rank_is_here(job, info.rank); info.rank++) {
         info.process.pid = job->coordinator.ranks[info.rank].pid;
         info.process.phase = rank_phase(job, info.rank);
-        info.process.counters = rank_counters(&job->ranks[info.rank]);
+        info.process.counters = rank_counters(job, info.rank);
         client_send(client, &info);
     }
 }
@@ -59,7 +88,8 @@ static void describe_job(struct client *client, const struct job *job)
  */
 static bool has_started(const struct job *job)
 {
-    return job->coordinator.ranks[job->description.size - 1].pid != 0;
+    return job->coordinator.ranks[job->coordinator.end_rank - 1].pid != 0 ||
+           job->description.flags & JOB_ELSEWHERE;
 }
 
 static void on_status(struct client *client, struct control_message *message)
@@ -83,8 +113,19 @@ static void on_status(struct client *client, struct control_message *message)
 static void on_checkpoint(struct client *client, struct control_message *message)
 {
     struct job *job = client->role == ROLE_TOOL ? job_find(client, message) : client->job;
-    if (job)
+    if (job && job->description.flags & JOB_ELSEWHERE)
+        client_reply(client, -EREMOTE, "the job runs on other nodes");
+    else if (job)
         checkpoints_request(job, client, message->job.flags & JOB_STOP);
+}
+
+static void on_inquiry(struct client *client, struct control_message *message)
+{
+    const struct job *job = job_find(client, message);
+    if (job) {
+        client_send(job->host, message);
+        client_reply(client, 0, "");
+    }
 }
 
 static void on_dump(struct client *client, struct control_message *message)
@@ -112,7 +153,7 @@ static const struct {
     [CONTROL_FLUSHED] = {ROLE_HOST, checkpoints_on_answer},
     [CONTROL_STORING] = {ROLE_HOST, checkpoints_on_answer},
     [CONTROL_COMMITTED] = {ROLE_HOST, checkpoints_on_answer},
-    [CONTROL_ATTACH] = {ROLE_TOOL, on_attach},
+    [CONTROL_ATTACH] = {ROLE_TOOL | ROLE_ADMITTED, on_attach},
     [CONTROL_PHASE] = {ROLE_RANK, on_phase},
     [CONTROL_BOOKMARKS] = {ROLE_RANK, checkpoints_on_answer},
     [CONTROL_STOPPED] = {ROLE_RANK, checkpoints_on_answer},
@@ -126,12 +167,17 @@ static const struct {
     [CONTROL_STATUS] = {ROLE_TOOL, on_status},
     [CONTROL_CHECKPOINT] = {ROLE_TOOL | ROLE_HOST | ROLE_RANK, on_checkpoint},
     [CONTROL_DUMP] = {ROLE_TOOL, on_dump},
+    [CONTROL_NODE] = {ROLE_TOOL, on_node},
+    [CONTROL_JOB_SPREAD] = {ROLE_TOOL, on_job_open},
+    [CONTROL_OUTBOX] = {ROLE_CALLS, on_outbox},
+    [CONTROL_INQUIRY] = {ROLE_TOOL, on_inquiry},
+    [CONTROL_JOIN] = {ROLE_TOOL, on_join},
 };
 
 static void on_message(struct client *client, struct control_message *message)
 {
-    bool waits_for_checkpoint = client->role == ROLE_TOOL && client->job;
-    if ((requests[message->type].roles & client->role) && !waits_for_checkpoint)
+    bool is_waiting = client->role == ROLE_TOOL && client->job;
+    if ((requests[message->type].roles & client->role) && !is_waiting)
         requests[message->type].handle(client, message);
     else
         client_drop(client, "it sent a message that is not its to send");

@@ -19,10 +19,13 @@ cc_library(
     srcs = [
         "address.c",
         "control.c",
+        "node.c",
     ],
     hdrs = [
         "address.h",
         "control.h",
+        "node.h",
+        "note.h",
     ],
     deps = [
         ":environment",
@@ -36,16 +39,27 @@ cc_library(
     name = "launch",
     srcs = [
         "channel.c",
+        "inquiry.c",
         "pmi_wire.c",
+        "registration.c",
     ],
     hdrs = [
         "channel.h",
+        "inquiry.h",
         "pmi_wire.h",
+        "registration.h",
     ],
     deps = [
         ":control",
         ":environment",
     ],
+)
+
+# Between daemons.
+cc_library(
+    name = "wire",
+    hdrs = ["wire.h"],
+    deps = ["//proto/base"],
 )
 
 cc_library(

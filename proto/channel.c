@@ -4,31 +4,19 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
-
-struct header {
-    uint32_t type;
-    int32_t value;
-    uint32_t length;
-};
 
 int channel_send(int fd, enum channel_type type, int value, const void *body, size_t length)
 {
     if (length > CHANNEL_BODY_MAX)
         return -EMSGSIZE;
-    struct header header = {.type = type, .value = value, .length = (uint32_t)length};
-    int error = send_fully(fd, &header, sizeof(header));
-    return error < 0 ? error : send_fully(fd, body, length);
-}
-
-int channel_send_text(int fd, enum channel_type type, int value, const char *text)
-{
-    return channel_send(fd, type, value, text, strlen(text));
+    struct channel_header header = {.type = type, .value = value, .length = (uint32_t)length};
+    int error = write_fully(fd, &header, sizeof(header));
+    return error < 0 ? error : write_fully(fd, body, length);
 }
 
 int channel_receive(int fd, struct channel_frame *frame)
 {
-    struct header header;
+    struct channel_header header;
     if (read_fully(fd, &header, sizeof(header)) != sizeof(header))
         return -ECONNRESET;
     if (header.length > CHANNEL_BODY_MAX)

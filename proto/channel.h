@@ -1,36 +1,68 @@
-/* The byte stream between `belay run` and ckptd. A frame is a header and up to CHANNEL_BODY_MAX bytes. */
+/* The byte stream between `belay run` and a node's ckptd. A frame is a header and up to CHANNEL_BODY_MAX
+ * bytes.
+ *
+ *     run                                 ckptd
+ *           <-- the banner --                     whatever a login script printed comes before it
+ *           --  SETUP -->  <-- HELLO --           finds or starts the daemon
+ *           --  START -->  <-- READY --           registers the job; on a restart, checks its ranks' images
+ *           --  PUT_BACK -->  <-- READY --        on a restart, one node at a time
+ *           --  GO -->                            once every node is ready
+ *           <-- DONE --                           its ranks have ended, but its daemon may still be needed
+ *           --  CLOSE -->  <-- FINISHED --        once every node is done. FINISHED may also come at any
+ * time.
+ */
 #pragma once
 
 #include "proto/control.h"
 
-#define CHANNEL_VERSION 1
-#define CHANNEL_BODY_MAX (8 * MIB) /* above any command line that Linux accepts */
+#define CHANNEL_VERSION 2
+#define CHANNEL_BANNER "\nbelay-ckptd is here\n"
+#define CHANNEL_BODY_MAX (64 * MIB) /* above any command line that Linux accepts, and any job's PMI keys */
 #define CHANNEL_INPUT_MAX (32 * KIB)
-#define CHANNEL_FD 3 /* ckptd's end */
+/* ckptd's descriptors. One that a launcher has started has its channel on stdin and stdout at first. */
+#define CHANNEL_FD 3
 #define CHANNEL_LOCK_FD \
     4 /* the directory's lock (or /dev/null), which ckptd keeps until its ranks are dead */
+#define CHANNEL_OUT_FD 5
 
 /* "value" is the header's; the rest is the body. */
 enum channel_type {
     /* To ckptd. */
-    CHANNEL_START = 1,  /* channel_start, then strings: the directory and the arguments */
+    CHANNEL_SETUP = 1, /* value: CHANNEL_VERSION; channel_setup, then strings: the working directory and the
+                          environment, for one that a launcher has started */
+    CHANNEL_START,     /* channel_start, the layout, then strings: the directory and the arguments */
+    CHANNEL_PUT_BACK,
+    CHANNEL_GO,
+    CHANNEL_CLOSE,
     CHANNEL_INPUT,      /* bytes for rank 0; none at the end of input */
     CHANNEL_SIGNAL,     /* value: pass this signal on */
     CHANNEL_TERMINATE,  /* value: end the job with this signal */
+    CHANNEL_FOLLOW,     /* another node is ending the job */
     CHANNEL_CHECKPOINT, /* take one */
-    CHANNEL_PREPARED,   /* value: the generation; or a negative errno, and text */
-    CHANNEL_COMMITTED,  /* value: 0; or a negative errno, and text */
+    CHANNEL_PREPARED,   /* value: the attempt; channel_answer with the generation */
+    CHANNEL_COMMITTED,  /* value: the attempt; channel_answer */
 
     /* To `belay run`. */
+    CHANNEL_HELLO, /* channel_hello, then why it has no verbs */
+    CHANNEL_READY,
     CHANNEL_STARTED,      /* value: the ranks' process group */
     CHANNEL_OUTPUT,       /* value: 1 or 2; bytes */
     CHANNEL_INPUT_WANTED, /* send one INPUT */
-    CHANNEL_NOTICE,       /* text for the user */
-    CHANNEL_PREPARE,      /* the job's description: make a directory for its next generation */
-    CHANNEL_STORED,       /* a manifest_part for each file, all of them durable */
-    CHANNEL_ENDED,        /* the checkpoint is over, committed or not */
-    CHANNEL_COUNTERS,     /* the job's, at its end */
-    CHANNEL_FINISHED,     /* value: the job's exit status; text, unless all went well */
+    CHANNEL_NOTICE,       /* value: channel_scope; text for the user */
+    CHANNEL_PREPARE, /* value: the attempt. Once all have asked, make a directory for the next generation. */
+    CHANNEL_STORED,  /* value: the attempt; a manifest_part for each of its files, all of them durable */
+    CHANNEL_ENDED,   /* its part in the checkpoint is over, committed or not */
+    CHANNEL_ENDING,  /* it is ending the job. value: whether a node is lost, so that none is to be waited for
+                      */
+    CHANNEL_DONE,
+    CHANNEL_COUNTERS, /* its ranks', at its end */
+    CHANNEL_FINISHED, /* value: its exit status; channel_verdict */
+
+    /* Both ways. `belay run` passes these on. */
+    CHANNEL_BARRIER,      /* PMI keys and values, as strings: what a node has put, and then what all have */
+    CHANNEL_NEVER_JOINED, /* value: a rank that has exited without MPI_Init */
+    CHANNEL_INQUIRY,      /* inquiry_name */
+    CHANNEL_FINDINGS,     /* inquiry_name, and one node's findings */
 };
 
 enum binding {
@@ -40,17 +72,53 @@ enum binding {
     BINDING_SOCKET,
 };
 
+struct channel_setup {
+    uint32_t wants_card;
+};
+
+struct channel_hello {
+    struct node_card card;
+    uint64_t machine; /* the same for nodes that share their CPUs, as network namespaces do */
+    uint32_t cores;
+    uint32_t reserved;
+};
+
 struct channel_start {
-    uint32_t version;
     uint32_t binding;
     uint32_t stdin_is_file; /* rank 0 reads ckptd's own stdin, so that its offset is saved */
-    uint32_t reserved;
-    struct control_job
-        job; /* on a restart, `generation` is the one to restore; a size of 0 is one rank a core */
+    /* Of all the job's nodes on this one's machine. */
+    uint32_t machine_nodes;
+    uint32_t machine_ranks;
+    uint32_t machine_ranks_before; /* this node's */
+    uint32_t layout_bytes;
+    struct control_job job; /* on a restart, `generation` is the one to restore */
+};
+
+struct channel_answer {
+    int32_t result; /* or a negative errno */
+    struct reason why;
+};
+
+/* Whether a message needs its node's name put before it. */
+enum channel_scope {
+    SCOPE_NODE,
+    SCOPE_JOB,
+};
+
+struct channel_verdict {
+    uint32_t scope;
+    uint32_t may_be_consequence; /* a rank exited with an error, perhaps because it saw another die */
+    struct reason why;           /* empty if all went well */
 };
 
 /* The job's status after `belay checkpoint --stop`: EX_TEMPFAIL, "try again later". */
 #define EXIT_STOPPED 75
+
+struct channel_header {
+    uint32_t type;
+    int32_t value;
+    uint32_t length;
+};
 
 struct channel_frame {
     uint32_t type;
@@ -59,7 +127,7 @@ struct channel_frame {
     char *body; /* followed by a NUL; the receiver frees it */
 };
 
+/* These block, and are for ckptd, which ignores SIGPIPE. */
 int channel_send(int fd, enum channel_type type, int value, const void *body, size_t length);
-int channel_send_text(int fd, enum channel_type type, int value, const char *text);
-/* Blocks for one whole frame. -ECONNRESET at the end of the stream. */
+/* -ECONNRESET at the end of the stream. */
 int channel_receive(int fd, struct channel_frame *frame);

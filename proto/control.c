@@ -61,7 +61,7 @@ static bool carries_job(unsigned type)
 {
     return type == CONTROL_JOB_OPEN || type == CONTROL_STATUS || type == CONTROL_CHECKPOINT ||
            type == CONTROL_DUMP || type == CONTROL_JOB_INFO || type == CONTROL_OUTCOME ||
-           type == CONTROL_ENDED;
+           type == CONTROL_ENDED || type == CONTROL_JOB_SPREAD || type == CONTROL_INQUIRY;
 }
 
 static bool has_right_fd_count(const struct control_message *message)
@@ -71,9 +71,12 @@ static bool has_right_fd_count(const struct control_message *message)
         return true;
     case CONTROL_ATTACH:
     case CONTROL_DUMP:
+    case CONTROL_OUTBOX:
+    case CONTROL_INQUIRY:
         return message->fd_count == 2;
     case CONTROL_IMAGE:
     case CONTROL_ARENA_ADD:
+    case CONTROL_JOB_SPREAD:
         return message->fd_count == 1;
     case CONTROL_CAPTURED:
         return message->fd_count == (message->error == 0 ? 1 : 0);
@@ -93,7 +96,7 @@ static int validate(const struct control_message *message, size_t length, int fl
     bool valid = length > FIXED_BYTES && !(flags & MSG_TRUNC) &&
                  message->text[length - FIXED_BYTES - 1] == '\0' && message->type >= CONTROL_REPLY &&
                  message->type < CONTROL_TYPE_END && message->error <= 0 && message->error > -4096 &&
-                 message->rank < JOB_RANKS_MAX && has_right_fd_count(message) &&
+                 message->rank < JOB_RANKS_MAX + JOB_GUESTS_MAX && has_right_fd_count(message) &&
                  (!carries_job(message->type) || memchr(message->job.name, '\0', JOB_NAME_MAX)) &&
                  (message->type != CONTROL_BOOKMARKS || message->bookmarks.count <= CONTROL_BOOKMARKS_MAX);
     return valid ? 0 : fail(why, -EBADMSG, "a control message is malformed");

@@ -7,6 +7,7 @@
 
 #include "proto/base/text.h"
 #include "proto/counters.h"
+#include "proto/node.h"
 
 #include <limits.h>
 
@@ -15,6 +16,8 @@
 #define CONTROL_BOOKMARKS_MAX 8
 #define JOB_NAME_MAX 128 /* bytes, with the NUL */
 #define JOB_RANKS_MAX 4096
+/* Processes that join from a business card, in a job's whole life. They are numbered on from its ranks. */
+#define JOB_GUESTS_MAX 1024
 
 /* The numbers are the protocol: add at the end only. */
 enum control_type {
@@ -53,9 +56,10 @@ enum control_type {
 
     /* A rank's calls. */
     CONTROL_CALLS_OPEN, /* attach.job, rank -> REPLY */
-    CONTROL_PEER_INBOX, /* rank -> REPLY with process.pid, the inbox and the eventfd; -EAGAIN if not there yet
-                         */
-    CONTROL_ARENA_ADD,  /* arena; the memfd -> REPLY */
+    /* rank -> REPLY with process.pid, the inbox and the eventfd; -EAGAIN if it is not there yet; -EREMOTE if
+     * it is on another node */
+    CONTROL_PEER_INBOX,
+    CONTROL_ARENA_ADD,    /* arena; the memfd -> REPLY */
     CONTROL_ARENA_REMOVE, /* arena.id -> REPLY */
     CONTROL_PEER_ARENA,   /* rank, arena.id -> REPLY with arena and the memfd */
 
@@ -66,17 +70,36 @@ enum control_type {
                      too. */
 
     CONTROL_JOB_INFO,  /* job, text (the directory) */
-    CONTROL_RANK_INFO, /* rank, process */
+    CONTROL_RANK_INFO, /* rank, process, text (the name of its node, if it has one) */
     CONTROL_OUTCOME,   /* to whoever asked for a checkpoint: job.name, job.generation; error and text */
     CONTROL_ENDED,     /* the same, to the host and every rank; job.flags */
+
+    /* Jobs on several nodes. */
+    CONTROL_NODE,       /* from a tool -> REPLY with card; the text says why it has no verbs */
+    CONTROL_JOB_SPREAD, /* as JOB_OPEN, with a sealed memfd that holds its layout */
+    CONTROL_JOB_FAILED, /* to a host: error and text. A node is lost, or the network cannot be used. */
+    CONTROL_OUTBOX, /* a rank's call: its outbox, and a socket by which it and the engine wake each other */
+    /* From a tool -> REPLY. The host gets it too. job, rank (an inquiry_kind); descriptors as for DUMP. */
+    CONTROL_INQUIRY,
+
+    CONTROL_JOIN, /* from a tool: attach.job -> REPLY with job, and the rank to attach as */
 
     CONTROL_TYPE_END,
 };
 
 enum job_flag {
-    JOB_RESTORED = 1, /* its ranks come from images */
-    JOB_CROWDED = 2,  /* it has more ranks than CPUs */
-    JOB_STOP = 4,     /* it ends with this checkpoint */
+    JOB_RESTORED = 1,   /* its ranks come from images */
+    JOB_CROWDED = 2,    /* it has more ranks than CPUs */
+    JOB_STOP = 4,       /* it ends with this checkpoint */
+    JOB_SPREAD = 8,     /* it has ranks on other nodes. There, a daemon knows its own ranks alone. */
+    JOB_ELSEWHERE = 16, /* it has none on this node, and its host is `belay run` */
+    JOB_FULL = 32,      /* its ranks leave no CPU for the engine */
+};
+
+/* What a rank's library can do that the first could not. A restored rank runs the one in its image. */
+enum rank_ability {
+    RANK_HAS_OUTBOX = 1,
+    RANK_MEETS_GUESTS = 2,
 };
 
 enum rank_phase {
@@ -127,7 +150,10 @@ struct control_message {
             uint64_t job;
             uint32_t phase;
             uint32_t cpu;
+            uint32_t abilities;  /* rank_ability */
+            uint32_t guests_met; /* by a restored rank, which must never meet their numbers again */
         } attach;
+        struct node_card card;
         struct {
             uint32_t job_flags;
             int32_t host_pid;

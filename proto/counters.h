@@ -11,6 +11,16 @@ enum counter {
     COUNTER_ATTACH_BYTES, /* copied by this rank with cross-memory attach */
     COUNTER_DIRECT_BYTES, /* copied by this rank with one memcpy: the shared heap, and its own memory */
     COUNTER_ONE_SIDED,    /* puts, gets and atomics started */
+    COUNTER_HEAP_BYTES,   /* handed to the daemon where they lay in the shared heap, for another node */
+    COUNTER_STAGED_BYTES, /* copied by this rank into or out of its staging area */
+
+    /* The daemon counts these, from the job's last start. */
+    COUNTER_RELAYED_BYTES, /* payloads that it copied out of the rank's rings, for another node */
+    COUNTER_RDMA_BYTES,    /* moved between two heaps by the NIC alone */
+    COUNTER_SOCKET_BYTES,  /* moved between two heaps through a socket */
+    COUNTER_WORK_REQUESTS, /* from here on they are the whole node's, and go to its first rank */
+    COUNTER_DOORBELLS,
+    COUNTER_LINK_RESETS,
     COUNTER_COUNT,
 };
 
@@ -18,10 +28,18 @@ struct counters {
     uint64_t value[16];
 };
 
+static inline void counters_add(struct counters *sum, const struct counters *more)
+{
+    for (unsigned i = 0; i < sizeof(sum->value) / sizeof(sum->value[0]); i++)
+        sum->value[i] += more->value[i];
+}
+
 static inline const char *counter_name(enum counter counter)
 {
     static const char *const names[COUNTER_COUNT] = {
-        "messages", "eager_bytes", "stream_bytes", "attach_bytes", "direct_bytes", "one_sided",
+        "messages",     "eager_bytes",   "stream_bytes", "attach_bytes",  "direct_bytes",
+        "one_sided",    "heap_bytes",    "staged_bytes", "relayed_bytes", "rdma_bytes",
+        "socket_bytes", "work_requests", "doorbells",    "link_resets",
     };
     return names[counter];
 }

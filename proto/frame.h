@@ -11,6 +11,8 @@
  *     S -- DATA or PUSHED --> R
  *   and last, unless one CTS asked for everything:
  *     S <-- DONE -- R
+ *
+ * Between nodes R can reach nothing, so it sends CTS. If that names the shared heap, S answers with PUSH.
  */
 #pragma once
 
@@ -19,6 +21,7 @@
 #include <stdatomic.h>
 
 #define FRAME_INLINE_MAX 40
+#define FRAME_COPY_MAX (4 * MIB)
 
 enum frame_kind {
     /* Messages: tag, data. A payload of up to FRAME_INLINE_MAX bytes is in the slot. */
@@ -35,10 +38,19 @@ enum frame_kind {
 
     /* One-sided requests: tag (the region's key), cookie. */
     FRAME_PUT,      /* span.offset, payload; span.length is what remains of the put, this frame included */
-    FRAME_GET,      /* span.offset, span.length: answered by GET_DATA */
+    FRAME_GET,      /* span (the range, and the place of the buffer): answered by GET_DATA or GET_PUSH */
     FRAME_ATOMIC,   /* atomic */
     FRAME_GET_DATA, /* cookie, span.offset (within the get), payload */
     FRAME_RMA_DONE, /* cookie, data (an errno, or 0), tag (an atomic's old value) */
+
+    FRAME_PUT_OFFER, /* a put from the heap to the heap: as FRAME_GET, and span.place. Answered by PUT_FETCH.
+                      */
+
+    /* Copies between two heaps: cookie, copy. The bytes have arrived before the frame does. If the ranks are
+     * on two nodes their daemons move them, and set `data` to an errno if they cannot. */
+    FRAME_PUT_FETCH, /* from the frame's receiver to its sender */
+    FRAME_GET_PUSH,
+    FRAME_PUSH, /* cookie is the receive's */
 
     FRAME_KIND_END,
 };
@@ -61,6 +73,13 @@ struct frame_span {
     uint64_t chunk;
 };
 
+struct frame_copy {
+    uint64_t offset; /* within the transfer */
+    uint64_t length;
+    uint64_t sender_address, receiver_address; /* of the frame */
+    uint32_t sender_arena, receiver_arena;
+};
+
 struct frame_atomic {
     uint64_t offset;
     uint64_t operand;
@@ -81,6 +100,7 @@ struct frame {
         unsigned char bytes[FRAME_INLINE_MAX];
         struct frame_span span;
         struct frame_atomic atomic;
+        struct frame_copy copy;
     };
 };
 
@@ -93,5 +113,16 @@ static inline bool frame_payload_is_inline(unsigned kind, size_t length)
 
 static inline bool frame_is_one_sided(unsigned kind)
 {
-    return kind >= FRAME_PUT;
+    return kind >= FRAME_PUT && kind != FRAME_PUSH;
+}
+
+/* Whether the target's service thread must see it, if the application does not. */
+static inline bool frame_is_request(unsigned kind)
+{
+    return (kind >= FRAME_PUT && kind <= FRAME_ATOMIC) || kind == FRAME_PUT_OFFER;
+}
+
+static inline bool frame_is_copy(unsigned kind)
+{
+    return kind >= FRAME_PUT_FETCH;
 }

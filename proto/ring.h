@@ -20,14 +20,20 @@
 /* Fields that different sides write are two lines apart, since CPUs fetch lines in pairs. */
 #define RING_APART _Alignas(2 * CACHE_LINE)
 
+enum ring_want {
+    RING_WANTS_WAKING = 1,
+    RING_WANTS_KICK = 2, /* in an outbox: its service thread has answers to send */
+};
+
 struct ring {
     /* Written once by the producer, before it first rings the doorbell. */
     uint32_t source_rank;
     uint16_t source_endpoint;
     uint16_t target_endpoint;
+    uint32_t target_rank; /* in an outbox */
 
     RING_APART _Atomic uint32_t polled; /* the consumer polls this ring: no doorbell is needed */
-    _Atomic uint32_t wants_credit;      /* the producer sleeps until credit returns */
+    _Atomic uint32_t wants_credit;      /* ring_want: the producer sleeps until credit returns */
     RING_APART _Atomic uint64_t credit; /* the consumer's position: frames << 32 | payload bytes */
     RING_APART _Atomic uint64_t claim;  /* the chunks of a shared copy that nobody has taken */
     _Alignas(PAGE_BYTES) struct frame slots[RING_SLOTS];
@@ -93,19 +99,35 @@ static inline void ring_step(struct ring_end *end, unsigned kind, size_t length)
     end->sequence++;
 }
 
+/* How far this side has got, as a credit word. */
+static inline uint64_t ring_mark(const struct ring_end *end)
+{
+    return end->sequence << 32 | end->position;
+}
+
+/* Whether a mark that is not trusted lies between two that are. */
+static inline bool ring_mark_is_between(uint64_t mark, uint64_t first, uint64_t last)
+{
+    return (uint32_t)((mark >> 32) - (first >> 32)) <= (uint32_t)((last >> 32) - (first >> 32)) &&
+           (uint32_t)(mark - first) <= (uint32_t)(last - first) && mark % CACHE_LINE == 0;
+}
+
 static inline void ring_return_credit(const struct ring_end *consumer)
 {
     /* Release: the frames have been read. Pairs with the acquire in ring_read_credit(). */
-    atomic_store_explicit(&consumer->ring->credit, consumer->sequence << 32 | consumer->position,
-                          memory_order_release);
+    atomic_store_explicit(&consumer->ring->credit, ring_mark(consumer), memory_order_release);
+}
+
+static inline void ring_set_credit(struct ring_end *producer, uint64_t credit)
+{
+    uint32_t in_ring = (uint32_t)producer->sequence - (uint32_t)(credit >> 32);
+    producer->sequence_limit = producer->sequence - in_ring + RING_SLOTS;
+    producer->position_limit = (uint32_t)credit + producer->capacity;
 }
 
 static inline void ring_read_credit(struct ring_end *producer)
 {
-    uint64_t credit = atomic_load_explicit(&producer->ring->credit, memory_order_acquire);
-    uint32_t in_ring = (uint32_t)producer->sequence - (uint32_t)(credit >> 32);
-    producer->sequence_limit = producer->sequence - in_ring + RING_SLOTS;
-    producer->position_limit = (uint32_t)credit + producer->capacity;
+    ring_set_credit(producer, atomic_load_explicit(&producer->ring->credit, memory_order_acquire));
 }
 
 static inline void ring_open_consumer(struct ring_end *consumer, struct ring *ring, uint32_t capacity)

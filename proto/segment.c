@@ -1,5 +1,7 @@
 #include "proto/segment.h"
 
+#include "proto/base/futex.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -7,6 +9,18 @@
 #include <unistd.h>
 
 #define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
+
+uint32_t segment_wake(struct segment *segment)
+{
+    uint32_t word = atomic_load(&segment->sleep);
+    uint32_t sleepers;
+    do {
+        sleepers = word & (SLEEP_FUTEX | SLEEP_FD);
+    } while (sleepers && !atomic_compare_exchange_weak(&segment->sleep, &word, word - sleepers + SLEEP_TICK));
+    if (sleepers & SLEEP_FUTEX)
+        futex_wake(&segment->sleep, INT_MAX);
+    return sleepers;
+}
 
 int sealed_memfd_create(const char *name, uint64_t bytes)
 {

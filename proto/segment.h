@@ -2,6 +2,10 @@
  *
  * The rank makes it and presents it to the daemon, which places it and lends it to ranks of the same job.
  * A sender claims a ring by counting `rings_claimed` up, so neither the daemon nor the owner takes part.
+ *
+ * A rank of a job on several nodes also has an outbox. It has the same layout, and holds the rings from the
+ * rank to those on other nodes. The daemon's engine consumes them, and is the one who sleeps on it, as
+ * SLEEP_FD.
  */
 #pragma once
 
@@ -56,6 +60,9 @@ static inline void segment_ring_doorbell(struct segment *segment, uint32_t index
     atomic_fetch_or(&segment->doorbell[index / 64], 1ULL << index % 64);
     atomic_fetch_or(&segment->doorbell_summary, 1ULL << index / 64);
 }
+
+/* Clears the sleep word, wakes threads on it, and returns the flags that were set. */
+uint32_t segment_wake(struct segment *segment);
 
 /* Returns a memfd that can neither grow nor shrink, or a negative errno. */
 int sealed_memfd_create(const char *name, uint64_t bytes);

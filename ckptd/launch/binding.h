@@ -2,10 +2,12 @@
  * not at all when there are more ranks than cores. Only CPUs that ckptd itself may use are considered. */
 #pragma once
 
-#include "proto/base/text.h"
+#include "proto/channel.h"
 
-/* Plans the job. Fills in its size if that is 0, and JOB_CROWDED. */
-int binding_plan(struct reason *why);
+/* Gives the number of cores, and a name for them that other nodes on the same ones share. */
+int binding_survey(uint32_t *cores, uint64_t *machine, struct reason *why);
+/* Plans the job, and fills in JOB_CROWDED and JOB_FULL. */
+void binding_plan(const struct channel_start *start);
 
 /* In the rank's process, before it runs its program. */
 void binding_apply(uint32_t rank);

@@ -24,12 +24,10 @@ struct worker {
     struct image_sink sink;
 };
 
-/* One generation. It lasts until the daemon has ended it, `belay run` has answered, and every worker has been
- * joined. */
+/* One generation. It lasts until the daemon has ended it, and every worker has been joined. */
 static struct attempt {
     bool active;
     bool ended;
-    bool awaits_run;
 
     uint32_t number;
     uint32_t generation;
@@ -41,7 +39,8 @@ static struct attempt {
 } attempt;
 
 static uint32_t next_attempt; /* the daemon's next, if it came before this one was cleared away */
-static bool asked;            /* for `belay run`, and not answered yet */
+static bool has_given_up;
+static bool asked; /* for `belay run`, and not answered yet */
 static _Atomic uint64_t bytes_stored;
 static ev_async worker_finished;
 static ev_timer heartbeat;
@@ -58,23 +57,18 @@ static void answer_daemon(enum control_type type, int error, const char *text)
 
 static void begin(uint32_t number)
 {
-    attempt = (struct attempt){.active = true, .awaits_run = true, .number = number};
+    attempt = (struct attempt){.active = true, .number = number};
     attempt.workers = must_allocate(job.description.size, sizeof(*attempt.workers));
     ev_timer_again(EV_DEFAULT, &heartbeat);
-    tell_run(CHANNEL_PREPARE, 0, &job.description, sizeof(job.description));
-}
-
-static void discard_unless_committed(void)
-{
-    if (attempt.generation != 0)
-        store_discard(job.directory, attempt.generation);
+    tell_run(CHANNEL_PREPARE, (int)number, NULL, 0);
 }
 
 static void clear_away_if_over(void)
 {
-    if (!attempt.active || !attempt.ended || attempt.awaits_run || attempt.running > 0)
+    if (!attempt.active || !attempt.ended || attempt.running > 0)
         return;
-    discard_unless_committed();
+    if (job.run_is_gone && attempt.generation != 0)
+        store_discard(job.directory, attempt.generation);
     tell_run(CHANNEL_ENDED, 0, NULL, 0);
     for (uint32_t rank = 0; rank < job.description.size; rank++)
         prologue_free(&attempt.workers[rank].sink.prologue);
@@ -136,7 +130,7 @@ static size_t list_unnamed_files(struct unnamed_file *files)
 {
     size_t count = 0;
     struct prologue_entry entry;
-    for (uint32_t rank = 0; rank < job.description.size; rank++) {
+    for (uint32_t rank = job.first_rank; rank < job.end_rank; rank++) {
         for (uint64_t cursor = 0; prologue_next(&attempt.workers[rank].sink.prologue, &cursor, &entry);) {
             if (entry.record.type != IMAGE_FILE || !(entry.record.flags & FILE_UNNAMED))
                 continue;
@@ -173,13 +167,13 @@ static void ask_for_commit(void)
         answer_daemon(CONTROL_COMMITTED, error, why.text);
         return;
     }
-    uint32_t size = job.description.size;
-    struct manifest_part *parts = must_allocate(size + 1, sizeof(*parts));
-    for (uint32_t rank = 0; rank < size; rank++)
-        parts[rank] = attempt.workers[rank].sink.part;
-    parts[size] = attempt.launch_part;
-    attempt.awaits_run = true;
-    tell_run(CHANNEL_STORED, 0, parts, (size + 1) * sizeof(*parts));
+    struct manifest_part *parts = must_allocate(job.end_rank - job.first_rank + 1, sizeof(*parts));
+    size_t count = 0;
+    for (uint32_t rank = job.first_rank; rank < job.end_rank; rank++)
+        parts[count++] = attempt.workers[rank].sink.part;
+    if (job.first_rank == 0)
+        parts[count++] = attempt.launch_part;
+    tell_run(CHANNEL_STORED, (int)attempt.number, parts, count * sizeof(*parts));
     free(parts);
 }
 
@@ -197,7 +191,7 @@ static void on_worker_finished(struct ev_loop *loop, ev_async *watcher, int even
         attempt.running--;
         if (worker->error < 0)
             answer_daemon(CONTROL_COMMITTED, worker->error, worker->sink.why.text);
-        else if (++attempt.stored == job.description.size && !attempt.ended)
+        else if (++attempt.stored == job.end_rank - job.first_rank && !attempt.ended)
             ask_for_commit();
     }
     clear_away_if_over();
@@ -208,7 +202,9 @@ static void on_heartbeat(struct ev_loop *loop, ev_timer *timer, int events)
     (void)loop;
     (void)timer;
     (void)events;
-    if (atomic_exchange(&bytes_stored, 0) > 0)
+    /* A node that stores slowly answers for that itself. */
+    bool awaits_others = job.layout->node_count > 1 && attempt.stored == job.end_rank - job.first_rank;
+    if (atomic_exchange(&bytes_stored, 0) > 0 || awaits_others)
         answer_daemon(CONTROL_STORING, 0, "");
 }
 
@@ -224,11 +220,11 @@ static void on_ended(const struct control_message *message)
     if (message->attempt == next_attempt)
         next_attempt = 0;
     if (message->error < 0 && !ranks_are_ending())
-        notify(message->text);
+        notify_of_job("%s", message->text);
     if (message->attempt == attempt.number)
         attempt.ended = true;
     if (message->error == 0 && message->job.flags & JOB_STOP)
-        ranks_end(SIGKILL, EXIT_STOPPED, "the job was stopped");
+        ranks_end(SIGKILL, EXIT_STOPPED, SCOPE_JOB, "the job was stopped");
     clear_away_if_over();
 }
 
@@ -238,13 +234,13 @@ void checkpoint_on_daemon(struct control_message *message)
     bool is_current = attempt.active && !attempt.ended && message->attempt == attempt.number;
     if (message->type == CONTROL_PREPARE && attempt.active) {
         next_attempt = message->attempt;
-    } else if (message->type == CONTROL_PREPARE) {
+    } else if (message->type == CONTROL_PREPARE && !has_given_up) {
         begin(message->attempt);
     } else if (message->type == CONTROL_FLUSH && is_current) {
         output_flush();
         answer_daemon(CONTROL_FLUSHED,
                       launch_state_save(&attempt.launch_state, &attempt.launch_state_length, &why), why.text);
-    } else if (message->type == CONTROL_IMAGE && is_current && message->rank < job.description.size) {
+    } else if (message->type == CONTROL_IMAGE && is_current && message->rank < job.end_rank) {
         start_worker(message);
     } else if (message->type == CONTROL_ENDED) {
         on_ended(message);
@@ -264,30 +260,21 @@ void checkpoint_on_run(const struct channel_frame *frame)
         }
         return;
     }
-    attempt.awaits_run = false;
-    if (frame->type == CHANNEL_PREPARED && frame->value > 0)
-        attempt.generation = (uint32_t)frame->value;
+    const struct channel_answer *answer = (const void *)frame->body;
+    if (!attempt.active || (uint32_t)frame->value != attempt.number || frame->length != sizeof(*answer))
+        return;
+    if (frame->type == CHANNEL_PREPARED && answer->result > 0)
+        attempt.generation = (uint32_t)answer->result;
     answer_daemon(frame->type == CHANNEL_PREPARED ? CONTROL_PREPARED : CONTROL_COMMITTED,
-                  frame->value < 0 ? frame->value : 0, frame->body);
-    clear_away_if_over();
+                  answer->result < 0 ? answer->result : 0, answer->why.text);
 }
 
-void checkpoint_on_daemon_lost(void)
+void checkpoint_give_up(void)
 {
+    has_given_up = true;
     next_attempt = 0;
     attempt.ended = true;
-
     clear_away_if_over();
-}
-
-void checkpoint_clean_up(void)
-{
-    if (!attempt.active)
-        return;
-    for (uint32_t rank = 0; rank < job.description.size; rank++)
-        if (attempt.workers[rank].running)
-            pthread_join(attempt.workers[rank].thread, NULL);
-    discard_unless_committed();
 }
 
 bool checkpoint_is_busy(void)

@@ -10,9 +10,8 @@ void checkpoint_on_daemon(struct control_message *message);
 /* CHANNEL_CHECKPOINT, PREPARED and COMMITTED. */
 void checkpoint_on_run(const struct channel_frame *frame);
 
-void checkpoint_on_daemon_lost(void);
-/* After `belay run` has gone: removes what it will never commit. */
-void checkpoint_clean_up(void);
+/* The daemon will say no more of it. */
+void checkpoint_give_up(void);
 
 /* Whether one is under way, or its files are still being written. */
 bool checkpoint_is_busy(void);

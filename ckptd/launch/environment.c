@@ -11,16 +11,18 @@
 #include <unistd.h>
 
 #define MCA_PREFIX "OMPI_MCA_"
-#define IMAGE_LAYER "libbelay-image.so"
+#define WINDOW_ATTACHMENTS "1024" /* to a dynamic window; Open MPI's own 64 is soon reached */
 
 static const struct {
     const char *name;
     const char *value;
 } mpi_options[] = {
     {"pml", "belay"},
-    {"btl", "self"},
-    {"osc", "sm,pt2pt"}, /* sm serves windows of one process, which is all that MPI_COMM_TYPE_SHARED holds */
-    {"pmix", "flux"},    /* the component that loads a PMI-1 library */
+    {"btl", "belay"},
+    {"osc",
+     "belay,rdma,sm"}, /* sm serves windows of one process, which is all that MPI_COMM_TYPE_SHARED holds */
+    {"osc_rdma_btls", "belay"},
+    {"pmix", "flux"}, /* the component that loads a PMI-1 library */
     {"ess", "pmi"},
     {"sharedfp", "^sm"},
     {"orte_create_session_dirs", "0"}, /* nothing would use them, and a killed job would leave them behind */
@@ -53,8 +55,8 @@ static void notice_override(const char *source, const char *name, const char *va
 {
     for (size_t i = 0; i < ARRAY_LENGTH(mpi_options); i++)
         if (strcmp(name, mpi_options[i].name) == 0 && strcmp(value, mpi_options[i].value) != 0)
-            notifyf("overriding %s%s=%s with \"%s\", which Belay needs", source, name, value,
-                    mpi_options[i].value);
+            notify_of_job("overriding %s%s=%s with \"%s\", which Belay needs", source, name, value,
+                          mpi_options[i].value);
 }
 
 /* The system's own file is left out: Debian's names several of these, and its users never chose them. */
@@ -83,6 +85,7 @@ static void set_mpi_options(const char *libraries)
             notice_override(MCA_PREFIX, mpi_options[i].name, chosen);
         set(variable, "%s", mpi_options[i].value);
     }
+    setenv(MCA_PREFIX "osc_rdma_max_attach", WINDOW_ATTACHMENTS, false);
     char components[PATH_MAX];
     snprintf(components, sizeof(components), "%s/openmpi", libraries);
     prepend(MCA_PREFIX "mca_base_component_path", components, "SYSTEM_DEFAULT:USER_DEFAULT");
@@ -91,28 +94,37 @@ static void set_mpi_options(const char *libraries)
     set("FLUX_PMI_LIBRARY_PATH", "%s/libbelay-pmi.so", libraries);
 }
 
+static int preload(const char *libraries, const char *name, struct reason *why)
+{
+    char layer[PATH_MAX];
+    snprintf(layer, sizeof(layer), "%s/%s", libraries, name);
+    if (access(layer, R_OK) < 0)
+        return fail_errno(why, "the installation is incomplete: %s", layer);
+    prepend("LD_PRELOAD", strchr(layer, ' ') ? name : layer, NULL);
+    return 0;
+}
+
 int environment_prepare(struct reason *why)
 {
-    char libraries[PATH_MAX], layer[PATH_MAX];
+    char libraries[PATH_MAX];
     snprintf(libraries, sizeof(libraries), "%s/lib/belay", job.root);
-    snprintf(layer, sizeof(layer), "%s/" IMAGE_LAYER, libraries);
     if (strchr(libraries, ':'))
         return fail(why, -EINVAL, "Belay is installed in %s, and search paths cannot hold a colon; move it",
                     job.root);
-    if (access(layer, R_OK) < 0)
-        return fail_errno(why, "the installation is incomplete: %s", layer);
     /* LD_PRELOAD is split at spaces, and LD_LIBRARY_PATH is not. */
-    if (strchr(layer, ' '))
+    if (strchr(libraries, ' '))
         prepend("LD_LIBRARY_PATH", libraries, NULL);
-    prepend("LD_PRELOAD", strchr(layer, ' ') ? IMAGE_LAYER : layer, NULL);
+    int error = preload(libraries, "libbelay-image.so", why);
+    if (error < 0 || (getenv(ENV_HEAP_MIN) && (error = preload(libraries, "libbelay-heap.so", why)) < 0))
+        return error;
     set_mpi_options(libraries);
 
     set(ENV_SOCKET, "%s", job.daemon_address);
     set(ENV_JOB, "%lx", job.description.id);
-    static const char *const sizes[] = {ENV_SIZE, "PMI_SIZE", "OMPI_COMM_WORLD_SIZE",
-                                        "OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_UNIVERSE_SIZE"};
+    static const char *const sizes[] = {ENV_SIZE, "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "OMPI_UNIVERSE_SIZE"};
     for (size_t i = 0; i < ARRAY_LENGTH(sizes); i++)
         set(sizes[i], "%u", job.description.size);
+    set("OMPI_COMM_WORLD_LOCAL_SIZE", "%u", job.end_rank - job.first_rank);
     /* So that an MPI of the MPICH family that is loaded late speaks up, and is refused. */
     set("PMI_FD", "%d", STREAM_PMI);
     return 0;
@@ -120,10 +132,11 @@ int environment_prepare(struct reason *why)
 
 void environment_for_rank(uint32_t rank)
 {
-    static const char *const ranks[] = {ENV_RANK, "PMI_RANK", "OMPI_COMM_WORLD_RANK",
-                                        "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK"};
+    static const char *const ranks[] = {ENV_RANK, "PMI_RANK", "OMPI_COMM_WORLD_RANK"};
     for (size_t i = 0; i < ARRAY_LENGTH(ranks); i++)
         set(ranks[i], "%u", rank);
+    set("OMPI_COMM_WORLD_LOCAL_RANK", "%u", rank - job.first_rank);
+    set("OMPI_COMM_WORLD_NODE_RANK", "%u", rank - job.first_rank);
     set(ENV_RANK_PID, "%d", getpid());
     char streams[STREAM_COUNT * 48] = "";
     for (int stream = 0; stream < STREAM_COUNT; stream++) {

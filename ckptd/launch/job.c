@@ -3,12 +3,13 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct job job = {.daemon = -1};
 
 void tell_run(enum channel_type type, int value, const void *body, size_t length)
 {
-    channel_send(CHANNEL_FD, type, value, body, length);
+    channel_send(CHANNEL_OUT_FD, type, value, body, length);
 }
 
 void tell_daemon(const struct control_message *message)
@@ -19,25 +20,35 @@ void tell_daemon(const struct control_message *message)
 
 void notify(const char *text)
 {
-    channel_send_text(CHANNEL_FD, CHANNEL_NOTICE, 0, text);
+    tell_run(CHANNEL_NOTICE, SCOPE_NODE, text, strlen(text));
 }
 
-void notifyf(const char *format, ...)
+void notify_of_job(const char *format, ...)
 {
     char text[2 * PATH_MAX];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
-    notify(text);
+    if (job.layout->self == 0)
+        tell_run(CHANNEL_NOTICE, SCOPE_JOB, text, strlen(text));
 }
 
-void *must_allocate(size_t count, size_t size)
+static void *or_exit(void *memory)
 {
-    void *memory = calloc(count, size);
     if (!memory) {
         notify("belay-ckptd is out of memory");
         exit(EXIT_NOT_STARTED);
     }
     return memory;
+}
+
+void *must_allocate(size_t count, size_t size)
+{
+    return or_exit(calloc(count, size));
+}
+
+FILE *must_open_memory(char **bytes, size_t *length)
+{
+    return or_exit(open_memstream(bytes, length));
 }

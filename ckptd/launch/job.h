@@ -5,10 +5,13 @@
 #include "proto/environment.h"
 
 #include <ev.h>
+#include <stdio.h>
 
 struct job {
     struct control_job description;
-    enum binding binding;
+    const struct layout *layout;
+    uint32_t first_rank, end_rank; /* this node's */
+    bool run_is_gone;
     bool stdin_is_file;
     const char *directory;
     char **arguments;    /* NULL on a restart */
@@ -28,8 +31,11 @@ static inline bool job_is_restored(void)
 void tell_run(enum channel_type type, int value, const void *body, size_t length);
 void tell_daemon(const struct control_message *message);
 
+/* Of something on this node. */
 void notify(const char *text);
-void notifyf(const char *format, ...) PRINTF_LIKE(1);
+/* Of something that every node knows, and the first one says. */
+void notify_of_job(const char *format, ...) PRINTF_LIKE(1);
 
 /* For memory without which ckptd cannot go on. It exits if there is none, and its ranks die with it. */
 void *must_allocate(size_t count, size_t size);
+FILE *must_open_memory(char **bytes, size_t *length);

@@ -27,11 +27,17 @@ static struct connection *connections;
 static void *entries; /* a tsearch tree of "key\0value\0" */
 static uint32_t entry_count;
 static uint32_t in_barrier;
+static bool is_awaiting_others;
+/* What has been put here since the last barrier. */
+static FILE *news;
+static char *news_bytes;
+static size_t news_length;
 static uint32_t never_joined = NOBODY; /* a rank that exited without MPI_Init */
 
 void pmi_server_init(void)
 {
     connections = must_allocate(job.description.size, sizeof(*connections));
+    news = must_open_memory(&news_bytes, &news_length);
 }
 
 static int compare_keys(const void *a, const void *b)
@@ -68,15 +74,35 @@ static void answer(const struct connection *connection, const char *command, int
 
 void pmi_server_check_barrier(void)
 {
-    if (in_barrier > 0 && never_joined != NOBODY)
+    if ((in_barrier > 0 || is_awaiting_others) && never_joined != NOBODY)
         ranks_fail(1, "rank %u exited without calling MPI_Init, while the others wait for it there",
                    never_joined);
-    if (in_barrier < job.description.size)
+    if (in_barrier < job.end_rank - job.first_rank)
         return;
     in_barrier = 0;
+    fflush(news);
+    tell_run(CHANNEL_BARRIER, 0, news_bytes, news_length);
+    rewind(news);
+    is_awaiting_others = true;
+}
+
+void pmi_server_on_run(const struct channel_frame *frame)
+{
+    if (frame->type == CHANNEL_NEVER_JOINED) {
+        never_joined = (uint32_t)frame->value;
+        pmi_server_check_barrier();
+        return;
+    }
+    const char *end = frame->body + frame->length;
+    for (const char *key = frame->body; key < end && value_of(key) < end; key = value_of(value_of(key)))
+        put(key, value_of(key));
+    is_awaiting_others = false;
     for (uint32_t rank = 0; rank < job.description.size; rank++) {
+        if (connections[rank].in_barrier)
+            answer(&connections[rank], "barrier_out", 0, NULL);
+        else
+            connections[rank].stage = PMI_INITIALIZED; /* on another node, which our checkpoint speaks for */
         connections[rank].in_barrier = false;
-        answer(&connections[rank], "barrier_out", 0, NULL);
     }
 }
 
@@ -93,6 +119,7 @@ static void serve(struct connection *connection, const struct pmi_line *line)
         answer(connection, "response_to_init", 0, NULL);
     } else if (strcmp(command, "put") == 0) {
         put(pmi_word(line, "key"), pmi_word(line, "value"));
+        fprintf(news, "%s%c%s%c", pmi_word(line, "key"), 0, pmi_word(line, "value"), 0);
         answer(connection, "put_result", 0, NULL);
     } else if (strcmp(command, "get") == 0) {
         char **slot = tfind(pmi_word(line, "key"), &entries, compare_keys);
@@ -165,8 +192,10 @@ enum pmi_stage pmi_server_rank_exited(uint32_t rank)
 {
     struct connection *connection = &connections[rank];
     read_requests(connection);
-    if (connection->stage == PMI_UNUSED && never_joined == NOBODY)
+    if (connection->stage == PMI_UNUSED && never_joined == NOBODY) {
         never_joined = rank;
+        tell_run(CHANNEL_NEVER_JOINED, (int)rank, NULL, 0);
+    }
     return connection->stage;
 }
 

@@ -1,7 +1,8 @@
-/* The PMI-1 server: the job's keys and values, its barrier, and how far each rank has got. */
+/* The PMI-1 server: the job's keys and values, its barrier, and how far each rank has got. Every
+ * node has all the keys, since new ones go round with each barrier. */
 #pragma once
 
-#include "proto/base/text.h"
+#include "proto/channel.h"
 
 #include <stdio.h>
 
@@ -18,8 +19,10 @@ int pmi_server_open(uint32_t rank, struct reason *why);
 
 /* Serves what a rank that has exited said last, and returns how far it got. */
 enum pmi_stage pmi_server_rank_exited(uint32_t rank);
-/* Opens the barrier if all are in it, and fails the job if they never can be. */
+/* Enters the job's barrier if all here are in it, and fails the job if they never can be. */
 void pmi_server_check_barrier(void);
+/* CHANNEL_BARRIER and CHANNEL_NEVER_JOINED. */
+void pmi_server_on_run(const struct channel_frame *frame);
 
 /* Ranks ask nothing across a checkpoint, so the keys and the stages are all there is to save. */
 void pmi_server_save(FILE *state);

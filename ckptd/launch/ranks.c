@@ -20,11 +20,8 @@ static ev_timer grace;
 
 static bool ending;
 static uint64_t signals_sent; /* by us, to end the job */
-static struct {
-    int status;
-    bool may_be_consequence; /* a rank exited with an error, perhaps because it saw another die */
-    struct reason why;
-} verdict;
+static int exit_status;
+static struct channel_verdict verdict;
 
 void ranks_signal(int signal)
 {
@@ -51,15 +48,16 @@ static void on_grace_over(struct ev_loop *loop, ev_timer *timer, int events)
     signal_to_end(SIGKILL);
 }
 
-static void record(int status, const char *text)
+static void record(int status, enum channel_scope scope, const char *text)
 {
-    if (verdict.status == 0 && !ending)
-        verdict.status = fail(&verdict.why, status, "%s", text);
+    if (exit_status != 0 || ending)
+        return;
+    exit_status = fail(&verdict.why, status, "%s", text);
+    verdict.scope = scope;
 }
 
-void ranks_end(int signal, int status, const char *text)
+static void end(int signal)
 {
-    record(status, text);
     if (!ending || signal == SIGKILL)
         signal_to_end(signal);
     if (!ending) {
@@ -67,6 +65,22 @@ void ranks_end(int signal, int status, const char *text)
         ev_timer_start(EV_DEFAULT, &grace);
     }
     ending = true;
+}
+
+void ranks_end(int signal, int status, enum channel_scope scope, const char *text)
+{
+    /* Every node hears of a stop from its daemon, and must not be ended before it has. */
+    if (!ending && !(status == EXIT_STOPPED && scope == SCOPE_JOB))
+        tell_run(CHANNEL_ENDING, false, NULL, 0);
+    record(status, scope, text);
+    end(signal);
+}
+
+void ranks_follow(int signal)
+{
+    /* The cause may yet turn out to be the death of a rank here. */
+    verdict.may_be_consequence |= !ending && exit_status == 0;
+    end(signal);
 }
 
 void ranks_fail(int status, const char *format, ...)
@@ -77,7 +91,7 @@ void ranks_fail(int status, const char *format, ...)
     vsnprintf(why.text, sizeof(why.text), format, arguments);
     va_end(arguments);
     verdict.may_be_consequence |= !ending;
-    ranks_end(SIGTERM, status, why.text);
+    ranks_end(SIGTERM, status, SCOPE_NODE, why.text);
 }
 
 static void judge_death(uint32_t rank, pid_t pid, int signal)
@@ -85,10 +99,10 @@ static void judge_death(uint32_t rank, pid_t pid, int signal)
     struct reason why;
     fail(&why, 0, "rank %u (pid %d) was killed by signal %d (%s)", rank, pid, signal, strsignal(signal));
     if (verdict.may_be_consequence && !(signals_sent >> (signal - 1) & 1)) {
-        verdict.status = fail(&verdict.why, 128 + signal, "%s", why.text);
+        exit_status = fail(&verdict.why, 128 + signal, "%s", why.text);
         verdict.may_be_consequence = false;
     }
-    ranks_end(SIGTERM, 128 + signal, why.text);
+    ranks_end(SIGTERM, 128 + signal, SCOPE_NODE, why.text);
 }
 
 static void judge_exit(uint32_t rank, pid_t pid, int status, enum pmi_stage stage)
@@ -96,8 +110,8 @@ static void judge_exit(uint32_t rank, pid_t pid, int status, enum pmi_stage stag
     struct reason why;
     fail(&why, 0, "rank %u (pid %d) exited with status %d", rank, pid, status);
     if (stage == PMI_FINALIZED && status != 0)
-        record(status,
-               why.text); /* the others need nothing more from it, and may still be writing their results */
+        /* The others need nothing more from it, and may still be writing their results. */
+        record(status, SCOPE_NODE, why.text);
     else if (status != 0)
         ranks_fail(status, "%s", why.text);
     else if (stage == PMI_INITIALIZED)
@@ -139,17 +153,17 @@ void ranks_start(void)
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     ev_child_init(&reaper, on_child, 0, 0);
     ev_child_start(EV_DEFAULT, &reaper);
-    for (uint32_t rank = 0; rank < job.description.size && !ending; rank++) {
+    for (uint32_t rank = job.first_rank; rank < job.end_rank && !ending; rank++) {
         struct reason why;
         int status = EXIT_NOT_STARTED;
         pid_t pid = spawn_rank(rank, group, &status, &why);
         if (pid < 0) {
-            ranks_end(SIGKILL, status, why.text);
+            ranks_end(SIGKILL, status, SCOPE_NODE, why.text);
             break;
         }
         pids[rank] = pid;
         alive++;
-        if (rank == 0) {
+        if (rank == job.first_rank) {
             group = pid;
             tell_run(CHANNEL_STARTED, group, NULL, 0);
         }
@@ -174,8 +188,7 @@ void ranks_sweep(void)
             continue;
 }
 
-int ranks_verdict(const char **text)
+void ranks_report_verdict(void)
 {
-    *text = verdict.why.text;
-    return verdict.status;
+    tell_run(CHANNEL_FINISHED, exit_status, &verdict, sizeof(verdict));
 }

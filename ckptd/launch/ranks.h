@@ -1,7 +1,7 @@
 /* The ranks' processes, which form one process group, and the verdict on the job. */
 #pragma once
 
-#include "proto/base/text.h"
+#include "proto/channel.h"
 
 /* Starts them all. If one cannot be started, the job fails. */
 void ranks_start(void);
@@ -10,8 +10,10 @@ void ranks_signal(int signal);
 
 /* Ends the job with this status and message. The first cause is the one that is reported. Ranks get `signal`,
  * and SIGKILL shortly afterwards. */
-void ranks_end(int signal, int status, const char *text);
-/* The same with SIGTERM. */
+void ranks_end(int signal, int status, enum channel_scope scope, const char *text);
+/* The same for a cause that is another node's to report. */
+void ranks_follow(int signal);
+/* The same with SIGTERM, for something that a rank has done. */
 void ranks_fail(int status, const char *format, ...) PRINTF_LIKE(2);
 
 bool ranks_are_ending(void);
@@ -19,5 +21,5 @@ bool ranks_are_gone(void);
 
 /* Once they are gone: kills what they left running. */
 void ranks_sweep(void);
-/* Returns the job's exit status, and gives its message, which is empty on success. */
-int ranks_verdict(const char **text);
+/* Sends CHANNEL_FINISHED. */
+void ranks_report_verdict(void);

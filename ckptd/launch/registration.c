@@ -1,92 +1,62 @@
 #include "ckptd/launch/registration.h"
 
 #include "ckptd/launch/job.h"
-#include "proto/address.h"
 #include "proto/base/clock.h"
 #include "proto/base/io.h"
+#include "proto/registration.h"
+#include "proto/segment.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#define TRIES 50
+/* The directory's lock does not wait for other hosts, so the job's last start may still be dying there. */
+#define PREDECESSOR_PATIENCE (5 * SECOND)
 
-static bool started_daemon;
+static int card_connection = -1; /* keeps a private daemon there until the job is registered */
 
-static void become_daemon(const char *program, int listener)
+static int ask(struct control_message *message, struct reason *why)
 {
-    int null = open("/dev/null", O_RDWR);
-    for (int fd = 0; fd <= STDERR_FILENO; fd++)
-        dup2(null, fd);
-    dup2(listener, PRIVATE_DAEMON_FD);
-    closefrom(PRIVATE_DAEMON_FD + 1);
-    if (setsid() >= 0 && chdir("/") == 0)
-        execl(program, "belayd", "--private", "--socket", job.daemon_address, (char *)NULL);
-    _exit(EXIT_NOT_STARTED);
+    int error = daemon_address(job.daemon_address, why);
+    return error < 0 ? error : daemon_ask_or_start(job.daemon_address, job.root, message, why);
 }
 
-/* We listen, and the daemon inherits the socket: whoever wins the address starts the only one, and nobody has
- * to wait for it to come up. It is orphaned, since it may go on to serve the user's other jobs. */
-static int start_private_daemon(struct reason *why)
+int registration_describe_node(struct node_card *card, struct reason *why)
 {
-    char program[PATH_MAX];
-    snprintf(program, sizeof(program), "%s/bin/belayd", job.root);
-    if (access(program, X_OK) < 0)
-        return fail_errno(why, "cannot run %s", program);
-    int listener = daemon_listen(job.daemon_address, why);
-    if (listener < 0)
-        return listener;
-    pid_t middle = fork();
-    if (middle == 0) {
-        if (fork() == 0)
-            become_daemon(program, listener);
-        _exit(0);
-    }
-    int error = middle < 0 ? fail_errno(why, "cannot start belayd") : 0;
-    close(listener);
-    if (middle > 0)
-        waitpid(middle, NULL, 0);
-    started_daemon = true;
-    return error;
-}
-
-static int try_to_register(struct reason *why)
-{
-    int fd = daemon_connect(job.daemon_address, why);
-    if (fd == -ECONNREFUSED && strcmp(job.daemon_address, SYSTEM_DAEMON_ADDRESS) == 0)
-        return fail(why, -EHOSTDOWN,
-                    "the system's belayd does not answer at %s; set " ENV_SOCKET "=@name for a private one",
-                    job.daemon_address);
-    if (fd == -ECONNREFUSED && (fd = start_private_daemon(why)) == 0)
-        fd = daemon_connect(job.daemon_address, why);
-    if (fd < 0)
-        return fd;
     struct control_message message;
-    control_init(&message, CONTROL_JOB_OPEN);
+    control_init(&message, CONTROL_NODE);
+    if ((card_connection = ask(&message, why)) < 0)
+        return card_connection;
+    *card = message.card;
+    return fail(why, 0, "%s", message.text);
+}
+
+static int try_to_register(int layout, struct reason *why)
+{
+    struct control_message message;
+    control_init(&message, layout < 0 ? CONTROL_JOB_OPEN : CONTROL_JOB_SPREAD);
     message.job = job.description;
     copy_text(message.text, sizeof(message.text), job.directory);
-    int error = control_call(fd, &message, why);
-    if (error < 0)
-        close_fd(&fd);
-    job.daemon = fd;
-    return error;
+    if (layout >= 0)
+        control_add_fd(&message, layout);
+    return ask(&message, why);
 }
 
 int registration_open(struct reason *why)
 {
-    int error = daemon_address(job.daemon_address, why);
-    if (error < 0)
-        return error;
-    /* Another job may be starting the daemon, or an idle one may be leaving. */
-    for (int tries = 1;; tries++) {
-        error = try_to_register(why);
-        if ((error != -EADDRINUSE && error != -ECONNRESET && error != -ECONNREFUSED) || tries == TRIES)
-            return error;
-        clock_nap(tries * MILLISECOND);
-    }
+    int layout = -1;
+    size_t length = layout_bytes(job.layout->node_count);
+    if (job.layout->nodes[0].name[0] != '\0' && ((layout = sealed_memfd_create("belay-layout", length)) < 0 ||
+                                                 write_fully(layout, job.layout, length) < 0))
+        return fail_errno(why, "cannot pass the job's layout on");
+    int64_t deadline = clock_now() + PREDECESSOR_PATIENCE;
+    int result;
+    while ((result = try_to_register(layout, why)) == -EALREADY && layout >= 0 && clock_now() < deadline)
+        clock_nap(20 * MILLISECOND);
+    close_fd(&layout);
+    close_fd(&card_connection);
+    job.daemon = result < 0 ? -1 : result;
+    return result < 0 ? result : 0;
 }
 
 void registration_close(struct counters *counters)
@@ -103,6 +73,6 @@ void registration_close(struct counters *counters)
             return;
         }
     }
-    if (started_daemon)
+    if (job.daemon_address[0] != '\0' && strcmp(job.daemon_address, SYSTEM_DAEMON_ADDRESS) != 0)
         daemon_remove_dead_socket(job.daemon_address);
 }

@@ -3,7 +3,10 @@
 
 #include "proto/base/text.h"
 #include "proto/counters.h"
+#include "proto/node.h"
 
+/* Gives the daemon's card, and in `why` the reason that it has no verbs. */
+int registration_describe_node(struct node_card *card, struct reason *why);
 /* Sets job.daemon. */
 int registration_open(struct reason *why);
 /* Frees the job's name, and gives the sum of its ranks' counters. */

@@ -169,22 +169,29 @@ static int read_prologue(struct preflight *preflight, uint32_t generation, struc
     return error;
 }
 
-int restore_preflight(const char *directory, uint32_t generation, uint32_t size,
-                      void (*notify)(const char *text), struct reason *why)
+static int visit_all(const struct restore_scope *scope,
+                     int (*visit)(struct preflight *, const struct prologue_entry *), struct reason *why)
 {
-    static int (*const passes[])(struct preflight *, const struct prologue_entry *) = {check, put_back,
-                                                                                       warn_if_changed};
-    struct preflight preflight = {.directory = directory, .notify = notify, .why = why};
+    struct preflight preflight = {scope->directory, scope->first_rank, scope->notify, why};
     int error = 0;
-    for (size_t pass = 0; pass < ARRAY_LENGTH(passes); pass++) {
-        for (preflight.rank = 0; preflight.rank < size && error == 0; preflight.rank++) {
-            struct prologue prologue = {0};
-            struct prologue_entry entry;
-            error = read_prologue(&preflight, generation, &prologue);
-            for (uint64_t cursor = 0; error == 0 && prologue_next(&prologue, &cursor, &entry);)
-                error = passes[pass](&preflight, &entry);
-            prologue_free(&prologue);
-        }
+    for (; preflight.rank < scope->end_rank && error == 0; preflight.rank++) {
+        struct prologue prologue = {0};
+        struct prologue_entry entry;
+        error = read_prologue(&preflight, scope->generation, &prologue);
+        for (uint64_t cursor = 0; error == 0 && prologue_next(&prologue, &cursor, &entry);)
+            error = visit(&preflight, &entry);
+        prologue_free(&prologue);
     }
     return error;
+}
+
+int restore_check(const struct restore_scope *scope, struct reason *why)
+{
+    return visit_all(scope, check, why);
+}
+
+int restore_put_back(const struct restore_scope *scope, struct reason *why)
+{
+    int error = visit_all(scope, put_back, why);
+    return error < 0 ? error : visit_all(scope, warn_if_changed, why);
 }

@@ -4,8 +4,17 @@
 
 #include "proto/base/text.h"
 
-int restore_preflight(const char *directory, uint32_t generation, uint32_t size,
-                      void (*notify)(const char *text), struct reason *why);
+/* This node's part. */
+struct restore_scope {
+    const char *directory;
+    uint32_t generation;
+    uint32_t first_rank, end_rank;
+    void (*notify)(const char *text);
+};
+
+int restore_check(const struct restore_scope *scope, struct reason *why);
+/* Once every node's check has passed, and on one node at a time, since ranks may share a file. */
+int restore_put_back(const struct restore_scope *scope, struct reason *why);
 
 /* Returns the rank's image, open for reading. */
 int restore_open_image(const char *directory, uint32_t generation, uint32_t rank, struct reason *why);

@@ -17,7 +17,7 @@
 
 #define PREFIX "gen-"
 #define MANIFEST "manifest.json"
-#define LOCK "lock"
+
 #define LOCK_PATIENCE (5 * SECOND)
 
 int store_path(char path[PATH_MAX], const char *directory, uint32_t generation, const char *name,
@@ -50,7 +50,7 @@ static int make_directories(const char *directory, struct reason *why)
 int store_lock(const char *directory, struct reason *why)
 {
     char path[PATH_MAX];
-    snprintf(path, sizeof(path), "%s/" LOCK, directory);
+    snprintf(path, sizeof(path), "%s/" STORE_LOCK, directory);
     for (int64_t deadline = clock_now() + LOCK_PATIENCE; clock_now() < deadline; clock_nap(5 * MILLISECOND)) {
         int error = make_directories(directory, why);
         if (error < 0)
@@ -58,7 +58,9 @@ int store_lock(const char *directory, struct reason *why)
         int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
         if (fd < 0)
             return fail_errno(why, "cannot write in %s", directory);
-        error = flock(fd, LOCK_EX | LOCK_NB) < 0 ? fail_errno(why, "cannot lock %s", path) : 0;
+        error = flock(fd, LOCK_EX | LOCK_NB) < 0 || ftruncate(fd, 0) < 0
+                    ? fail_errno(why, "cannot lock %s", path)
+                    : 0;
         if (error == 0)
             return fd;
         close(fd);

@@ -7,13 +7,14 @@
 #include <sys/types.h>
 
 #define STORE_LAUNCH_PART "launch"
+#define STORE_LOCK "lock"
 
 int store_path(char path[PATH_MAX], const char *directory, uint32_t generation, const char *name,
                struct reason *why);
 void store_image_name(char name[32], uint32_t rank);
 
-/* Makes the directory if need be, and returns a descriptor that holds its lock. The lock dies with its
- * holders, so a dead job stops nobody; it waits a few seconds for a dying one. */
+/* Makes the directory if need be, and returns a descriptor that holds its lock file, emptied. The lock dies
+ * with its holders, so a dead job stops nobody; it waits a few seconds for a dying one. */
 int store_lock(const char *directory, struct reason *why);
 
 /* Gives the generations that have a manifest, oldest first. Returns their number. The caller frees the array.

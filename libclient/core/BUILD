@@ -10,6 +10,7 @@ cc_library(
     srcs = [
         "buffer.c",
         "copy.c",
+        "extents.c",
         "map.c",
         "match.c",
         "pool.c",
@@ -18,6 +19,7 @@ cc_library(
         "buffer.h",
         "claim.h",
         "copy.h",
+        "extents.h",
         "map.h",
         "match.h",
         "pool.h",
@@ -30,7 +32,10 @@ cc_library(
 
 cc_library(
     name = "layer",
-    hdrs = ["layer.h"],
+    hdrs = [
+        "layer.h",
+        "next.h",
+    ],
     deps = [
         "//proto:environment",
         "//proto/base",

@@ -1,7 +1,9 @@
 #include "libclient/core/attach.h"
 
+#include "libclient/core/arena.h"
 #include "libclient/core/layer.h"
 #include "proto/address.h"
+#include "proto/base/clock.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -9,12 +11,15 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #define EAGER_MAX_DEFAULT (16 * KIB)
 #define ATTACH_MIN_DEFAULT (32 * KIB)
+#define IDLE_PASSES_PER_YIELD 1024
+#define JOIN_PAUSE (20 * MILLISECOND)
 
-struct attachment attachment = {.events = -1, .calls = -1, .kick = -1, .inbox = -1};
+struct attachment attachment = {.events = -1, .calls = -1, .kick = -1, .inbox = -1, .outbox = -1, .bell = -1};
 
 /* Keys are addresses, and descriptors plus one, which no address is as low as. */
 static struct map transients;
@@ -87,31 +92,65 @@ static uint32_t ring_capacity(void)
     return core.size <= 16 ? RING_PAYLOAD_MAX : RING_PAYLOAD_MIN;
 }
 
+/* `*segment` is where it must be mapped, or NULL. */
+static int make_segment(const char *name, int *fd, struct segment **segment, struct reason *why)
+{
+    *fd = sealed_memfd_create(name, segment_ring_offset(ring_capacity(), SEGMENT_RINGS));
+    if (*fd < 0)
+        return fail(why, *fd, "cannot make shared memory: %s", errno_text(*fd));
+    if (!(*segment = map_at(*segment, *fd, 0, sizeof(**segment))))
+        return fail_errno(why, "cannot map shared memory");
+    (*segment)->magic = SEGMENT_MAGIC;
+    (*segment)->version = SEGMENT_VERSION;
+    (*segment)->ring_capacity = ring_capacity();
+    *fd = transient_fd(*fd);
+    return *fd < 0 ? fail(why, -ENOMEM, "out of memory") : 0;
+}
+
 static int make_inbox(struct reason *why)
 {
-    attachment.inbox =
-        sealed_memfd_create("belay-inbox", segment_ring_offset(ring_capacity(), SEGMENT_RINGS));
-    if (attachment.inbox < 0)
-        return fail(why, attachment.inbox, "cannot make shared memory: %s", errno_text(attachment.inbox));
     /* A thread that was asleep at the checkpoint wakes up to the old address, and must find a changed word
      * there. So this comes before anything that could map other memory in its place. */
-    struct segment *inbox = map_at(core.inbox, attachment.inbox, 0, sizeof(*inbox));
-    if (!inbox)
-        return fail_errno(why, "cannot map shared memory");
-    inbox->magic = SEGMENT_MAGIC;
-    inbox->version = SEGMENT_VERSION;
-    inbox->ring_capacity = ring_capacity();
-    inbox->probe_address = (uintptr_t)&inbox->magic;
-    inbox->sleep = saved.sleep + SLEEP_TICK;
-    inbox->counters = saved.counters;
-    core.inbox = inbox;
-    attachment.inbox = transient_fd(attachment.inbox);
-    return attachment.inbox < 0 ? fail(why, -ENOMEM, "out of memory") : 0;
+    int error = make_segment("belay-inbox", &attachment.inbox, &core.inbox, why);
+    if (error < 0)
+        return error;
+    core.inbox->probe_address = (uintptr_t)&core.inbox->magic;
+    core.inbox->sleep = saved.sleep + SLEEP_TICK;
+    core.inbox->counters = saved.counters;
+    return 0;
+}
+
+/* Other nodes reach the rank from here on. */
+static int open_outbox(struct reason *why)
+{
+    int ends[2];
+    int error = make_segment("belay-outbox", &attachment.outbox, &core.outbox, why);
+    if (error < 0)
+        return error;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 ||
+        (attachment.bell = transient_fd(ends[0])) < 0)
+        return fail_errno(why, "cannot make a socket");
+    struct control_message message;
+    control_init(&message, CONTROL_OUTBOX);
+    control_add_fd(&message, attachment.outbox);
+    control_add_fd(&message, ends[1]);
+    error = daemon_call(&message, why);
+    close(ends[1]);
+    return error;
+}
+
+static uint32_t guests_met(void)
+{
+    uint32_t count = core.links ? JOB_GUESTS_MAX : 0;
+    while (count > 0 && !core.links[core.size + count - 1])
+        count--;
+    return count;
 }
 
 static int introduce(int *socket, const char *address, struct control_message *message, struct reason *why)
 {
-    *socket = transient_fd(daemon_connect(address, why));
+    if (*socket < 0)
+        *socket = transient_fd(daemon_connect(address, why));
     message->rank = core.rank;
     message->attach.job = core.job;
     return *socket < 0 ? *socket : control_call(*socket, message, why);
@@ -132,17 +171,25 @@ static int attach(const char *address, struct reason *why)
     control_init(&message, CONTROL_ATTACH);
     message.attach.phase = attachment.phase;
     message.attach.cpu = (uint32_t)sched_getcpu();
+    message.attach.abilities = RANK_HAS_OUTBOX | RANK_MEETS_GUESTS;
+    message.attach.guests_met = guests_met();
     control_add_fd(&message, attachment.inbox);
     control_add_fd(&message, attachment.kick);
     error = introduce(&attachment.events, address, &message, why);
     if (error < 0)
         return error;
-    core.crowded = message.welcome.job_flags & JOB_CROWDED;
+    uint32_t flags = message.welcome.job_flags;
+    core.crowded = flags & JOB_CROWDED;
+    core.node_is_full = flags & JOB_FULL;
+    core.yield_mask = core.crowded ? 0 : IDLE_PASSES_PER_YIELD - 1;
     /* Under Yama, this lets ckptd's other children attach. Without Yama it fails and is not needed. */
     prctl(PR_SET_PTRACER, message.welcome.host_pid, 0, 0, 0);
 
     control_init(&message, CONTROL_CALLS_OPEN);
-    return introduce(&attachment.calls, address, &message, why);
+    error = introduce(&attachment.calls, address, &message, why);
+    if (error == 0)
+        error = arenas_show_again(why);
+    return error == 0 && flags & JOB_SPREAD ? open_outbox(why) : error;
 }
 
 static int read_setting(const char *name, uint64_t max, uint64_t *value, struct reason *why)
@@ -153,7 +200,25 @@ static int read_setting(const char *name, uint64_t max, uint64_t *value, struct 
     return 0;
 }
 
-static int read_environment(struct reason *why)
+/* The connection that is admitted goes on to attach. */
+static int join(const char *address, uint64_t job, struct reason *why)
+{
+    struct control_message message;
+    int error;
+    core.job = job;
+    for (;; clock_nap(JOIN_PAUSE)) {
+        control_init(&message, CONTROL_JOIN);
+        if ((error = introduce(&attachment.events, address, &message, why)) != -EAGAIN)
+            break;
+    }
+    if (error == -ECONNREFUSED)
+        return fail(why, -EHOSTUNREACH, "no job runs on this node: %s", why->text);
+    core.rank = error < 0 ? 0 : message.rank;
+    core.size = message.job.size;
+    return error;
+}
+
+static int read_rank(struct reason *why)
 {
     uint64_t rank, size;
     if (!parse_unsigned(getenv(ENV_JOB), 16, UINT64_MAX, &core.job) ||
@@ -162,6 +227,11 @@ static int read_environment(struct reason *why)
         return fail(why, -ENOTCONN, "this process is not a rank of a Belay job; start it with `belay run`");
     core.rank = (uint32_t)rank;
     core.size = (uint32_t)size;
+    return 0;
+}
+
+static int read_settings(struct reason *why)
+{
     uint64_t eager_max = EAGER_MAX_DEFAULT;
     core.attach_min = ATTACH_MIN_DEFAULT;
     int error = read_setting("BELAY_EAGER_MAX", ring_payload_max(RING_PAYLOAD_MIN), &eager_max, why);
@@ -172,7 +242,8 @@ static int read_environment(struct reason *why)
 static void close_ties(void)
 {
     /* Plain closes: in a forked child the table may be half changed. */
-    int *fds[] = {&attachment.events, &attachment.calls, &attachment.kick, &attachment.inbox};
+    int *fds[] = {&attachment.events, &attachment.calls,  &attachment.kick,
+                  &attachment.inbox,  &attachment.outbox, &attachment.bell};
     for (size_t i = 0; i < ARRAY_LENGTH(fds); i++) {
         if (*fds[i] >= 0)
             close(*fds[i]);
@@ -187,13 +258,15 @@ static void after_fork_in_child(void)
     close_ties();
 }
 
-int attach_first(enum rank_phase phase, struct reason *why)
+int attach_first(const uint64_t *job, enum rank_phase phase, struct reason *why)
 {
     char address[SOCKET_ADDRESS_MAX];
     attachment.phase = phase;
-    int error = read_environment(why);
+    int error = read_settings(why);
     if (error == 0)
         error = daemon_address(address, why);
+    if (error == 0)
+        error = job ? join(address, *job, why) : read_rank(why);
     if (error == 0)
         error = attach(address, why);
     if (error == 0)
@@ -202,7 +275,9 @@ int attach_first(enum rank_phase phase, struct reason *why)
     map_clear(&transients);
     if (core.inbox)
         munmap(core.inbox, sizeof(*core.inbox));
-    core.inbox = NULL;
+    if (core.outbox)
+        munmap(core.outbox, sizeof(*core.outbox));
+    core.inbox = core.outbox = NULL;
     return error;
 }
 
@@ -215,5 +290,7 @@ void attach_save(void)
 int attach_again(const char *daemon_address, struct reason *why)
 {
     map_clear(&transients);
+    attachment = (struct attachment){-1, -1, -1, -1, -1, -1, attachment.phase};
+    core.outbox = NULL;
     return attach(daemon_address, why);
 }

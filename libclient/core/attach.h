@@ -9,16 +9,18 @@ struct attachment {
     int calls;  /* requests and replies, under the gate */
     int kick;   /* an eventfd, by which peers wake the service thread */
     int inbox;
+    int outbox;
+    int bell; /* a socket, by which the rank and the engine wake each other */
     enum rank_phase phase;
 };
 
 extern struct attachment attachment;
 
-/* Reads the environment, makes the inbox and attaches. */
-int attach_first(enum rank_phase phase, struct reason *why);
+/* Makes the inbox and attaches: as the rank that the environment names, or else as a guest of the job. */
+int attach_first(const uint64_t *job, enum rank_phase phase, struct reason *why);
 /* Before a capture: keeps what the inbox holds that must outlast it. */
 void attach_save(void);
-/* In a restored process: forgets all that was transient, and attaches under the same name. */
+/* In a restored process: forgets all that was transient, attaches under the same name, and shows its heap. */
 int attach_again(const char *daemon_address, struct reason *why);
 
 /* Sends a request and replaces it with the reply. */

@@ -1,11 +1,12 @@
 #include "libclient/core/checkpoint.h"
 
 #include "libclient/core/events.h"
-#include "libclient/core/heap.h"
+
 #include "libclient/core/inbox.h"
 #include "libclient/core/layer.h"
 #include "libclient/core/progress.h"
 #include "libclient/core/region.h"
+#include "libclient/core/staging.h"
 #include "libclient/core/transfer.h"
 #include "proto/base/clock.h"
 #include "proto/base/io.h"
@@ -20,6 +21,12 @@ static const struct imager *imager;
 static bool stopped;
 static bool restored; /* and not resumed yet */
 static unsigned holds;
+
+static struct {
+    bool is_under_way;
+    uint32_t attempt;
+    uint64_t expected;
+} drain;
 
 /* The program's own request, under the gate. */
 static struct {
@@ -51,12 +58,11 @@ void checkpoint_yield_gate(void)
         gate_give_back();
 }
 
-static void answer(enum control_type type, const struct control_message *question, int error,
-                   const struct reason *why, int fd)
+static void answer(enum control_type type, uint32_t attempt, int error, const struct reason *why, int fd)
 {
     struct control_message message;
     control_init(&message, type);
-    message.attempt = question->attempt;
+    message.attempt = attempt;
     control_set_error(&message, error, why->text);
     if (fd >= 0)
         control_add_fd(&message, fd);
@@ -102,7 +108,7 @@ static void send_bookmarks(uint32_t attempt)
     message.attempt = attempt;
     LIST_FOR_EACH (node, &core.peers) {
         const struct peer *peer = CONTAINER_OF(node, struct peer, all);
-        if (peer->out.sequence > 0)
+        if (peer->out.sequence > 0 && peer->link->rank < core.size)
             message.bookmarks.entries[message.bookmarks.count++] =
                 (struct control_bookmark){.frames = peer->out.sequence, .rank = peer->link->rank};
         if (message.bookmarks.count == CONTROL_BOOKMARKS_MAX || node->next == &core.peers) {
@@ -121,24 +127,45 @@ static void on_stop(const struct control_message *message)
         send_bookmarks(message->attempt);
     else
         events_conclude(BELAY_EVENT_CONTINUE);
-    answer(CONTROL_STOPPED, message, error, &why, -1);
+    answer(CONTROL_STOPPED, message->attempt, error, &why, -1);
 }
 
-/* Every sender has stopped, and a local frame is in the ring from the moment that it is counted. */
-static int drain(uint64_t expected, struct reason *why)
+bool checkpoint_is_draining(void)
+{
+    return drain.is_under_way;
+}
+
+/* Every sender has stopped. A local frame is in the ring from the moment that it is counted, and one from
+ * another node has room there, and arrives after the bytes that it tells of. Guests have left, and are not
+ * counted. */
+void checkpoint_drain(void)
 {
     inbox_take(INTAKE_HOLD);
     uint64_t received = 0;
     LIST_FOR_EACH (node, &core.peers) {
         struct peer *peer = CONTAINER_OF(node, struct peer, all);
         transfer_close_claim(peer);
-        received += peer->in.sequence;
+        received += peer->link->rank < core.size ? peer->in.sequence : 0;
     }
+    struct reason why;
+    int error = 0;
     if (atomic_load(&gate.flags) & GATE_BROKEN)
-        return fail(why, -EIO, "could not take in the messages that are on their way to it");
-    if (received != expected)
-        return fail(why, -EPROTO, "has received %lu frames where its peers sent %lu", received, expected);
-    return 0;
+        error = fail(&why, -EIO, "could not take in the messages that are on their way to it");
+    else if (received < drain.expected && core.outbox)
+        return;
+    else if (received != drain.expected)
+        error =
+            fail(&why, -EPROTO, "has received %lu frames where its peers sent %lu", received, drain.expected);
+    drain.is_under_way = false;
+    answer(CONTROL_DRAINED, drain.attempt, error, &why, -1);
+}
+
+static void on_drain(const struct control_message *message)
+{
+    drain.is_under_way = true;
+    drain.attempt = message->attempt;
+    drain.expected = message->checkpoint.frames;
+    checkpoint_drain();
 }
 
 static void conclude_own_request(int result, const char *text)
@@ -151,10 +178,11 @@ static void conclude_own_request(int result, const char *text)
 static void come_back(const char *daemon_address)
 {
     struct reason why;
+    staging_end_loans();
     links_forget();
     peers_forget_rings();
     inbox_forget_rings();
-    if (attach_again(daemon_address, &why) < 0 || heap_present_all(&why) < 0) {
+    if (attach_again(daemon_address, &why) < 0) {
         /* The program's threads are parked, so there is no caller to return an error to. */
         char line[REASON_MAX + 64];
         int length = snprintf(line, sizeof(line), "belay: cannot restore rank %u: %s\n", core.rank, why.text);
@@ -181,7 +209,7 @@ static void on_capture(const struct control_message *message)
         come_back(capture.daemon_address);
         return;
     }
-    answer(CONTROL_CAPTURED, message, result, &why, capture.image);
+    answer(CONTROL_CAPTURED, message->attempt, result, &why, capture.image);
     if (capture.image >= 0)
         close(capture.image);
 }
@@ -190,6 +218,7 @@ void checkpoint_resume(void)
 {
     if (!stopped)
         return;
+    drain.is_under_way = false;
     /* One-sided frames may have been held, and their target may compute for a long time yet. */
     progress_for_peers();
     core_wake_sleepers();
@@ -210,11 +239,10 @@ static void on_outcome(const struct control_message *message)
 
 void checkpoint_on_message(const struct control_message *message)
 {
-    struct reason why;
     if (message->type == CONTROL_STOP && !stopped)
         on_stop(message);
     else if (message->type == CONTROL_DRAIN && stopped)
-        answer(CONTROL_DRAINED, message, drain(message->checkpoint.frames, &why), &why, -1);
+        on_drain(message);
     else if (message->type == CONTROL_CAPTURE && stopped)
         on_capture(message);
     else if (message->type == CONTROL_RESUME)

@@ -13,5 +13,10 @@ bool checkpoint_is_stopped(void);
 void checkpoint_ensure_gate(void);
 void checkpoint_yield_gate(void);
 
+/* Whether it waits for frames from other nodes, in which case checkpoint_drain() must be called again
+ * shortly. */
+bool checkpoint_is_draining(void);
+void checkpoint_drain(void);
+
 /* Lets a stopped process go on. */
 void checkpoint_resume(void);

@@ -6,6 +6,7 @@
 #include "libclient/core/map.h"
 #include "libclient/core/match.h"
 #include "libclient/core/pool.h"
+#include "proto/control.h"
 #include "proto/environment.h"
 #include "proto/segment.h"
 
@@ -64,6 +65,9 @@ struct core {
     uint64_t job;
 
     bool any_rank_gone;
+    bool node_is_full;      /* the engine needs a CPU that some rank has */
+    uint32_t yield_mask;    /* an idle pass yields when these bits of their count are clear */
+    struct segment *outbox; /* NULL in a job on one node */
 
     /* Read without the gate. */
     _Atomic bool attached;
@@ -76,6 +80,12 @@ struct core {
 };
 
 extern struct core core __attribute__((visibility("hidden")));
+
+/* Tables by rank have room for guests, who are numbered on from the ranks. */
+static inline uint32_t core_members_max(void)
+{
+    return core.size + JOB_GUESTS_MAX;
+}
 
 /* Ends the library's use in this process, for a failure with no caller to tell, and wakes every waiter. */
 void core_break(int error, const char *text);

@@ -77,7 +77,9 @@ static void print_peer(struct output *output, struct peer *peer)
 {
     print(output, "    peer %u.%u: %lu frames sent, %lu received%s%s\n", peer->link->rank,
           belay_addr_index(peer->address), peer->out.sequence, peer->in.sequence,
-          peer->link->attach == ATTACH_DENIED ? "; cross-memory attach is denied" : "",
+          peer->link->is_remote                 ? "; it is on another node"
+          : peer->link->attach == ATTACH_DENIED ? "; cross-memory attach is denied"
+                                                : "",
           peer->link->gone ? "; it has ended" : "");
     for (size_t i = 0; i < peer->awaited.capacity; i++)
         if (peer->awaited.slots[i].value)
@@ -103,7 +105,7 @@ static void print_endpoint(struct output *output, struct belay_endpoint *endpoin
         }
     }
     end_list(output);
-    for (uint32_t rank = 0; rank < core.size; rank++)
+    for (uint32_t rank = 0; rank < core_members_max(); rank++)
         for (struct peer *peer = endpoint->peers[rank]; peer; peer = peer->next_of_rank)
             print_peer(output, peer);
 }
@@ -112,7 +114,7 @@ int dump_state(int fd)
 {
     struct output output = {.fd = fd};
     print(&output, "rank %u of %u, %s\n ", core.rank, core.size, rank_phase_name(attachment.phase));
-    for (enum counter counter = 0; counter < COUNTER_COUNT; counter++)
+    for (enum counter counter = 0; counter < COUNTER_RELAYED_BYTES; counter++)
         print(&output, " %s=%lu", counter_name(counter), core.inbox->counters.value[counter]);
     print(&output, "\n");
     for (unsigned index = 0; index < BELAY_ENDPOINTS_MAX; index++)

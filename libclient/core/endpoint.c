@@ -1,5 +1,6 @@
 /* Opening and closing endpoints, and with the first of them, the library itself. */
 #include "libclient/core/attach.h"
+#include "libclient/core/card.h"
 #include "libclient/core/progress.h"
 #include "libclient/core/receive.h"
 #include "libclient/core/service.h"
@@ -11,6 +12,8 @@ _Alignas(CACHE_LINE) struct core core = {
     .finished = {&core.finished, &core.finished},
     .peers = {&core.peers, &core.peers},
 };
+
+static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 
 void core_break(int error, const char *text)
 {
@@ -31,7 +34,7 @@ struct belay_endpoint *endpoint_at(unsigned index)
     if (core.endpoints[index])
         return core.endpoints[index];
     struct belay_endpoint *endpoint = pool_alloc_zeroed(sizeof(*endpoint));
-    if (!endpoint || !(endpoint->peers = pool_alloc_zeroed(core.size * sizeof(void *))) ||
+    if (!endpoint || !(endpoint->peers = pool_alloc_zeroed(core_members_max() * sizeof(void *))) ||
         matcher_init(&endpoint->matcher) < 0) {
         core_break(-ENOMEM, "out of memory");
         return NULL;
@@ -43,12 +46,12 @@ struct belay_endpoint *endpoint_at(unsigned index)
     return endpoint;
 }
 
-static int start_library(unsigned flags)
+static int start_library(const uint64_t *job, unsigned flags)
 {
-    int error = attach_first(flags & BELAY_STARTING ? RANK_STARTING : RANK_RUNNING, last_error());
+    int error = attach_first(job, flags & BELAY_STARTING ? RANK_STARTING : RANK_RUNNING, last_error());
     if (error < 0)
         return error;
-    core.links = pool_alloc_zeroed(core.size * sizeof(void *));
+    core.links = pool_alloc_zeroed(core_members_max() * sizeof(void *));
     core.watched = pool_alloc(SEGMENT_RINGS * sizeof(void *));
     error = core.links && core.watched ? service_start(last_error())
                                        : fail(last_error(), -ENOMEM, "out of memory");
@@ -81,15 +84,26 @@ static int open_endpoint(int index, unsigned flags, struct belay_endpoint **resu
     return 0;
 }
 
+int belay_join(const struct belay_card *card)
+{
+    struct card fields;
+    if (card_read(card, &fields) < 0)
+        return -EINVAL;
+    pthread_mutex_lock(&opening);
+    int error = core.attached ? fail(last_error(), -EISCONN, "this process belongs to a job already")
+                              : start_library(&fields.job, 0);
+    pthread_mutex_unlock(&opening);
+    return error;
+}
+
 int belay_open(int index, unsigned flags, struct belay_endpoint **endpoint)
 {
-    static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
     if (index < BELAY_NEXT_INDEX || index >= BELAY_ENDPOINTS_MAX)
         return fail(last_error(), -EINVAL, "an endpoint's index must be below %d", BELAY_ENDPOINTS_MAX);
     if (flags & ~(unsigned)(BELAY_THREADS | BELAY_STARTING))
         return fail(last_error(), -EINVAL, "belay_open() has no flag in %#x", flags);
     pthread_mutex_lock(&opening);
-    int error = core.attached ? 0 : start_library(flags);
+    int error = core.attached ? 0 : start_library(NULL, flags);
     if (error == 0 && (error = gate_enter()) == 0)
         error = gate_leave(open_endpoint(index, flags, endpoint));
     pthread_mutex_unlock(&opening);

@@ -139,7 +139,7 @@ static struct peer *open_ring(uint32_t index)
     uint32_t rank = ring->source_rank;
     unsigned source = ring->source_endpoint;
     unsigned target = ring->target_endpoint;
-    if (rank >= core.size || source >= BELAY_ENDPOINTS_MAX || target >= BELAY_ENDPOINTS_MAX) {
+    if (rank >= core_members_max() || source >= BELAY_ENDPOINTS_MAX || target >= BELAY_ENDPOINTS_MAX) {
         reject_ring(rank);
         return NULL;
     }

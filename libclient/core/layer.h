@@ -27,6 +27,12 @@ struct imager {
 
 EXPORT void belay_layer_set_imager(const struct imager *imager);
 
+/* Adds memory to the shared heap, and returns a handle. These need no gate, and no endpoint: any thread may
+ * call them at any time. `length` is a multiple of the page size. */
+EXPORT int belay_layer_arena_add(uint64_t length, void **memory);
+EXPORT int belay_layer_arena_fd(int handle);
+EXPORT void belay_layer_arena_remove(int handle);
+
 /* What the core makes anew at a restart, and an image leaves out. */
 EXPORT bool belay_layer_is_transient_fd(int fd);
 EXPORT bool belay_layer_is_transient_mapping(uint64_t start);

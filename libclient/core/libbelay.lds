@@ -52,6 +52,11 @@ local:
     *;
 };
 
+BELAY_1.1 {
+global:
+    belay_join;
+} BELAY_1.0;
+
 /* For layers of the same release: see layer.h. */
 BELAY_PRIVATE {
 global:

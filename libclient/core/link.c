@@ -1,9 +1,9 @@
 #include "libclient/core/link.h"
 
 #include "libclient/core/attach.h"
-#include "proto/base/futex.h"
 
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 
 struct link *link_to(uint32_t rank)
 {
@@ -18,7 +18,17 @@ static void break_over(const struct link *link, int error, struct reason *why)
     core_break(error, why->text);
 }
 
-/* On success the reply holds the inbox and the eventfd. */
+static void stand_outbox_in(struct link *link)
+{
+    link->is_remote = true;
+    link->inbox = core.outbox;
+    link->ring_capacity = core.outbox->ring_capacity;
+    link->attach = ATTACH_DENIED;
+    if (core.node_is_full)
+        core.yield_mask = 0;
+}
+
+/* On success the reply holds the inbox and the eventfd, unless the rank is on another node. */
 static bool fetch_inbox(struct link *link, struct control_message *reply)
 {
     if (link->gone || link->absent)
@@ -26,7 +36,11 @@ static bool fetch_inbox(struct link *link, struct control_message *reply)
     struct reason why;
     control_init(reply, CONTROL_PEER_INBOX);
     reply->rank = link->rank;
-    int error = daemon_call(reply, &why);
+    int error = link->is_remote ? -EREMOTE : daemon_call(reply, &why);
+    if (error == -EREMOTE && core.outbox) {
+        stand_outbox_in(link);
+        return true;
+    }
     if (error == -EAGAIN || error == -EHOSTDOWN) {
         link->absent = true; /* the daemon's word of either reaches the service thread */
         return false;
@@ -64,36 +78,34 @@ struct ring *link_claim_ring(struct link *link, uint32_t *index)
     struct ring *ring = NULL;
     *index = atomic_fetch_add(&link->inbox->rings_claimed, 1);
     if (*index >= SEGMENT_RINGS)
-        break_over(link, fail(&why, -ENOSPC, "more than %d endpoints send to it", SEGMENT_RINGS), &why);
-    else if (!(ring = transient_map(reply.fds[0], segment_ring_offset(link->ring_capacity, *index),
+        break_over(link,
+                   fail(&why, -ENOSPC,
+                        link->is_remote ? "this process sends to more than %d endpoints on other nodes"
+                                        : "more than %d endpoints send to it",
+                        SEGMENT_RINGS),
+                   &why);
+    else if (!(ring = transient_map(link->is_remote ? attachment.outbox : reply.fds[0],
+                                    segment_ring_offset(link->ring_capacity, *index),
                                     ring_bytes(link->ring_capacity))))
         break_over(link, fail_errno(&why, "mmap"), &why);
     control_close_fds(&reply);
     return ring;
 }
 
-uint32_t segment_wake(struct segment *segment)
-{
-    uint32_t word = atomic_load(&segment->sleep);
-    uint32_t sleepers;
-    do {
-        sleepers = word & (SLEEP_FUTEX | SLEEP_FD);
-    } while (sleepers && !atomic_compare_exchange_weak(&segment->sleep, &word, word - sleepers + SLEEP_TICK));
-    if (sleepers & SLEEP_FUTEX)
-        futex_wake(&segment->sleep, INT_MAX);
-    return sleepers;
-}
-
 void link_wake(struct link *link)
 {
-    if (link_connect(link) && (segment_wake(link->inbox) & SLEEP_FD))
+    if (!link_connect(link) || !(segment_wake(link->inbox) & SLEEP_FD))
+        return;
+    if (link->is_remote)
+        send(attachment.bell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    else
         link_kick(link);
 }
 
 void link_kick(struct link *link)
 {
     struct control_message reply;
-    if (link->kick < 0 && fetch_inbox(link, &reply)) {
+    if (link->kick < 0 && !link->is_remote && fetch_inbox(link, &reply) && !link->is_remote) {
         link->kick = transient_fd(reply.fds[--reply.fd_count]);
         control_close_fds(&reply);
     }
@@ -128,7 +140,7 @@ unsigned char *link_reach(struct link *link, const struct frame_place *place, ui
 {
     if (link->rank == core.rank)
         return (unsigned char *)place->address;
-    if (place->arena == 0)
+    if (place->arena == 0 || !link_connect(link) || link->is_remote)
         return NULL;
     struct link_arena *arena = NULL;
     for (unsigned i = 0; i < min_u64(link->arenas_mapped, LINK_ARENAS) && !arena; i++)
@@ -170,7 +182,7 @@ bool link_can_attach(struct link *link)
 
 void links_forget(void)
 {
-    for (uint32_t rank = 0; rank < core.size; rank++) {
+    for (uint32_t rank = 0; rank < core_members_max(); rank++) {
         struct link *link = core.links[rank];
         if (link) {
             pool_free(link->arenas, LINK_ARENAS * sizeof(*link->arenas));

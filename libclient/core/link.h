@@ -23,7 +23,8 @@ struct link {
     uint32_t rank;
     bool gone;
     bool absent; /* not attached yet; the daemon will say when it is */
-    struct segment *inbox;
+    bool is_remote;
+    struct segment *inbox; /* for a rank on another node, our own outbox */
     uint32_t ring_capacity;
     int pid;
     int kick; /* fetched on first use, so that a job that only sends holds no descriptor per peer */
@@ -39,9 +40,11 @@ struct link *link_to(uint32_t rank);
 bool link_connect(struct link *link);
 struct ring *link_claim_ring(struct link *link, uint32_t *index);
 
-/* Wakes the rank's threads if any is asleep. The caller has fenced after the change that they wait for. */
+/* Wakes the rank's threads if any is asleep, or else the engine that stands in for it. The caller has fenced
+ * after the change that they wait for. */
 void link_wake(struct link *link);
-/* Has the rank's service thread look at its rings, unless the application does so first. */
+/* Has the rank's service thread look at its rings, unless the application does so first. On another
+ * node its daemon sees to that. */
 void link_kick(struct link *link);
 
 /* Where these bytes of the rank's memory are mapped here, or NULL. */
@@ -53,6 +56,3 @@ bool link_read(struct link *link, uint64_t address, const struct iovec *pieces, 
 bool link_write(struct link *link, uint64_t address, const void *bytes, size_t length);
 
 void links_forget(void);
-
-/* Clears the sleep word, wakes threads on it, and returns the flags that were set. */
-uint32_t segment_wake(struct segment *segment);

@@ -3,11 +3,16 @@
 #include "libclient/core/receive.h"
 #include "libclient/core/rma.h"
 #include "libclient/core/send.h"
+#include "libclient/core/staging.h"
 
 void op_finish(struct op *op, int error)
 {
-    if (op->cookie != 0)
+    if (op->cookie != 0) {
         map_remove(&op->peer->awaited, op->cookie);
+        error = op->copy_error < 0 ? op->copy_error : error;
+        if (op->window)
+            staging_give_back(op->window);
+    }
     op->cookie = 0;
     if (op->kind == OP_DESCRIPTOR)
         descriptor_release(op);
@@ -29,6 +34,8 @@ bool op_await(struct op *op)
         return false;
     }
     op->cookie = peer->last_cookie;
+    op->copy_error = 0;
+    op->window = NULL;
     op_set_state(op, OP_AWAITING);
     return true;
 }

@@ -42,6 +42,7 @@ struct op_one_sided {
     uint64_t moved;
     uint64_t *old;
     struct belay_counter *counter;
+    bool is_offered;
 };
 
 struct op {
@@ -54,7 +55,9 @@ struct op {
     uint8_t send_flags;
     uint32_t data;
     struct peer *peer;
-    uint32_t cookie; /* non-zero while it is in peer->awaited */
+    uint32_t cookie;       /* non-zero while it is in peer->awaited */
+    int32_t copy_error;    /* this and the next are set along with the cookie */
+    unsigned char *window; /* in the staging area, for a receive from another node */
     union {
         struct op_pull pull;
         struct op_one_sided one_sided;

@@ -1,17 +1,8 @@
 #include "libclient/core/peer.h"
 
+#include "libclient/core/card.h"
 #include "libclient/core/receive.h"
 #include "libclient/core/transmit.h"
-
-#define CARD_MAGIC 0x63796c62 /* "blyc" */
-#define CARD_VERSION 1
-
-struct card {
-    uint32_t magic;
-    uint32_t version;
-    uint64_t job;
-    belay_addr_t address;
-};
 
 struct peer *peer_get(struct belay_endpoint *endpoint, belay_addr_t address)
 {
@@ -41,7 +32,9 @@ struct peer *peer_lookup_slowly(struct belay_endpoint *endpoint, belay_addr_t ad
     *error = endpoint_check_open(endpoint);
     if (*error < 0)
         return NULL;
-    if (belay_addr_rank(address) >= core.size || address >> 32 >= BELAY_ENDPOINTS_MAX) {
+    uint32_t rank = belay_addr_rank(address);
+    bool is_member = rank < core.size || rank == core.rank || (rank < core_members_max() && core.links[rank]);
+    if (!is_member || address >> 32 >= BELAY_ENDPOINTS_MAX) {
         *error = fail(last_error(), -EINVAL, "there is no endpoint %u of rank %u in a job of %u ranks",
                       belay_addr_index(address), belay_addr_rank(address), core.size);
         return NULL;
@@ -115,24 +108,18 @@ void peers_forget_rings(void)
     }
 }
 
-void belay_card(const struct belay_endpoint *endpoint, struct belay_card *card)
-{
-    struct card fields = {CARD_MAGIC, CARD_VERSION, core.job, belay_self(endpoint)};
-    *card = (struct belay_card){0};
-    memcpy(card->bytes, &fields, sizeof(fields));
-}
-
 int belay_peer_add(struct belay_endpoint *endpoint, const struct belay_card *card, belay_addr_t *address)
 {
     struct card fields;
-    memcpy(&fields, card->bytes, sizeof(fields));
-    if (fields.magic != CARD_MAGIC || fields.version != CARD_VERSION)
-        return fail(last_error(), -EINVAL, "this is not a business card of version %d", CARD_VERSION);
+    if (card_read(card, &fields) < 0)
+        return -EINVAL;
     if (fields.job != core.job)
         return fail(last_error(), -EHOSTUNREACH, "the business card is from another job");
     int error = gate_enter();
     if (error < 0)
         return error;
+    if (belay_addr_rank(fields.address) < core_members_max())
+        link_to(belay_addr_rank(fields.address));
     struct peer *peer = peer_lookup(endpoint, fields.address, &error);
     if (peer && peer->error == -ENOTCONN)
         peer->error = 0;

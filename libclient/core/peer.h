@@ -38,6 +38,8 @@ struct peer {
     uint32_t last_cookie;
     uint32_t last_ticket;
     uint32_t one_sided_pending;
+    uint32_t puts_offered; /* that it has yet to fetch: other one-sided requests must not pass them */
+    uint64_t staged_bytes;
     struct list all;
 };
 

@@ -10,7 +10,6 @@
 #include <sched.h>
 #include <sys/eventfd.h>
 
-#define IDLE_PASSES_PER_YIELD 1024
 #define IDLE_PASSES_PER_REVIEW (1 << 20)
 #define PASSES_PER_CLOCK 64
 /* Long enough that the cost of waking up is lost in the wait. */
@@ -70,8 +69,7 @@ static int leave_idle(void)
     atomic_store_explicit(&core.idle_passes, passes, memory_order_relaxed);
     if (unlikely(passes % IDLE_PASSES_PER_REVIEW == 0))
         inbox_review();
-    bool yield = ++idle_streak % IDLE_PASSES_PER_YIELD == 0 ||
-                 atomic_load_explicit(&core.crowded, memory_order_relaxed);
+    bool yield = (++idle_streak & core.yield_mask) == 0;
     gate_leave(0);
     if (unlikely(yield))
         sched_yield();
@@ -126,7 +124,7 @@ static bool arm(uint32_t sleeper, uint32_t *word)
     bool needs_fence = inbox_stop_polling();
     LIST_FOR_EACH (node, &core.busy) {
         struct ring *ring = CONTAINER_OF(node, struct peer, busy)->out.ring;
-        if (ring && !atomic_exchange(&ring->wants_credit, 1))
+        if (ring && !(atomic_fetch_or(&ring->wants_credit, RING_WANTS_WAKING) & RING_WANTS_WAKING))
             needs_fence = true;
     }
     if (needs_fence)

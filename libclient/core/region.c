@@ -1,6 +1,6 @@
 #include "libclient/core/region.h"
 
-#include "libclient/core/heap.h"
+#include "libclient/core/arena.h"
 
 static struct segment_region regions[SEGMENT_REGIONS];
 static uint32_t free_indexes[SEGMENT_REGIONS];
@@ -61,9 +61,9 @@ int belay_register(struct belay_endpoint *endpoint, void *base, size_t length, u
             fail(last_error(), -ENOSPC, "a process can register %d regions at once", SEGMENT_REGIONS));
     uint32_t index = free_count > 0 ? free_indexes[--free_count] : used_count++;
     struct belay_buffer buffer = belay_bytes(base, length);
-    *key = ++registrations * SEGMENT_REGIONS + index;
-    regions[index] =
-        (struct segment_region){*key, (uintptr_t)base, length, heap_place_of(&buffer).arena, access};
+    uint32_t arena = arena_place_of(&buffer).arena;
+    *key = (++registrations * SEGMENT_REGIONS + index) | (arena != 0 ? KEY_IN_HEAP : 0);
+    regions[index] = (struct segment_region){*key, (uintptr_t)base, length, arena, access};
     publish(index);
     return gate_leave(0);
 }

@@ -4,6 +4,9 @@
 
 #include "libclient/core/core.h"
 
+/* In a key: its region lies in the shared heap. An origin on another node cannot see the table. */
+#define KEY_IN_HEAP (1ULL << 63)
+
 /* Checks an access against a table: our own, or a peer's inbox. Gives the place of the bytes, or an error. */
 int region_resolve(const struct segment_region *table, belay_key_t key, uint64_t offset, uint64_t length,
                    unsigned access, struct frame_place *place);

@@ -1,7 +1,8 @@
 #include "libclient/core/rma.h"
 
+#include "libclient/core/arena.h"
+#include "libclient/core/heap_copy.h"
 #include "libclient/core/region.h"
-#include "libclient/core/transmit.h"
 
 static unsigned access_for(enum op_kind kind)
 {
@@ -67,28 +68,61 @@ static void serve_put(struct peer *peer, const struct frame *frame, const void *
         reply(peer, frame->cookie, error, 0);
 }
 
-static int serve_get_step(struct peer *peer, struct stream_job *job)
+static int64_t send_get_data(struct peer *peer, const struct stream_job *job, const void *bytes)
 {
-    struct frame_span *span = &job->span;
-    struct frame_place place;
-    int error = region_resolve(own_regions(), job->source, job->base + span->offset, span->length, BELAY_READ,
-                               &place);
-    if (error < 0) {
-        reply(peer, job->cookie, error, 0);
-        return 0;
-    }
-    uint64_t length = min_u64(span->length, ring_payload_max(peer->out.capacity));
+    uint64_t length = min_u64(job->span.length, ring_payload_max(peer->out.capacity));
     struct frame *frame = transmit_reserve(peer, FRAME_GET_DATA, length);
     if (!frame)
         return -EAGAIN;
     frame->cookie = job->cookie;
-    frame->span.offset = span->offset;
-    copy_bytes(ring_payload(&peer->out, FRAME_GET_DATA, length), (const void *)place.address, length);
+    frame->span.offset = job->span.offset;
+    copy_bytes(ring_payload(&peer->out, FRAME_GET_DATA, length), bytes, length);
     transmit_publish(peer, FRAME_GET_DATA, length);
     core_count(COUNTER_STREAM_BYTES, length);
-    span->offset += length;
-    span->length -= length;
-    return span->length > 0;
+    return (int64_t)length;
+}
+
+/* Each step checks all that remains. Returns false, having told the origin, if that is not allowed. */
+static bool resolve_rest(struct peer *peer, const struct stream_job *job, unsigned access,
+                         struct frame_place *place)
+{
+    int error = region_resolve(own_regions(), job->source, job->base + job->span.offset, job->span.length,
+                               access, place);
+    if (error < 0)
+        reply(peer, job->cookie, error, 0);
+    return error == 0;
+}
+
+static int finish_step(struct stream_job *job, int64_t moved)
+{
+    if (moved < 0)
+        return (int)moved;
+    job->span.offset += (uint64_t)moved;
+    job->span.length -= (uint64_t)moved;
+    return job->span.length > 0;
+}
+
+static int serve_get_step(struct peer *peer, struct stream_job *job)
+{
+    struct frame_place place;
+    if (!resolve_rest(peer, job, BELAY_READ, &place))
+        return 0;
+    struct buffer source = {.user = belay_bytes((const char *)place.address - job->span.offset,
+                                                job->span.offset + job->span.length)};
+    int64_t moved = heap_copy_push(peer, FRAME_GET_PUSH, job, &source);
+    return finish_step(job, moved != 0 ? moved : send_get_data(peer, job, (const void *)place.address));
+}
+
+static int serve_offer_step(struct peer *peer, struct stream_job *job)
+{
+    struct frame_place place;
+    if (!resolve_rest(peer, job, BELAY_WRITE, &place))
+        return 0;
+    int64_t moved = heap_copy_fetch(peer, job, place);
+    if (moved != 0)
+        return finish_step(job, moved);
+    reply(peer, job->cookie, -ENOMEM, 0);
+    return 0;
 }
 
 static void serve_atomic(struct peer *peer, const struct frame *frame)
@@ -123,6 +157,7 @@ void rma_release(struct op *op, int error)
     note_error(op->one_sided.counter, error);
     add_pending(op->one_sided.counter, -1);
     op->peer->one_sided_pending--;
+    op->peer->puts_offered -= op->one_sided.is_offered;
     pool_free(request_of(op), sizeof(struct belay_request));
 }
 
@@ -132,12 +167,18 @@ static void on_answer(struct op *op, const struct frame *frame, const void *payl
         if (op->one_sided.old && frame->data == 0)
             *op->one_sided.old = frame->tag;
         op_finish(op, -(int)frame->data);
-    } else if (range_fits(frame->span.offset, frame->length, op->buffer.user.length)) {
-        buffer_write(&op->buffer, frame->span.offset, payload, frame->length);
-        op->one_sided.moved += frame->length;
-        if (op->one_sided.moved == op->buffer.user.length)
-            op_finish(op, 0);
+        return;
     }
+    uint64_t length = frame_is_copy(frame->kind) ? frame->copy.length : frame->length;
+    if (!range_fits(frame->span.offset, length, op->buffer.user.length))
+        return;
+    if (!frame_is_copy(frame->kind))
+        buffer_write(&op->buffer, frame->span.offset, payload, length);
+    else if (frame->data != 0)
+        op->copy_error = -(int)frame->data;
+    op->one_sided.moved += length;
+    if (op->one_sided.moved == op->buffer.user.length)
+        op_finish(op, 0);
 }
 
 void rma_on_frame(struct peer *peer, const struct frame *frame, const void *payload)
@@ -147,22 +188,39 @@ void rma_on_frame(struct peer *peer, const struct frame *frame, const void *payl
         serve_put(peer, frame, payload);
     else if (frame->kind == FRAME_ATOMIC)
         serve_atomic(peer, frame);
-    else if (frame->kind == FRAME_GET)
-        transmit_stream(peer, &(struct stream_job){.step = serve_get_step,
-                                                   .cookie = frame->cookie,
-                                                   .source = frame->tag,
-                                                   .base = frame->span.offset,
-                                                   .span.length = frame->span.length});
+    else if (frame->kind == FRAME_GET || frame->kind == FRAME_PUT_OFFER)
+        transmit_stream(
+            peer, &(struct stream_job){.step = frame->kind == FRAME_GET ? serve_get_step : serve_offer_step,
+                                       .is_one_sided = true,
+                                       .cookie = frame->cookie,
+                                       .source = frame->tag,
+                                       .base = frame->span.offset,
+                                       .span = {.length = frame->span.length, .place = frame->span.place}});
     else if ((op = op_awaiting(peer, frame->cookie)) && op->kind >= OP_PUT)
         on_answer(op, frame, payload);
     core_stir();
+}
+
+/* Gives the place of the buffer, where the target may copy straight to or from it. */
+static unsigned choose_request(const struct op *op, struct frame_place *place)
+{
+    bool is_large = op->buffer.user.length >= HEAP_COPY_MIN;
+    bool may_offer = op->peer->link->is_remote && op->match.key.tag & KEY_IN_HEAP && op->one_sided.moved == 0;
+    *place = is_large && (op->kind == OP_GET || may_offer) ? arena_place_of(&op->buffer.user)
+                                                           : (struct frame_place){0};
+    if (op->kind == OP_PUT)
+        return place->arena != 0 ? FRAME_PUT_OFFER : FRAME_PUT;
+    return op->kind == OP_GET ? FRAME_GET : FRAME_ATOMIC;
 }
 
 bool rma_write_request(struct op *op)
 {
     struct peer *peer = op->peer;
     struct op_one_sided *access = &op->one_sided;
-    unsigned kind = op->kind == OP_PUT ? FRAME_PUT : op->kind == OP_GET ? FRAME_GET : FRAME_ATOMIC;
+    struct frame_place place;
+    unsigned kind = choose_request(op, &place);
+    if (peer->puts_offered > 0 && kind != FRAME_PUT_OFFER)
+        return false;
     uint64_t remaining = op->buffer.user.length - access->moved;
     uint64_t length = kind == FRAME_PUT ? min_u64(remaining, ring_payload_max(peer->out.capacity)) : 0;
     struct frame *frame = transmit_reserve(peer, kind, length);
@@ -173,13 +231,15 @@ bool rma_write_request(struct op *op)
     if (kind == FRAME_ATOMIC)
         frame->atomic = access->atomic;
     else
-        frame->span =
-            (struct frame_span){.offset = access->atomic.offset + access->moved, .length = remaining};
+        frame->span = (struct frame_span){
+            .offset = access->atomic.offset + access->moved, .length = remaining, .place = place};
     if (kind == FRAME_PUT)
         buffer_read(&op->buffer, access->moved, ring_payload(&peer->out, kind, length), length);
     transmit_publish(peer, kind, length);
     core_count(COUNTER_STREAM_BYTES, length);
     access->moved += length;
+    access->is_offered = kind == FRAME_PUT_OFFER;
+    peer->puts_offered += access->is_offered;
     if (kind != FRAME_PUT || length == remaining)
         list_remove(op_link(op));
     link_kick(peer->link);
@@ -192,8 +252,9 @@ static bool access_directly(struct peer *peer, enum op_kind kind, belay_key_t ke
 {
     struct link *link = peer->link;
     struct frame_place place;
-    if (!link_connect(link) || region_resolve(link->inbox->regions, key, access->atomic.offset,
-                                              buffer->length, access_for(kind), &place) < 0)
+    if (!link_connect(link) || link->is_remote ||
+        region_resolve(link->inbox->regions, key, access->atomic.offset, buffer->length, access_for(kind),
+                       &place) < 0)
         return false;
     unsigned char *memory = link_reach(link, &place, buffer->length);
     if (!memory)

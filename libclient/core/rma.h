@@ -5,10 +5,10 @@
 #include "libclient/core/op.h"
 
 /* Writes a frame of the operation at the head of its queue, and takes it off after its last.
- * Returns false for lack of credit. */
+ * Returns false for lack of credit, or while it must wait for an earlier put. */
 bool rma_write_request(struct op *op);
 
-/* FRAME_PUT to FRAME_RMA_DONE. Safe on the service thread. */
+/* The one-sided frames. Safe on the service thread. */
 void rma_on_frame(struct peer *peer, const struct frame *frame, const void *payload);
 
 /* Counts the operation down, and frees it. */

@@ -1,5 +1,6 @@
 #include "libclient/core/send.h"
 
+#include "libclient/core/arena.h"
 #include "libclient/core/heap.h"
 #include "libclient/core/transmit.h"
 
@@ -62,7 +63,7 @@ bool send_write_frame(struct op *op)
     frame->cookie = op->cookie;
     if (kind == FRAME_RTS)
         frame->span =
-            (struct frame_span){.length = op->buffer.user.length, .place = heap_place_of(&op->buffer.user)};
+            (struct frame_span){.length = op->buffer.user.length, .place = arena_place_of(&op->buffer.user)};
     else
         buffer_read(&op->buffer, 0, ring_payload(&peer->out, kind, length), length);
     publish_message(peer, frame, kind, op->match.key.tag, op->data, length);

@@ -11,14 +11,18 @@
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 
 /* How long a kick waits for the application to deal with it, which spares both threads the gate. */
 #define GRACE (10 * MICROSECOND)
+#define DRAIN_PAUSE_MS 1
 
 static void on_kick(void)
 {
     eventfd_t kicks;
     eventfd_read(attachment.kick, &kicks);
+    if (attachment.bell >= 0)
+        recv(attachment.bell, &kicks, sizeof(kicks), MSG_DONTWAIT);
     /* Pairs with the exchange in link_kick(): frames sent before a kick that we swallow are visible from
      * here. */
     atomic_exchange(&core.inbox->service_kicked, 0);
@@ -38,7 +42,7 @@ static void on_kick(void)
 static void on_peer_news(const struct control_message *message)
 {
     checkpoint_ensure_gate();
-    struct link *link = message->rank < core.size ? link_to(message->rank) : NULL;
+    struct link *link = message->rank < core_members_max() ? link_to(message->rank) : NULL;
     if (link && message->type == CONTROL_PEER_GONE) {
         link->gone = true;
         core_add_chore(CHORE_PEERS_GONE);
@@ -71,15 +75,19 @@ static void *serve(void *unused)
         /* Read afresh each time, since a restart replaces them. A stopped rank sends nothing, so kicks wait.
          */
         struct pollfd fds[] = {{.fd = attachment.events, .events = POLLIN},
-                               {.fd = attachment.kick, .events = POLLIN}};
-        poll(fds, checkpoint_is_stopped() ? 1 : 2, -1);
+                               {.fd = attachment.kick, .events = POLLIN},
+                               {.fd = attachment.bell, .events = POLLIN}};
+        poll(fds, checkpoint_is_stopped() ? 1 : ARRAY_LENGTH(fds),
+             checkpoint_is_draining() ? DRAIN_PAUSE_MS : -1);
         struct control_message message;
         if (fds[0].revents) {
             if (control_receive(attachment.events, &message, &why) < 0)
                 break;
             on_message(&message);
-        } else if (fds[1].revents) {
+        } else if (fds[1].revents || fds[2].revents) {
             on_kick();
+        } else if (checkpoint_is_draining()) {
+            checkpoint_drain();
         }
     }
     core_break(-ECONNRESET, why.text);

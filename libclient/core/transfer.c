@@ -1,14 +1,17 @@
 #include "libclient/core/transfer.h"
 
+#include "libclient/core/arena.h"
 #include "libclient/core/claim.h"
-#include "libclient/core/heap.h"
+#include "libclient/core/heap_copy.h"
 #include "libclient/core/receive.h"
-#include "libclient/core/transmit.h"
+#include "libclient/core/staging.h"
 
 #define SHARE_MIN (32 * KIB)      /* below this, asking for help costs more than it saves */
 #define CHUNK_MAX (512 * KIB)     /* bounds the wait for the slower side's last chunk, and a checkpoint's */
 #define BYTES_PER_PASS (16 * MIB) /* then other peers get their turn */
 #define PIECES_PER_CALL 64
+/* A receive from another node into other memory asks for a half of this at a time, and has two under way. */
+#define WINDOW (2 * MIB)
 
 struct cookie_fields {
     belay_addr_t sender;
@@ -72,7 +75,7 @@ static struct frame request_frame(struct op *op, unsigned kind, uint64_t offset,
     return (struct frame){.kind = (uint8_t)kind,
                           .cookie = op->pull.send_cookie,
                           .data = op->cookie,
-                          .span = {offset, length, heap_place_of(&op->buffer.user), op->pull.chunk}};
+                          .span = {offset, length, arena_place_of(&op->buffer.user), op->pull.chunk}};
 }
 
 static void close_claim(struct op *op)
@@ -88,15 +91,46 @@ void transfer_close_claim(struct peer *peer)
         close_claim(op_from_link(peer->pulls.next));
 }
 
+/* For a range that is all that is wanted. Another node reads the sender's heap after the frame has left, so
+ * that sender must be told when it is over. */
+static void spare_answer_if_possible(struct op *op, struct frame *frame)
+{
+    op->pull.streamed_whole =
+        frame->span.length == bytes_wanted(op) && !(op->peer->link->is_remote && op->pull.source.arena != 0);
+    frame->flags = op->pull.streamed_whole ? FRAME_WHOLE : 0;
+}
+
+/* `emptied` is how far the bytes have left the window. */
+static void ask_into_window(struct op *op, uint64_t emptied)
+{
+    struct op_pull *pull = &op->pull;
+    while (pull->next < pull->limit && pull->next + WINDOW / 2 <= emptied + WINDOW) {
+        struct frame frame =
+            request_frame(op, FRAME_CTS, pull->next, min_u64(pull->limit - pull->next, WINDOW / 2));
+        struct belay_buffer half = belay_bytes(op->window + pull->next % WINDOW, frame.span.length);
+        frame.span.place = arena_place_of(&half);
+        frame.span.place.address -= pull->next;
+        spare_answer_if_possible(op, &frame);
+        transmit_control(op->peer, &frame);
+        pull->next += frame.span.length;
+    }
+}
+
 /* Leaves all that this side was to copy to the sender. */
 static void ask_for_the_rest(struct op *op)
 {
     close_claim(op);
-    struct frame frame = request_frame(op, FRAME_CTS, op->pull.next, op->pull.limit - op->pull.next);
-    op->pull.streamed_whole = frame.span.length == bytes_wanted(op);
-    frame.flags = op->pull.streamed_whole ? FRAME_WHOLE : 0;
-    transmit_control(op->peer, &frame);
     list_detach(op_link(op));
+    struct link *link = op->peer->link;
+    struct frame frame = request_frame(op, FRAME_CTS, op->pull.next, op->pull.limit - op->pull.next);
+    if (link_connect(link) && link->is_remote && frame.span.place.arena == 0 &&
+        frame.span.length == bytes_wanted(op) &&
+        (op->window = staging_take(min_u64(frame.span.length, WINDOW)))) {
+        ask_into_window(op, 0);
+        return;
+    }
+    spare_answer_if_possible(op, &frame);
+    transmit_control(op->peer, &frame);
 }
 
 static void ask_for_help(struct op *op)
@@ -184,26 +218,33 @@ static uint64_t pull_step(struct op *op)
 
 static void on_bytes_from_sender(struct op *op, const struct frame *frame, const void *payload)
 {
-    if (frame->kind == FRAME_PUSHED) {
-        land(op, frame->span.length);
-    } else if (range_fits(frame->span.offset, frame->length, bytes_wanted(op))) {
-        buffer_write(&op->buffer, frame->span.offset, payload, frame->length);
-        land(op, frame->length);
+    uint64_t offset = frame->span.offset,
+             length = frame->kind == FRAME_DATA ? frame->length : frame->span.length;
+    if (frame->kind != FRAME_PUSHED && !range_fits(offset, length, bytes_wanted(op)))
+        return;
+    if (frame->kind == FRAME_DATA) {
+        buffer_write(&op->buffer, offset, payload, length);
+    } else if (frame->kind == FRAME_PUSH && frame->data != 0) {
+        op->copy_error = -(int)frame->data;
+    } else if (op->window && range_fits(offset % WINDOW, length, WINDOW)) {
+        buffer_write(&op->buffer, offset, op->window + offset % WINDOW, length);
+        core_count(COUNTER_STAGED_BYTES, length);
     }
+    if (land(op, length) && op->window)
+        ask_into_window(op, offset + length);
 }
 
 /* The sender's side -------------------------------------------------------------------------------------- */
 
 /* Copies into the receiver's buffer, and tells it so. Returns false if its memory is out of reach. */
 static bool push(struct op *op, uint32_t receive_cookie, const struct frame_place *target, uint64_t offset,
-                 uint64_t length, bool may_attach)
+                 uint64_t length)
 {
     struct link *link = op->peer->link;
     unsigned char *mapped = link_reach(link, target, offset + length);
     if (mapped)
         buffer_read(&op->buffer, offset, mapped + offset, length);
-    else if (!may_attach ||
-             !link_write(link, target->address + offset, (char *)op->buffer.user.base + offset, length))
+    else if (!link_write(link, target->address + offset, (char *)op->buffer.user.base + offset, length))
         return false;
     core_count(mapped ? COUNTER_DIRECT_BYTES : COUNTER_ATTACH_BYTES, length);
     transmit_control(op->peer,
@@ -217,8 +258,11 @@ static int stream_step(struct peer *peer, struct stream_job *job)
     if (!op)
         return 0;
     struct frame_span *span = &job->span;
-    uint64_t length = min_u64(span->length, CHUNK_MAX);
-    if (!push(op, job->cookie, &span->place, span->offset, length, false)) {
+    int64_t pushed = heap_copy_push(peer, FRAME_PUSH, job, &op->buffer);
+    if (pushed < 0)
+        return -EAGAIN;
+    uint64_t length = (uint64_t)pushed;
+    if (length == 0) {
         length = min_u64(span->length, ring_payload_max(peer->out.capacity));
         struct frame *frame = transmit_reserve(peer, FRAME_DATA, length);
         if (!frame)
@@ -261,7 +305,7 @@ static uint64_t help_step(struct peer *peer)
     }
     struct frame_span span = {.offset = (uint64_t)chunk * help->span.chunk};
     span.length = min_u64(help->span.chunk, help->span.length - span.offset);
-    if (!push(op, help->receive_cookie, &help->span.place, span.offset, span.length, true)) {
+    if (!push(op, help->receive_cookie, &help->span.place, span.offset, span.length)) {
         stream(op, help->receive_cookie, &span, false);
         help->ticket = 0;
     }
@@ -291,7 +335,7 @@ void transfer_on_frame(struct peer *peer, const struct frame *frame, const void 
         return;
     if (frame->kind == FRAME_DONE)
         op_finish(op, -(int)frame->data);
-    else if (frame->kind == FRAME_DATA || frame->kind == FRAME_PUSHED)
+    else if (frame->kind == FRAME_DATA || frame->kind == FRAME_PUSHED || frame->kind == FRAME_PUSH)
         on_bytes_from_sender(op, frame, payload);
     else
         on_request_from_receiver(op, frame);
@@ -326,7 +370,7 @@ int belay_lmt_offer(struct belay_endpoint *endpoint, belay_addr_t address, const
         return gate_leave(op_refuse(op, error));
     request->status = (struct belay_status){.peer = address};
     buffer_rewind(&op->buffer);
-    struct cookie_fields fields = {belay_self(endpoint), address, op->cookie, heap_place_of(buffer)};
+    struct cookie_fields fields = {belay_self(endpoint), address, op->cookie, arena_place_of(buffer)};
     cookie->length = buffer->length;
     memcpy(cookie->internal, &fields, sizeof(fields));
     return gate_leave(0);

@@ -13,7 +13,7 @@ void transfer_accept(struct op *op, struct peer *peer, uint32_t cookie, const st
 /* Tells a sender that its message is taken, or never will be. */
 void transfer_answer(struct peer *peer, uint32_t cookie, int error);
 
-/* FRAME_CTS to FRAME_DONE. */
+/* FRAME_CTS to FRAME_DONE, and FRAME_PUSH. */
 void transfer_on_frame(struct peer *peer, const struct frame *frame, const void *payload);
 
 /* Copies a bounded amount of what is to be copied to or from this peer. Returns 0 if there was nothing. */

@@ -1,7 +1,10 @@
 #include "libclient/core/transmit.h"
 
+#include "libclient/core/attach.h"
 #include "libclient/core/rma.h"
 #include "libclient/core/send.h"
+
+#include <sys/eventfd.h>
 
 /* Frames that one flush may send, so that a peer who keeps up cannot hold the gate for ever. */
 #define FLUSH_FRAMES_MAX RING_SLOTS
@@ -27,6 +30,7 @@ static bool connect_ring(struct peer *peer)
     ring->source_rank = core.rank;
     ring->source_endpoint = (uint16_t)peer->endpoint->index;
     ring->target_endpoint = (uint16_t)belay_addr_index(peer->address);
+    ring->target_rank = peer->link->rank;
     ring_open_producer(&peer->out, ring, peer->link->ring_capacity);
     return true;
 }
@@ -113,14 +117,38 @@ static int flush_streams(struct peer *peer, bool by_application)
     return frames;
 }
 
+static bool owes_answers(struct peer *peer)
+{
+    bool owes = !list_is_empty(&peer->controls);
+    for (struct list *node = peer->streams.next; node != &peer->streams && !owes; node = node->next)
+        owes = ((struct stream_job *)node)->is_one_sided;
+    return owes;
+}
+
+/* The application may go off and compute. A local origin kicks our service thread as it takes answers in, and
+ * for one on another node the engine does when credit comes. `credit` is what there was before the last try.
+ */
+static void ask_for_kick(struct ring *ring, uint64_t credit)
+{
+    if (!(atomic_load(&ring->wants_credit) & RING_WANTS_KICK))
+        atomic_fetch_or(&ring->wants_credit, RING_WANTS_KICK);
+    if (atomic_load(&ring->credit) != credit)
+        eventfd_write(attachment.kick, 1);
+}
+
 int transmit_flush(struct peer *peer, bool by_application)
 {
     if (!connect_ring(peer))
         return 0;
+    bool is_remote = peer->link->is_remote;
+    uint64_t credit = is_remote ? atomic_load(&peer->out.ring->credit) : 0;
     int frames = flush_controls(peer);
     if (by_application)
         frames += flush_sends(peer);
-    return frames + flush_streams(peer, by_application);
+    frames += flush_streams(peer, by_application);
+    if (is_remote && owes_answers(peer))
+        ask_for_kick(peer->out.ring, credit);
+    return frames;
 }
 
 void transmit_in_order(struct op *op)

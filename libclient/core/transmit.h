@@ -38,10 +38,11 @@ struct stream_job {
     /* Sends one frame of it. Returns 1 if more remain, 0 at the end, or -EAGAIN for lack of credit. */
     int (*step)(struct peer *peer, struct stream_job *job);
     bool needs_application; /* its bytes come from a callback */
+    bool is_one_sided;
     bool whole;
     uint32_t cookie;        /* the asker's */
     uint64_t source;        /* a send's cookie, or a region's key */
-    uint64_t base;          /* where a get begins in its region */
+    uint64_t base;          /* where a get or a put begins in its region */
     struct frame_span span; /* what remains */
 };
 

@@ -3,7 +3,7 @@
 
 #include "libclient/image/interrupted.h"
 
-#include "libclient/image/next.h"
+#include "libclient/core/next.h"
 #include "libclient/image/threads.h"
 #include "proto/base/clock.h"
 

@@ -1,6 +1,6 @@
 #include "libclient/image/thread_ids.h"
 
-#include "libclient/image/next.h"
+#include "libclient/core/next.h"
 #include "proto/base/macros.h"
 
 #include <errno.h>

@@ -16,6 +16,11 @@ BELAY = PREFIX / "bin/belay"
 SOURCE = Path(__file__).resolve().parents[2]
 NOBODY = 65534
 PATIENCE = int(os.environ.get("BELAY_TEST_PATIENCE", 120))
+LOOPBACK_LAUNCHER = """#!/bin/sh
+node=$1
+shift
+BELAY_SOCKET=$BELAY_TEST-$node BELAY_INTERFACE=${BELAY_INTERFACE:-lo} exec "$@"
+"""
 
 
 def program(name):
@@ -121,6 +126,18 @@ class Sandbox:
     def start(self, ranks, *command, options=(), **more):
         """Starts the job "job", with its checkpoints in "ck"."""
         return self.spawn(BELAY, "run", "-n", ranks, "--name", "job", "--dir", "ck", *options, "--", *command, **more)
+
+    def hosts(self, *names):
+        """Options for nodes that are private daemons of this sandbox, and meet on loopback."""
+        launcher = self.root / "launcher"
+        if not launcher.exists():
+            launcher.write_text(LOOPBACK_LAUNCHER)
+            launcher.chmod(0o755)
+        return ["--hosts", ",".join(names), "--launcher", launcher]
+
+    def on_node(self, name):
+        """The environment in which a tool asks that node's daemon."""
+        return {"BELAY_SOCKET": f"{self.socket}-{name}"}
 
     def restart(self, *options, **more):
         return self.spawn(BELAY, "restart", "ck", *options, **more)

@@ -1,6 +1,7 @@
-"""MPICH's pt2pt and datatype tests, built against Open MPI, pass over Belay wherever they pass under mpirun.
+"""MPICH's pt2pt, datatype and rma tests, built against Open MPI, pass over Belay wherever they do under mpirun.
 
-The suite comes from Debian's source package, and is built in the user's cache. Without --full, every fifth test runs.
+The suite comes from Debian's source package, and is built in the user's cache. Without --full, every fifth test runs,
+on one node and on two in turn.
 """
 
 import functools
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "belay/mpich-suite"
-DIRECTORIES = ("pt2pt", "datatype")
+DIRECTORIES = ("pt2pt", "datatype", "rma")
 SAMPLE_STRIDE = 5
 SECONDS_DEFAULT = 180
 SECONDS_IF_EXPECTED_TO_FAIL = 10  # those that cancel sends hang under every MPI here
@@ -78,7 +79,11 @@ def pytest_generate_tests(metafunc):
     cases = read_cases()
     if not metafunc.config.getoption("--full"):
         cases = [case for case in cases if not case[4].keys() & {"mem", "xfail"}][::SAMPLE_STRIDE]
-    metafunc.parametrize("case", cases, ids=[f"{case[0]}/{case[1]}-n{case[2]}-" for case in cases])
+    runs = [(case, 1 + number % 2) for number, case in enumerate(cases)]
+    if metafunc.config.getoption("--full"):
+        runs = [(case, nodes) for case in cases for nodes in (1, 2) if nodes <= case[2]]
+    ids = [f"{case[0]}/{case[1]}-n{case[2]}-nodes{nodes}-" for case, nodes in runs]
+    metafunc.parametrize("case, nodes", runs, ids=ids)
 
 
 def gib_available():
@@ -94,7 +99,7 @@ def passes(process, seconds):
         return False
 
 
-def test_passes_wherever_stock_open_mpi_does(box, case):
+def test_passes_wherever_stock_open_mpi_does(box, case, nodes):
     directory, name, ranks, arguments, settings = case
     if float(settings.get("mem", 0)) > 0.9 * gib_available():
         pytest.skip(f"it needs {settings['mem']} GiB of memory")
@@ -103,7 +108,7 @@ def test_passes_wherever_stock_open_mpi_does(box, case):
     shutil.copy(suite() / directory / name, box.work)
     command = [f"./{name}", *arguments]
     seconds = SECONDS_IF_EXPECTED_TO_FAIL if "xfail" in settings else int(settings.get("timeLimit", SECONDS_DEFAULT))
-    ours = box.start(ranks, *command)
+    ours = box.start(ranks, *command, options=box.hosts("a", "b") if nodes == 2 else [])
     if not passes(ours, seconds):
         assert not passes(box.mpirun(ranks, *command), seconds), f"{ours.stdout[-2000:]}\n{ours.stderr[-2000:]}"
         pytest.skip("it fails on stock Open MPI too")

@@ -81,12 +81,17 @@ static void ended(void *context, int error, const char *text)
 
 static int open_world(void **state)
 {
-    static const struct coordinator_actions actions = {to_rank, to_host, ended};
+    static const struct coordinator_actions actions = {to_rank, to_host, NULL, ended};
     (void)state;
     memset(&world, 0, sizeof(world));
     world.dice = test_seed();
     world.failure_odds = UINT64_MAX;
-    return coordinator_init(&world.coordinator, RANKS, &actions, NULL);
+    static union {
+        struct layout layout;
+        char room[1024];
+    } one = {{.node_count = 1}};
+    one.layout.nodes[0].rank_count = RANKS;
+    return coordinator_init(&world.coordinator, &one.layout, &actions, NULL);
 }
 
 static int close_world(void **state)

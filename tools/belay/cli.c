@@ -26,6 +26,13 @@ int complain(int status, const char *format, ...)
     return status;
 }
 
+void *or_exit(void *memory)
+{
+    if (!memory)
+        exit(complain(1, "out of memory"));
+    return memory;
+}
+
 void usage_error(const char *format, ...)
 {
     va_list arguments;

@@ -27,6 +27,9 @@ int complain(int status, const char *format, ...) PRINTF_LIKE(2);
 /* The same, with a pointer to the help. It exits. */
 _Noreturn void usage_error(const char *format, ...) PRINTF_LIKE(1);
 
+/* Returns its argument, and exits if that is NULL for lack of memory. */
+void *or_exit(void *memory) __attribute__((returns_nonnull));
+
 #define HELP_OPTION                    \
     {                                  \
         "help", no_argument, NULL, 'h' \

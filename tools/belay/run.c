@@ -1,72 +1,26 @@
 /* `belay run` and `belay restart`, up to the point where the job starts. */
 #include "ckptd/store/store.h"
-
 #include "proto/environment.h"
 #include "tools/belay/cli.h"
+#include "tools/belay/commit.h"
+#include "tools/belay/options.h"
 #include "tools/belay/supervisor.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
+
 #include <sys/random.h>
 #include <unistd.h>
 
 #define KEEP_DEFAULT 3
 
-#define SHARED_OPTIONS                                                               \
-    {"every", required_argument, NULL, 'e'}, {"keep", required_argument, NULL, 'k'}, \
-        {"bind-to", required_argument, NULL, 'b'}, {"stats", no_argument, NULL, 's'}, HELP_OPTION
-
-#define SHARED_HELP                                                                                       \
-    "  --every TIME      checkpoint this long after the start, and after each checkpoint: 90s, 10m, 2h, " \
-    "never\n"                                                                                             \
-    "  --keep N          keep the newest N checkpoints (default: 3)\n"                                    \
-    "  --bind-to WHAT    core, socket or none (default: as mpirun does)\n"                                \
-    "  --stats           at the end, print the job's traffic by path\n"
-
-/* In milliseconds; 0 for never. */
-static int64_t parse_interval(const char *text)
+/* The ranks' environment carries it, so it lasts across restarts. */
+static void set_heap_min(const char *text)
 {
-    static const struct {
-        const char *name;
-        double milliseconds;
-    } units[] = {{"", 1e3},   {"ms", 1},     {"s", 1e3},    {"sec", 1e3},
-                 {"m", 60e3}, {"min", 60e3}, {"h", 3600e3}, {"d", 86400e3}};
-    if (strcasecmp(text, "never") == 0)
-        return 0;
-    char *unit;
-    double amount = strtod(text, &unit);
-    unit += strspn(unit, " ");
-    for (size_t i = 0; i < ARRAY_LENGTH(units); i++) {
-        double milliseconds = amount * units[i].milliseconds;
-        if (strcasecmp(unit, units[i].name) == 0 && milliseconds >= 1 &&
-            milliseconds <= (double)MANIFEST_EVERY_MS_MAX)
-            return (int64_t)milliseconds;
-    }
-    usage_error("--every must be a time from 1ms to 366d, such as 90s, 10m or 2h, and is \"%s\"", text);
-}
-
-static enum binding parse_binding(const char *text)
-{
-    static const char *const names[] = {
-        [BINDING_NONE] = "none", [BINDING_CORE] = "core", [BINDING_SOCKET] = "socket"};
-    for (enum binding binding = BINDING_NONE; binding <= BINDING_SOCKET; binding++)
-        if (strcasecmp(text, names[binding]) == 0)
-            return binding;
-    usage_error("--bind-to must be core, socket or none, and is \"%s\"", text);
-}
-
-static void apply_shared_option(struct launch *launch, int option)
-{
-    if (option == 'e')
-        launch->manifest.every_ms = parse_interval(optarg);
-    else if (option == 'k')
-        launch->manifest.keep = number_option("--keep", 1, INT32_MAX);
-    else if (option == 'b')
-        launch->binding = parse_binding(optarg);
-    else
-        launch->prints_counters = true;
+    char bytes[32];
+    snprintf(bytes, sizeof(bytes), "%lu", parse_size("--heap-min", text, PAGE_BYTES));
+    setenv(ENV_HEAP_MIN, bytes, 1);
 }
 
 static void describe_command(struct launch *launch)
@@ -99,6 +53,7 @@ static int run(int argc, char **argv)
         {"np", required_argument, NULL, 'n'},
         {"name", required_argument, NULL, 'N'},
         {"dir", required_argument, NULL, 'd'},
+        {"heap-min", required_argument, NULL, 'm'},
         SHARED_OPTIONS,
         {0},
     };
@@ -114,6 +69,8 @@ static int run(int argc, char **argv)
             name = optarg;
         else if (option == 'd')
             directory = optarg;
+        else if (option == 'm')
+            set_heap_min(optarg);
         else
             apply_shared_option(&launch, option);
     }
@@ -121,6 +78,7 @@ static int run(int argc, char **argv)
         usage_error("`belay run` needs a program");
     if (directory && *directory == '\0')
         usage_error("--dir is empty");
+    finish_shared_options(&launch);
     launch.arguments = argv + optind;
     name_job(&launch, name);
     describe_command(&launch);
@@ -197,6 +155,7 @@ static int restart(int argc, char **argv)
         else
             apply_shared_option(&launch, option);
     }
+    finish_shared_options(&launch);
     struct manifest given = launch.manifest;
     struct reason why;
     if (open_store(&launch, only_operand(argc, argv, "directory", false), &why) < 0 ||
@@ -219,9 +178,11 @@ const struct command run_command = {
     "\n"
     "Runs a job in the foreground, carries its stdio, and exits with its status.\n"
     "\n"
-    "  -n N              the number of ranks (default: one for each core)\n"
+    "  -n N              the number of ranks (default: one for each slot, or else each core)\n"
     "  --name JOB        its name (default: PROGRAM-PID)\n"
-    "  --dir DIR         where its checkpoints go (default: JOB.belay)\n" SHARED_HELP "\n"
+    "  --dir DIR         where its checkpoints go (default: JOB.belay)\n"
+    "  --heap-min SIZE   put allocations of at least this size in the shared heap, such as 64K\n" SHARED_HELP
+    "\n"
     "Example: belay run -n 4 --name melt --dir ck -- lmp -in in.melt\n",
     run,
 };
@@ -233,6 +194,7 @@ const struct command restart_command = {
     "\n"
     "Restores the newest whole checkpoint in DIR, and then behaves as `belay run` does.\n"
     "The job keeps its --every and --keep, unless they are given again.\n"
+    "It runs on this host unless others are given, wherever it ran before.\n"
     "\n"
     "  --generation G    restore this one instead\n" SHARED_HELP "\n"
     "Example: belay restart ck\n",

@@ -1,251 +1,297 @@
 #include "tools/belay/supervisor.h"
 
-#include "ckptd/store/store.h"
 #include "proto/base/clock.h"
-#include "proto/base/io.h"
 #include "proto/environment.h"
 #include "tools/belay/cli.h"
+#include "tools/belay/commit.h"
+#include "tools/belay/relay.h"
 #include "tools/belay/terminal.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <poll.h>
-#include <spawn.h>
-#include <stdlib.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
-#define STILL_RUNNING (-1)
+#define NEVER INT64_MAX
+#define CALL_PATIENCE_SECONDS 120
+/* Longer than the ranks' grace. After this a launcher is killed, since its node may never answer. */
+#define CLOSE_PATIENCE (5 * SECOND)
+#define MAILBOX_EVERY SECOND
 
-struct supervisor {
-    struct launch *launch;
-    int channel;
-    pid_t ckptd;
-    pid_t group;         /* of the ranks */
-    uint32_t generation; /* that is being written */
-    int64_t next_checkpoint;
-};
+static struct {
+    bool is_running;
+    bool is_ending;
+    bool is_closed;
+    const struct node *first_to_end;
+    pid_t group; /* of the ranks, if they are on this machine */
+    struct counters counters;
+    int64_t next_checkpoint, next_mailbox, give_up_at;
 
-int launch_claim_directory(struct launch *launch, struct reason *why)
+    int status;
+    int weight; /* of the verdict as the cause */
+    struct reason why;
+} job = {.next_checkpoint = NEVER, .next_mailbox = NEVER};
+
+static const char *with_node(const struct node *node, enum channel_scope scope, const char *text,
+                             struct reason *room)
 {
-    launch->lock = store_lock(launch->directory, why);
-    if (launch->lock < 0)
-        return launch->lock;
-    uint32_t *generations;
-    ssize_t count = store_list(launch->directory, &generations, why);
-    free(generations);
-    if (count > 0)
-        count =
-            fail(why, -EEXIST,
-                 "%s holds another run's checkpoints; `belay restart` it, remove it, or give another --dir",
-                 launch->directory);
-    if (count < 0)
-        close_fd(&launch->lock);
-    return (int)count;
+    fail(room, 0, "node %s: %s", node->host.name, text);
+    return scope == SCOPE_JOB || node->host.name[0] == '\0' ? text : room->text;
 }
 
-static int send_start(const struct supervisor *supervisor)
+/* What cannot be a consequence of another node's failure counts for most, and then what came first. */
+static void judge(const struct node *node, int status, bool may_be_consequence, const char *text)
 {
-    const struct launch *launch = supervisor->launch;
-    struct stat input;
-    struct channel_start start = {
-        .version = CHANNEL_VERSION,
-        .binding = launch->binding,
-        .stdin_is_file = !(launch->manifest.job.flags & JOB_RESTORED) && fstat(STDIN_FILENO, &input) == 0 &&
-                         S_ISREG(input.st_mode),
-        .job = launch->manifest.job,
-    };
-    char *body;
-    size_t length;
-    FILE *stream = open_memstream(&body, &length);
-    if (!stream)
-        return -errno;
-    fwrite(&start, sizeof(start), 1, stream);
-    fwrite(launch->directory, strlen(launch->directory) + 1, 1, stream);
-    for (char **argument = launch->arguments; *argument; argument++)
-        fwrite(*argument, strlen(*argument) + 1, 1, stream);
-    int error =
-        fclose(stream) == 0 ? channel_send(supervisor->channel, CHANNEL_START, 0, body, length) : -ENOMEM;
-    free(body);
-    return error;
+    int weight = 1 + 2 * !may_be_consequence + (node == job.first_to_end);
+    if (status == 0 || weight <= job.weight)
+        return;
+    job.weight = weight;
+    job.status = fail(&job.why, status, "%s", text);
 }
 
-static int start_ckptd(struct supervisor *supervisor, struct reason *why)
+static void close_nodes(void)
 {
-    char root[PATH_MAX], program[PATH_MAX];
-    int ends[2];
-    if (install_root(root, sizeof(root), 2) < 0 ||
-        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return fail_errno(why, "cannot start belay-ckptd");
-    snprintf(program, sizeof(program), "%s/lib/belay/belay-ckptd", root);
-    /* Above both of the numbers that they are about to be given. */
-    int channel = fcntl(ends[1], F_DUPFD_CLOEXEC, CHANNEL_LOCK_FD + 1);
-    int lock = fcntl(supervisor->launch->lock, F_DUPFD_CLOEXEC, CHANNEL_LOCK_FD + 1);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, channel, CHANNEL_FD);
-    if (lock >= 0)
-        posix_spawn_file_actions_adddup2(&actions, lock, CHANNEL_LOCK_FD);
-    else
-        posix_spawn_file_actions_addopen(&actions, CHANNEL_LOCK_FD, "/dev/null", O_RDONLY, 0);
-    int error =
-        -posix_spawn(&supervisor->ckptd, program, &actions, NULL, (char *[]){"belay-ckptd", NULL}, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    close_fd(&channel);
-    close_fd(&lock);
-    supervisor->channel = ends[0];
-    if (error == 0)
-        error = send_start(supervisor);
-    return error < 0 ? fail(why, error, "cannot run %s: %s", program, errno_text(error)) : 0;
+    for (size_t i = 0; i < roster.called_count && !job.is_closed; i++)
+        if (roster.called[i].stage > NODE_CALLED)
+            node_send(&roster.called[i], CHANNEL_CLOSE, 0, NULL, 0);
+    job.is_closed = true;
+    job.next_checkpoint = job.next_mailbox = NEVER;
 }
 
-static void prepare_generation(struct supervisor *supervisor, const struct channel_frame *frame)
+static void stop_waiting_soon(void)
 {
-    struct launch *launch = supervisor->launch;
-    struct reason why = {""};
-    if (frame->length == sizeof(struct control_job))
-        launch->manifest.job.size = ((const struct control_job *)frame->body)->size;
-    int result = launch->lock < 0 ? launch_claim_directory(launch, &why) : 0;
-    if (result == 0) {
-        store_sweep(launch->directory);
-        result = store_begin(launch->directory, &why);
+    job.give_up_at = (int64_t)min_u64((uint64_t)job.give_up_at, (uint64_t)(clock_now() + CLOSE_PATIENCE));
+}
+
+/* With `is_lost`, nodes cannot finish what they are doing together. */
+static void end_job(const struct node *cause, bool is_lost)
+{
+    if (!job.is_ending) {
+        job.first_to_end = cause;
+        job.is_ending = true;
+        if (job.is_running)
+            roster_send(CHANNEL_FOLLOW, 0, NULL, 0);
     }
-    supervisor->generation = result > 0 ? (uint32_t)result : 0;
-    channel_send_text(supervisor->channel, CHANNEL_PREPARED, result, why.text);
-}
-
-static void commit_generation(struct supervisor *supervisor, const struct channel_frame *frame)
-{
-    struct launch *launch = supervisor->launch;
-    struct manifest manifest = launch->manifest;
-    manifest.job.generation = supervisor->generation;
-    manifest.created = time(NULL);
-    manifest.parts = (struct manifest_part *)frame->body;
-    manifest.part_count = frame->length / sizeof(*manifest.parts);
-    struct reason why = {""};
-    int error = store_commit(launch->directory, &manifest, &why);
-    if (error == 0) {
-        launch->manifest.job.generation = supervisor->generation;
-        store_prune(launch->directory, launch->manifest.keep);
+    if (is_lost || !job.is_running) {
+        close_nodes();
+        stop_waiting_soon();
     }
-    channel_send_text(supervisor->channel, CHANNEL_COMMITTED, error, why.text);
 }
 
-static void schedule_checkpoint(struct supervisor *supervisor)
+static void refuse_to_start(const char *text)
 {
-    int64_t interval = supervisor->launch->manifest.every_ms * MILLISECOND;
-    supervisor->next_checkpoint = interval > 0 ? clock_now() + interval : INT64_MAX;
+    end_job(NULL, true);
+    judge(NULL, EXIT_NOT_STARTED, false, text);
 }
 
-static void print_counters(const struct channel_frame *frame)
+static void schedule_checkpoint(void)
 {
-    struct counters counters = {0};
-    memcpy(&counters, frame->body, min_u64(frame->length, sizeof(counters)));
-    char line[512] = "";
-    for (enum counter counter = 0; counter < COUNTER_COUNT; counter++)
-        snprintf(line + strlen(line), sizeof(line) - strlen(line), " %s=%lu", counter_name(counter),
-                 counters.value[counter]);
-    complain(0, "traffic:%s", line);
+    int64_t interval = roster.launch->manifest.every_ms * MILLISECOND;
+    job.next_checkpoint = interval > 0 && !job.is_closed ? clock_now() + interval : NEVER;
 }
 
-static int report_end(const struct launch *launch, int status, const char *text)
+static void on_start_frame(struct node *node, const struct channel_frame *frame)
 {
-    const struct control_job *job = &launch->manifest.job;
-    if (text[0] == '\0')
-        return status;
-    if (status == EXIT_NOT_STARTED)
-        return complain(status, "%s", text);
-    if (job->generation == 0)
-        return complain(status, "job \"%s\": %s", job->name, text);
-    return complain(status, "job \"%s\": %s. Checkpoint %u is in %s; `belay restart` goes on from there.",
-                    job->name, text, job->generation, launch->directory);
+    struct reason why;
+    int result = job.is_ending ? 0 : roster_on_frame(node, frame, &why);
+    if (roster.count > 0 && !job.is_ending)
+        job.give_up_at = NEVER;
+    if (result > 0 && node->host.name[0] != '\0' && relay_register(&why) < 0)
+        result = -1;
+    if (result < 0)
+        refuse_to_start(why.text);
+    if (result <= 0)
+        return;
+    for (uint32_t i = 0; i < roster.count; i++)
+        roster.nodes[i]->stage = NODE_RUNNING;
+    roster_send(CHANNEL_GO, 0, NULL, 0);
+    job.is_running = true;
+    job.next_mailbox = clock_now() + MAILBOX_EVERY;
+    schedule_checkpoint();
 }
 
-/* Returns the job's status, or STILL_RUNNING. */
-static int on_frame(struct supervisor *supervisor, const struct channel_frame *frame)
+static void on_finished(struct node *node, const struct channel_frame *frame)
 {
+    struct channel_verdict verdict = {0};
+    struct reason room;
+    memcpy(&verdict, frame->body, min_u64(frame->length, sizeof(verdict) - 1));
+    judge(node, frame->value, verdict.may_be_consequence,
+          with_node(node, verdict.scope, verdict.why.text, &room));
+    node->stage = NODE_FINISHED;
+}
+
+static void on_frame(struct node *node, const struct channel_frame *frame)
+{
+    struct reason room;
     switch (frame->type) {
+    case CHANNEL_HELLO:
+    case CHANNEL_READY:
+        on_start_frame(node, frame);
+        break;
     case CHANNEL_STARTED:
-        supervisor->group = frame->value;
+        job.group = node->host.name[0] == '\0' ? frame->value : 0;
         /* Not earlier, or a private daemon would become our child. */
-        prctl(PR_SET_CHILD_SUBREAPER, 1);
+        prctl(PR_SET_CHILD_SUBREAPER, job.group != 0);
         break;
     case CHANNEL_OUTPUT:
-        terminal_write(frame->value, frame->body, frame->length);
+        terminal_write(frame->value == STREAM_STDOUT ? STREAM_STDOUT : STREAM_STDERR, frame->body,
+                       frame->length);
         break;
     case CHANNEL_INPUT_WANTED:
         terminal_want_input();
         break;
     case CHANNEL_NOTICE:
-        complain(0, "%s", frame->body);
+        complain(0, "%s", with_node(node, (enum channel_scope)frame->value, frame->body, &room));
         break;
     case CHANNEL_PREPARE:
-        prepare_generation(supervisor, frame);
-        break;
     case CHANNEL_STORED:
-        commit_generation(supervisor, frame);
-        break;
     case CHANNEL_ENDED:
-
-        schedule_checkpoint(supervisor);
+        if (commit_on_frame(frame))
+            schedule_checkpoint();
+        break;
+    case CHANNEL_ENDING:
+        end_job(node, frame->value);
+        break;
+    case CHANNEL_DONE:
+        node->stage = NODE_DONE;
+        if (roster_has_reached(NODE_DONE))
+            close_nodes();
         break;
     case CHANNEL_COUNTERS:
-        if (supervisor->launch->prints_counters)
-            print_counters(frame);
+        if (frame->length == sizeof(job.counters))
+            counters_add(&job.counters, (const struct counters *)frame->body);
         break;
     case CHANNEL_FINISHED:
-        return report_end(supervisor->launch, frame->value, frame->body);
-    default:
+        on_finished(node, frame);
         break;
+    default:
+        relay_on_frame(frame);
     }
-    return STILL_RUNNING;
 }
 
-/* The ranks die with it. What they had started is ours to end. */
-static int on_ckptd_lost(const struct supervisor *supervisor)
+static void on_closed(struct node *node)
 {
-    int status = 0;
-    waitpid(supervisor->ckptd, &status, 0);
-    if (supervisor->group != 0 && kill(-supervisor->group, SIGKILL) == 0)
-        while (waitpid(-supervisor->group, NULL, 0) > 0 || errno == EINTR)
+    if (node->stage == NODE_FINISHED)
+        return;
+    pid_t pid = node->pid;
+    int status = node_reap(node, clock_now() + SECOND);
+    /* The ranks die with their ckptd. What they had started is ours to end. */
+    if (job.group != 0 && kill(-job.group, SIGKILL) == 0)
+        while (waitpid(-job.group, NULL, 0) > 0 || errno == EINTR)
             continue;
-    if (supervisor->launch->lock >= 0)
-        store_sweep(supervisor->launch->directory);
-    struct reason why;
+    struct reason fate, why;
     if (WIFSIGNALED(status))
-        fail(&why, 0, "belay-ckptd (pid %d) was killed by signal %d (%s)", supervisor->ckptd,
-             WTERMSIG(status), strsignal(WTERMSIG(status)));
+        fail(&fate, 0, "was killed by signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status)));
     else
-        fail(&why, 0, "belay-ckptd (pid %d) exited with status %d", supervisor->ckptd, WEXITSTATUS(status));
-    return report_end(supervisor->launch, 1, why.text);
+        fail(&fate, 0, "exited with status %d", WEXITSTATUS(status));
+    if (node->host.name[0] == '\0')
+        fail(&why, 0, "belay-ckptd (pid %d) %s", pid, fate.text);
+    else
+        fail(&why, 0, "node %s %s: its launcher (%s) %s", node->host.name,
+             job.is_running ? "is lost" : "could not be started", roster.launch->launcher[0], fate.text);
+    node->stage = NODE_FINISHED;
+    end_job(node, true);
+    judge(node, job.is_running ? 1 : EXIT_NOT_STARTED, false, why.text);
+}
+
+static void on_input(const char *bytes, size_t length)
+{
+    node_send(roster.nodes[0], CHANNEL_INPUT, 0, bytes, length);
+}
+
+static void on_signal(int signal, bool ends)
+{
+    static bool has_asked_to_end;
+    struct reason why;
+    fail(&why, 0, "the job was ended by signal %d (%s)", signal, strsignal(signal));
+    if (job.is_running)
+        roster_send(ends ? CHANNEL_TERMINATE : CHANNEL_SIGNAL, signal, NULL, 0);
+    if (ends && (has_asked_to_end || !job.is_running)) {
+        stop_waiting_soon();
+        judge(NULL, 128 + signal, true, why.text);
+    }
+    if (ends && !job.is_running)
+        end_job(NULL, true);
+    /* Each node has had the signal, and needs no other word. */
+    job.is_ending |= ends;
+    has_asked_to_end |= ends;
+}
+
+static bool is_anyone_left(void)
+{
+    for (size_t i = 0; i < roster.called_count; i++)
+        if (roster.called[i].stage != NODE_FINISHED &&
+            !(job.is_closed && roster.called[i].stage == NODE_CALLED))
+            return true;
+    return false;
+}
+
+/* Returns false once there is nothing more to wait for. */
+static bool on_time(int64_t now)
+{
+    if (now >= job.next_checkpoint) {
+        node_send(roster.nodes[0], CHANNEL_CHECKPOINT, 0, NULL, 0);
+        schedule_checkpoint();
+    }
+    if (now >= job.next_mailbox) {
+        relay_read_mailbox();
+        job.next_mailbox = now + MAILBOX_EVERY;
+    }
+    for (size_t i = 0; now >= job.give_up_at && !job.is_ending && i < roster.called_count; i++) {
+        struct reason why;
+        fail(&why, 0, "node %s could not be started: it did not answer within %d s",
+             roster.called[i].host.name, CALL_PATIENCE_SECONDS);
+        if (roster.called[i].stage < NODE_KNOWN)
+            refuse_to_start(why.text);
+    }
+    return now < job.give_up_at;
+}
+
+static void print_counters(void)
+{
+    char line[1024] = "";
+    for (enum counter counter = 0; counter < COUNTER_COUNT; counter++)
+        snprintf(line + strlen(line), sizeof(line) - strlen(line), " %s=%lu", counter_name(counter),
+                 job.counters.value[counter]);
+    complain(0, "traffic:%s", line);
+}
+
+static int report_end(const struct launch *launch)
+{
+    const struct control_job *description = &launch->manifest.job;
+    if (job.why.text[0] == '\0')
+        return job.status == 0 && terminal_lost_output() ? 1 : job.status;
+    if (job.status == EXIT_NOT_STARTED)
+        return complain(job.status, "%s", job.why.text);
+    if (description->generation == 0)
+        return complain(job.status, "job \"%s\": %s", description->name, job.why.text);
+    return complain(job.status, "job \"%s\": %s. Checkpoint %u is in %s; `belay restart` goes on from there.",
+                    description->name, job.why.text, description->generation, launch->directory);
 }
 
 int supervise(struct launch *launch)
 {
-    struct supervisor supervisor = {.launch = launch};
+    static const struct node_events events = {roster_on_banner, on_frame, on_closed};
     struct reason why;
-    if (start_ckptd(&supervisor, &why) < 0)
-        return complain(EXIT_NOT_STARTED, "%s", why.text);
-    terminal_open(supervisor.channel);
-    schedule_checkpoint(&supervisor);
-    int status = STILL_RUNNING;
-    while (status == STILL_RUNNING) {
-        if (!terminal_wait_for_channel(supervisor.next_checkpoint)) {
-            channel_send(supervisor.channel, CHANNEL_CHECKPOINT, 0, NULL, 0);
-            schedule_checkpoint(&supervisor);
-            continue;
-        }
-        struct channel_frame frame;
-        if (channel_receive(supervisor.channel, &frame) < 0)
-            return on_ckptd_lost(&supervisor);
-        status = on_frame(&supervisor, &frame);
-        free(frame.body);
+    job.give_up_at = launch->hosts.count > 0 ? clock_now() + CALL_PATIENCE_SECONDS * SECOND : NEVER;
+    if (roster_call(launch, &why) < 0)
+        refuse_to_start(why.text);
+    terminal_open(on_input, on_signal);
+    while (is_anyone_left() && on_time(clock_now())) {
+        int64_t next = job.next_checkpoint < job.next_mailbox ? job.next_checkpoint : job.next_mailbox;
+        unsigned ready = terminal_wait((int[]){nodes_fd(), relay_daemon_fd()},
+                                       next < job.give_up_at ? next : job.give_up_at);
+        if (ready & 1)
+            nodes_poll(&events);
+        if (ready & 2)
+            relay_on_daemon();
     }
-    TEMP_FAILURE_RETRY(waitpid(supervisor.ckptd, NULL, 0));
-    return status == 0 && terminal_lost_output() ? 1 : status;
+    int64_t deadline = clock_now() + CLOSE_PATIENCE;
+    for (size_t i = 0; i < roster.called_count; i++)
+        node_reap(&roster.called[i], roster.called[i].stage == NODE_FINISHED ? deadline : 0);
+    commit_sweep();
+    if (launch->prints_counters && job.is_running)
+        print_counters();
+    return report_end(launch);
 }

@@ -14,7 +14,8 @@
 #define ENDING_SIGNALS (1U << SIGHUP | 1U << SIGINT | 1U << SIGQUIT | 1U << SIGTERM)
 #define PASSED_SIGNALS (1U << SIGUSR1 | 1U << SIGUSR2 | 1U << SIGCONT | 1U << SIGTSTP)
 
-static int channel;
+static void (*pass_input)(const char *bytes, size_t length);
+static void (*pass_signal)(int signal, bool ends);
 static sigset_t caught;
 static _Atomic unsigned arrived;
 static bool ending;
@@ -22,14 +23,16 @@ static bool wants_input;
 static int64_t input_paused_until;
 static bool lost_output;
 
-static void on_signal(int signal)
+static void note_signal(int signal)
 {
     arrived |= 1U << signal;
 }
 
-void terminal_open(int to_ckptd)
+void terminal_open(void (*on_input)(const char *bytes, size_t length),
+                   void (*on_signal)(int signal, bool ends))
 {
-    channel = to_ckptd;
+    pass_input = on_input;
+    pass_signal = on_signal;
     sigemptyset(&caught);
     for (int number = 1; number < 32; number++) {
         struct sigaction before;
@@ -37,7 +40,7 @@ void terminal_open(int to_ckptd)
         bool under_nohup = number == SIGHUP && before.sa_handler == SIG_IGN;
         /* No SA_RESTART: Ctrl-C must get through while a write to a stalled reader blocks. */
         if ((ENDING_SIGNALS | PASSED_SIGNALS) >> number & 1 && !under_nohup) {
-            sigaction(number, &(struct sigaction){.sa_handler = on_signal}, NULL);
+            sigaction(number, &(struct sigaction){.sa_handler = note_signal}, NULL);
             sigaddset(&caught, number);
         }
     }
@@ -53,8 +56,7 @@ static void pass_signals_on(void)
         int signal = __builtin_ctz(signals);
         bool ends = ENDING_SIGNALS >> signal & 1;
         ending |= ends;
-        channel_send(channel, ends ? CHANNEL_TERMINATE : CHANNEL_SIGNAL, signal == SIGTSTP ? SIGSTOP : signal,
-                     NULL, 0);
+        pass_signal(signal == SIGTSTP ? SIGSTOP : signal, ends);
         if (signal == SIGTSTP)
             raise(SIGSTOP);
     }
@@ -76,7 +78,7 @@ static void pass_input_on(void)
         return;
     }
     wants_input = false;
-    channel_send(channel, CHANNEL_INPUT, 0, bytes, got > 0 ? (size_t)got : 0);
+    pass_input(bytes, got > 0 ? (size_t)got : 0);
 }
 
 /* Like poll, but returns at once if a signal has arrived, however shortly before. */
@@ -91,26 +93,25 @@ static void poll_or_signal(struct pollfd *fds, nfds_t count, int64_t timeout)
     pass_signals_on();
 }
 
-bool terminal_wait_for_channel(int64_t deadline)
+unsigned terminal_wait(const int fds[2], int64_t deadline)
 {
-    for (int64_t now; (now = clock_now()) < deadline;) {
-        bool paused = now < input_paused_until;
-        struct pollfd fds[] = {{.fd = channel, .events = POLLIN}, {.fd = STDIN_FILENO, .events = POLLIN}};
-        poll_or_signal(fds, wants_input && !paused ? 2 : 1,
-                       (paused && input_paused_until < deadline ? input_paused_until : deadline) - now);
-        if (fds[1].revents)
-            pass_input_on();
-        if (fds[0].revents)
-            return true;
-    }
-    return false;
+    int64_t now = clock_now();
+    bool paused = now < input_paused_until;
+    int64_t end = paused && input_paused_until < deadline ? input_paused_until : deadline;
+    struct pollfd watched[] = {{.fd = fds[0], .events = POLLIN},
+                               {.fd = fds[1], .events = POLLIN},
+                               {.fd = STDIN_FILENO, .events = POLLIN}};
+    poll_or_signal(watched, wants_input && !paused ? 3 : 2, end > now ? end - now : 0);
+    if (watched[2].revents)
+        pass_input_on();
+    return (watched[0].revents ? 1 : 0) | (watched[1].revents ? 2 : 0);
 }
 
 static void on_write_error(int error)
 {
     if (error == EPIPE && !ending) {
         ending = true;
-        channel_send(channel, CHANNEL_TERMINATE, SIGPIPE, NULL, 0);
+        pass_signal(SIGPIPE, true);
     } else if (error != EPIPE && !lost_output) {
         complain(0, "the job's output is being lost: %s", errno_text(error));
     }

@@ -3,11 +3,13 @@
 
 #include "proto/base/macros.h"
 
-/* Starts to catch signals. `channel` leads to ckptd. */
-void terminal_open(int channel);
+/* Starts to catch signals. `on_input` gets no bytes at the end of stdin. */
+void terminal_open(void (*on_input)(const char *bytes, size_t length),
+                   void (*on_signal)(int signal, bool ends));
 
-/* Passes stdin and signals on, until the channel is readable (true) or the deadline has come (false). */
-bool terminal_wait_for_channel(int64_t deadline);
+/* Passes stdin and signals on. Returns after that, at the deadline, or with a bit for each descriptor that is
+ * readable. */
+unsigned terminal_wait(const int fds[2], int64_t deadline);
 
 /* ckptd has room for one more read of stdin. */
 void terminal_want_input(void);

@@ -78,9 +78,16 @@ struct belay_card {
 
 void belay_card(const struct belay_endpoint *endpoint, struct belay_card *card);
 
-/* Checks a card and gives its address. Within a job this is optional, since belay_addr() names any endpoint.
+/* Checks a card and gives its address. Within a job this is optional, since belay_addr() names any rank's
+ * endpoint. A process that has joined can be named once it has sent something, or its card is added.
  * -EHOSTUNREACH for another job's card. */
 int belay_peer_add(struct belay_endpoint *endpoint, const struct belay_card *card, belay_addr_t *peer);
+
+/* For a process that `belay run` did not start, before its first belay_open(): joins the running job that the
+ * card is from. The job must be the same user's, and have a rank on this node. The process gets the next
+ * number past the job's ranks, and the job takes no checkpoint until it has ended. -EHOSTUNREACH if there is
+ * no such job here. Since BELAY_1.1. */
+int belay_join(const struct belay_card *card);
 
 /* Cancels receives that name the peer. Until it is added again, operations that name it give -ENOTCONN.
  * -EBUSY while a send or transfer with it is under way. */
@@ -244,7 +251,8 @@ int belay_lmt_fetch(struct belay_endpoint *endpoint, const struct belay_cookie *
 
 /* The shared heap --------------------------------------------------------------------------------------- */
 
-/* Memory that local peers reach with one memcpy, aligned to 64 bytes. A forked child shares it. */
+/* Memory that local peers reach with one memcpy, and other nodes by RDMA, aligned to 64 bytes. A forked child
+ * shares it. */
 int belay_alloc(struct belay_endpoint *endpoint, size_t length, void **memory);
 int belay_free(struct belay_endpoint *endpoint, void *memory);
 

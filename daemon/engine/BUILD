@@ -1,0 +1,22 @@
+cc_library(
+    name = "engine",
+    srcs = glob(
+        [
+            "*.c",
+            "*.h",
+        ],
+        exclude = ["engine.h"],
+    ),
+    hdrs = ["engine.h"],
+    linkopts = [
+        "-lev",
+        "-lnuma",
+        "-lsodium",
+    ],
+    visibility = ["//daemon:__pkg__"],
+    deps = [
+        "//driver",
+        "//proto:control",
+        "//proto:wire",
+    ],
+)

@@ -1,0 +1,254 @@
+#include "daemon/engine/inbound.h"
+
+#include "proto/base/clock.h"
+
+#include <linux/membarrier.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Credit is a message of its own, so it waits until this share of the ring is in use. The sender never lacks
+ * room before then. */
+#define OWED_SHARE 4
+#define RETURNED_SHARE 8
+/* How long the application has to take a request, before its service thread is woken for it. */
+#define KICK_AFTER (30 * MICROSECOND)
+
+struct inbound {
+    uint64_t channel;
+    struct list in_route;
+    struct list watched; /* empty unless it has new frames, owes credit or may need a kick */
+    struct port *port;
+    struct route *route;
+    struct wire_open names;
+    struct ring_end producer; /* has no ring before the port opens, and after it closes */
+    uint32_t index;
+    bool has_new_frames;
+    uint64_t returned; /* the credit that the sender has */
+    /* Counts of frames. The sender's staging area waits for the credit of a copy. */
+    uint32_t last_copy, last_request;
+    int64_t kick_at; /* or 0 */
+};
+
+static struct list watched = {&watched, &watched};
+
+static bool has_reached(uint64_t mark, uint32_t frames)
+{
+    return (int32_t)((uint32_t)(mark >> 32) - frames) >= 0;
+}
+
+static bool differ_by(const struct inbound *in, uint64_t earlier, uint64_t later, unsigned share)
+{
+    return (uint32_t)((later >> 32) - (earlier >> 32)) >= RING_SLOTS / share ||
+           (uint32_t)(later - earlier) >= in->producer.capacity / share;
+}
+
+static bool owes_for_copy(const struct inbound *in)
+{
+    return in->last_copy - (uint32_t)(in->returned >> 32) - 1 < RING_SLOTS;
+}
+
+static bool owes_credit(const struct inbound *in)
+{
+    return owes_for_copy(in) || differ_by(in, in->returned, ring_mark(&in->producer), OWED_SHARE);
+}
+
+static void stop_delivering(struct inbound *in)
+{
+    in->producer.ring = NULL;
+    list_detach(&in->watched);
+}
+
+static bool claim_ring(struct inbound *in)
+{
+    struct port *port = in->port;
+    const struct wire_open *names = &in->names;
+    in->index = atomic_fetch_add(&port->inbox->rings_claimed, 1);
+    if (in->index >= SEGMENT_RINGS || names->capacity != port->capacity) {
+        port_blame(port, names->capacity == port->capacity ? "more endpoints send to it than it has rings"
+                                                           : "its rings are not of its job's size");
+        return false;
+    }
+    struct ring *ring = port_ring(port, port->inbox, in->index);
+    ring->source_rank = names->source_rank;
+    ring->source_endpoint = names->source_endpoint;
+    ring->target_endpoint = names->target_endpoint;
+    in->producer.sequence = names->credit >> 32;
+    ring_open_consumer(&in->producer, ring, port->capacity);
+    ring_return_credit(&in->producer);
+    in->returned = ring_mark(&in->producer);
+    in->last_copy = (uint32_t)in->producer.sequence;
+    ring_set_credit(&in->producer, in->returned);
+    return true;
+}
+
+/* A port that is not open yet answers when it is. */
+static void answer_open(struct inbound *in)
+{
+    struct port *port = in->port;
+    if (port->is_closed)
+        stop_delivering(in);
+    else if (!in->producer.ring && (!port->inbox || !claim_ring(in)))
+        return;
+    struct wire_opened opened = {ring_mark(&in->producer), in->returned, port->is_closed};
+    link_post(in->route->link, WIRE_OPENED, in->channel, &opened, sizeof(opened));
+}
+
+bool inbound_on_open(struct link *link, const struct wire_record *record)
+{
+    const struct wire_open *names = (const void *)(record + 1);
+    if (record->length != sizeof(*names))
+        return false;
+    struct inbound *in = engine_find(&record->channel, &link->inbound, compare_numbers);
+    struct route *route = in ? in->route : route_named_by(link, names->job.start, names->job.node);
+    if (!route) {
+        link_post(link, WIRE_OPENED, record->channel, &(struct wire_opened){.is_gone = true},
+                  sizeof(struct wire_opened));
+        return true;
+    }
+    if (!in) {
+        struct engine_job *job = route->job;
+        /* Word of a guest may be behind its frames. */
+        bool is_guest = names->source_rank - job->size < JOB_GUESTS_MAX;
+        if ((!is_guest && job_node_of(job, names->source_rank) != route->node) ||
+            job_node_of(job, names->target_rank) != job->layout->self)
+            return false;
+        in = engine_allocate(sizeof(*in));
+        *in = (struct inbound){.channel = record->channel,
+                               .port = job_port(job, names->target_rank),
+                               .route = route,
+                               .names = *names};
+        list_init(&in->watched);
+        list_append(&route->inbound, &in->in_route);
+        engine_index(in, &link->inbound, compare_numbers);
+    }
+    answer_open(in);
+    return true;
+}
+
+bool inbound_on_frame(struct link *link, const struct wire_record *record)
+{
+    struct inbound *in = engine_find(&record->channel, &link->inbound, compare_numbers);
+    if (!in || !in->producer.ring)
+        return true;
+    struct frame frame = {0};
+    const unsigned char *body = (const void *)(record + 1);
+    memcpy(&frame, body, min_u64(record->length, sizeof(frame)));
+    bool is_inline = frame_payload_is_inline(frame.kind, frame.length);
+    if (frame.stamp != ring_stamp(in->producer.sequence) ||
+        frame.length > ring_payload_max(in->producer.capacity) ||
+        (!is_inline && record->length < sizeof(frame) + frame.length) ||
+        !ring_has_room(&in->producer, frame.kind, frame.length, 0))
+        return false;
+    size_t fields = offsetof(struct frame, kind);
+    memcpy((char *)ring_slot(&in->producer) + fields, (char *)&frame + fields, sizeof(frame) - fields);
+    if (!is_inline)
+        memcpy(ring_payload(&in->producer, frame.kind, frame.length), body + sizeof(frame), frame.length);
+    ring_publish(&in->producer, frame.kind, frame.length);
+
+    if (frame_is_copy(frame.kind))
+        in->last_copy = (uint32_t)in->producer.sequence;
+    if (frame_is_request(frame.kind)) {
+        in->last_request = (uint32_t)in->producer.sequence;
+        in->kick_at = in->kick_at ? in->kick_at : engine.now + KICK_AFTER;
+    }
+    in->has_new_frames = true;
+    if (list_is_empty(&in->watched))
+        list_append(&watched, &in->watched);
+    return true;
+}
+
+static void announce_frames(struct inbound *in)
+{
+    in->has_new_frames = false;
+    /* The fence that a rank which stops polling makes for other ranks does not reach the daemon. */
+    atomic_thread_fence(memory_order_seq_cst);
+    if (!atomic_load(&in->producer.ring->polled)) {
+        segment_ring_doorbell(in->port->inbox, in->index);
+        port_wake(in->port);
+    }
+}
+
+static bool return_credit(struct inbound *in, uint64_t consumed)
+{
+    bool is_due = owes_for_copy(in) || consumed == ring_mark(&in->producer) ||
+                  differ_by(in, in->returned, consumed, RETURNED_SHARE);
+    uint64_t *room = consumed != in->returned && is_due
+                         ? link_append(in->route->link, WIRE_CREDIT, in->channel, sizeof(*room))
+                         : NULL;
+    if (room) {
+        *room = in->returned = consumed;
+        ring_set_credit(&in->producer, consumed);
+    }
+    return room;
+}
+
+static int serve(struct inbound *in)
+{
+    if (in->has_new_frames)
+        announce_frames(in);
+    if (!in->kick_at && !owes_credit(in)) {
+        list_detach(&in->watched);
+        return 0;
+    }
+    uint64_t consumed = atomic_load_explicit(&in->producer.ring->credit, memory_order_acquire);
+    if (!ring_mark_is_between(consumed, in->returned, ring_mark(&in->producer))) {
+        port_blame(in->port, "it has scribbled on a ring that comes from another node");
+        stop_delivering(in);
+        return 0;
+    }
+    if (has_reached(consumed, in->last_request))
+        in->kick_at = 0;
+    if (in->kick_at && engine.now >= in->kick_at) {
+        in->kick_at = 0;
+        port_kick(in->port);
+    }
+    return owes_credit(in) && return_credit(in, consumed);
+}
+
+int inbound_serve(void)
+{
+    int work = 0;
+    LIST_FOR_EACH (node, &watched)
+        work += serve(CONTAINER_OF(node, struct inbound, watched));
+    return work;
+}
+
+void inbound_arm(void)
+{
+    bool needs_fence = false;
+    LIST_FOR_EACH (node, &watched) {
+        struct inbound *in = CONTAINER_OF(node, struct inbound, watched);
+        if (in->kick_at)
+            in->kick_at = 1;
+        if (owes_credit(in) && !atomic_exchange(&in->producer.ring->wants_credit, RING_WANTS_WAKING))
+            needs_fence = true;
+    }
+    /* A rank reads that word with no fence after it has returned credit. */
+    if (needs_fence)
+        syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL_EXPEDITED, 0, 0);
+}
+
+void inbound_port_changed(struct port *port)
+{
+    for (uint32_t node = 0; node < port->job->layout->node_count; node++) {
+        struct route *route = port->job->routes[node];
+        if (!route)
+            continue;
+        LIST_FOR_EACH (entry, &route->inbound)
+            if (CONTAINER_OF(entry, struct inbound, in_route)->port == port)
+                answer_open(CONTAINER_OF(entry, struct inbound, in_route));
+    }
+}
+
+void inbound_close_all(struct route *route)
+{
+    for (struct list *node; (node = list_pop(&route->inbound));) {
+        struct inbound *in = CONTAINER_OF(node, struct inbound, in_route);
+        list_remove(&in->watched);
+        tdelete(in, &route->link->inbound, compare_numbers);
+        free(in);
+    }
+}

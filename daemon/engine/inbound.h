@@ -1,0 +1,17 @@
+/* The receiving ends of channels: from links into rings in the ranks' inboxes. */
+#pragma once
+
+#include "daemon/engine/job.h"
+
+bool inbound_on_open(struct link *link, const struct wire_record *record);
+bool inbound_on_frame(struct link *link, const struct wire_record *record);
+
+/* Wakes the ranks that frames have come for, and returns their credit. Returns 0 if there was nothing to do.
+ */
+int inbound_serve(void);
+/* Before sleeping: asks to be woken by ranks whose credit is awaited. */
+void inbound_arm(void);
+
+/* It has been opened, or is being closed. */
+void inbound_port_changed(struct port *port);
+void inbound_close_all(struct route *route);

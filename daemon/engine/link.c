@@ -1,0 +1,299 @@
+#include "daemon/engine/link.h"
+
+#include "daemon/engine/handshake.h"
+#include "daemon/engine/inbound.h"
+#include "daemon/engine/lease.h"
+#include "daemon/engine/outbound.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define PAUSE_FIRST 0.02
+#define PAUSE_LONGEST 0.5
+#define BEAT_LONGEST 1.0
+#define BEATS_PER_TIMEOUT 10
+/* A new connection is tried well before the node is given up, since TCP backs off for minutes. */
+#define STALL_SHARE 3
+#define BACKLOG_MAX 1000000 /* above an answer for every channel that two nodes can have in use */
+
+struct backlogged {
+    struct list link;
+    struct wire_record record;
+    unsigned char body[];
+};
+
+static struct list unflushed = {&unflushed, &unflushed};
+
+static const struct driver_ops *ops_of(const struct link *link)
+{
+    return link->fabric->driver->ops;
+}
+
+static void mark_unflushed(struct link *link)
+{
+    if (list_is_empty(&link->unflushed))
+        list_append(&unflushed, &link->unflushed);
+}
+
+void link_break(struct link *link, const char *cause)
+{
+    if (!link->is_broken)
+        fail(&link->trouble, 0, "%s", cause);
+    link->is_broken = true;
+    mark_unflushed(link);
+}
+
+void link_on_broken(void *context, const char *cause)
+{
+    link_break(context, cause);
+}
+
+static void send_message(struct link *link)
+{
+    if (link->message)
+        ops_of(link)->send(link->connection, link->message_length);
+    link->message = NULL;
+}
+
+static void *append(struct link *link, struct wire_record record)
+{
+    size_t length = sizeof(record) + record.length;
+    if (link->state != LINK_UP || link->is_broken)
+        return NULL;
+    mark_unflushed(link);
+    if (link->message && link->message_length + length > DRIVER_MESSAGE_MAX)
+        send_message(link);
+    if (!link->message) {
+        link->message_length = 0;
+        if (!(link->message = ops_of(link)->reserve(link->connection)))
+            return NULL;
+    }
+    struct wire_record *header = (struct wire_record *)(link->message + link->message_length);
+    *header = record;
+    link->message_length += length;
+    return header + 1;
+}
+
+void *link_append(struct link *link, enum wire_type type, uint64_t channel, size_t length)
+{
+    return link->backlog_count > 0 ? NULL
+                                   : append(link, (struct wire_record){type, (uint32_t)length, channel});
+}
+
+void link_post(struct link *link, enum wire_type type, uint64_t channel, const void *body, size_t length)
+{
+    void *room = link_append(link, type, channel, length);
+    if (!room && link->backlog_count == BACKLOG_MAX)
+        link_break(link, "the peer asks for more than it reads");
+    if (!room && link->state == LINK_UP && !link->is_broken) {
+        struct backlogged *later = engine_allocate(sizeof(*later) + length);
+        later->record = (struct wire_record){type, (uint32_t)length, channel};
+        list_append(&link->backlog, &later->link);
+        link->backlog_count++;
+        room = later->body;
+    }
+    if (room)
+        memcpy(room, body, length);
+}
+
+int link_access(struct link *link, bool puts, struct driver_access *access)
+{
+    if (link->state != LINK_UP || link->is_broken)
+        return -EAGAIN;
+    send_message(link);
+    mark_unflushed(link);
+    return (puts ? ops_of(link)->put : ops_of(link)->get)(link->connection, access);
+}
+
+static int flush(struct link *link)
+{
+    int work = 0;
+    LIST_FOR_EACH (node, &link->backlog) {
+        const struct backlogged *later = (struct backlogged *)node;
+        void *room = append(link, later->record);
+        if (!room)
+            break;
+        memcpy(room, later->body, later->record.length);
+        list_remove(node);
+        free(node);
+        link->backlog_count--;
+        work++;
+    }
+    uint64_t doorbells = link->fabric->driver->counters.doorbells;
+    send_message(link);
+    ops_of(link)->flush(link->connection);
+    if (link->backlog_count == 0)
+        list_detach(&link->unflushed);
+    return work + (link->fabric->driver->counters.doorbells != doorbells);
+}
+
+int links_flush(void)
+{
+    int work = 0;
+    LIST_FOR_EACH (node, &unflushed) {
+        struct link *link = CONTAINER_OF(node, struct link, unflushed);
+        if (link->is_broken)
+            link_go_down(link, link->trouble.text);
+        else
+            work += flush(link);
+    }
+    return work;
+}
+
+/* Returns false if it is malformed. */
+static bool dispatch(struct link *link, const struct wire_record *record)
+{
+    switch (record->type) {
+    case WIRE_BEAT:
+        return true;
+    case WIRE_FRAME:
+        return inbound_on_frame(link, record);
+    case WIRE_OPEN:
+        return inbound_on_open(link, record);
+    case WIRE_OPENED:
+    case WIRE_CREDIT:
+        return outbound_on_answer(link, record);
+    case WIRE_NOTE:
+    case WIRE_NOTE_TAKEN:
+        return route_on_note(link, record);
+    default:
+        return lease_on_record(link, record);
+    }
+}
+
+static void go_up(struct link *link)
+{
+    if (link->was_up || link->is_logged_down)
+        fprintf(stderr, "belayd: the link to node %s is up again, after: %s\n", link->peer.name,
+                link->trouble.text);
+    link->fabric->link_resets += link->was_up;
+    link->was_up = true;
+    link->is_logged_down = false;
+    link->trouble.text[0] = '\0';
+    link->state = LINK_UP;
+    link->pause = PAUSE_FIRST;
+    link_post(link, WIRE_BEAT, 0, "", 0);
+    LIST_FOR_EACH (node, &link->routes)
+        route_resume(CONTAINER_OF(node, struct route, in_link));
+}
+
+void link_on_message(void *context, const void *bytes, size_t length)
+{
+    struct link *link = context;
+    if (link->state != LINK_UP)
+        go_up(link);
+    link->bytes_heard += length;
+    for (size_t at = 0; at < length && !link->is_broken;) {
+        const struct wire_record *record = (const void *)((const char *)bytes + at);
+        if (!range_fits(at, sizeof(*record), length) || record->length % DRIVER_MESSAGE_UNIT != 0 ||
+            !range_fits(at + sizeof(*record), record->length, length) || !dispatch(link, record))
+            link_break(link, "the peer sent a malformed record");
+        else
+            at += sizeof(*record) + record->length;
+    }
+}
+
+void link_connected(struct link *link, bool sends_first)
+{
+    link->state = LINK_CONNECTED;
+    link->connected_at = ev_now(engine.loop);
+    if (sends_first)
+        go_up(link);
+}
+
+static void disconnect(struct link *link)
+{
+    handshake_abandon(link);
+    link->state = LINK_DOWN;
+    link->is_broken = false;
+    link->message = NULL;
+    list_detach(&link->unflushed);
+    if (link->connection)
+        ops_of(link)->close_link(link->connection);
+    link->connection = NULL;
+    for (struct list *node; (node = list_pop(&link->backlog));)
+        free(node);
+    link->backlog_count = 0;
+    LIST_FOR_EACH (node, &link->routes)
+        outbound_suspend(CONTAINER_OF(node, struct route, in_link));
+    leases_drop_all(link);
+}
+
+void link_go_down(struct link *link, const char *cause)
+{
+    fail(&link->trouble, 0, "%s", cause);
+
+    disconnect(link);
+    ev_timer_stop(engine.loop, &link->redial);
+    ev_timer_set(&link->redial, link->pause, 0);
+    ev_timer_start(engine.loop, &link->redial);
+    link->pause = 2 * link->pause < PAUSE_LONGEST ? 2 * link->pause : PAUSE_LONGEST;
+}
+
+static void on_redial(struct ev_loop *loop, ev_timer *timer, int events)
+{
+    (void)loop;
+    (void)events;
+    struct link *link = CONTAINER_OF(timer, struct link, redial);
+    if (link->state == LINK_DOWN && !link->handshake)
+        handshake_call(link);
+}
+
+static void on_beat(struct ev_loop *loop, ev_timer *timer, int events)
+{
+    (void)events;
+    struct link *link = CONTAINER_OF(timer, struct link, beat);
+    link->silence = link->bytes_heard > 0 ? 0 : link->silence + timer->repeat;
+
+    link->bytes_heard = 0;
+    /* Not at once: at a job's end, one of the two nodes is always the first to leave. */
+    if (link->state == LINK_DOWN && link->silence >= BEAT_LONGEST && !link->is_logged_down) {
+        fprintf(stderr, "belayd: the link to node %s is down: %s\n", link->peer.name, link->trouble.text);
+        link->is_logged_down = true;
+    }
+    double timeout = NODE_TIMEOUT_MAX_MS;
+    LIST_FOR_EACH (node, &link->routes) {
+        double own = route_check_silence(CONTAINER_OF(node, struct route, in_link));
+        timeout = own < timeout ? own : timeout;
+    }
+    double stall = timeout / STALL_SHARE;
+    if (link->state != LINK_DOWN && link->silence >= stall && ev_now(loop) - link->connected_at >= stall)
+        link_go_down(link, "it went silent");
+    link_post(link, WIRE_BEAT, 0, "", 0);
+    timer->repeat = timeout / BEATS_PER_TIMEOUT < BEAT_LONGEST ? timeout / BEATS_PER_TIMEOUT : BEAT_LONGEST;
+    ev_timer_again(loop, timer);
+}
+
+struct link *link_get(struct fabric *fabric, const struct layout_node *peer)
+{
+    LIST_FOR_EACH (node, &fabric->links)
+        if (((struct link *)node)->peer.card.id == peer->card.id)
+            return (struct link *)node;
+    struct link *link = engine_allocate(sizeof(*link));
+    link->fabric = fabric;
+    link->peer = *peer;
+    escape_text(link->peer.name, sizeof(link->peer.name), peer->name); /* a user's text, for the log */
+    link->pause = PAUSE_FIRST;
+    list_init(&link->routes);
+    list_init(&link->unflushed);
+    list_init(&link->backlog);
+    list_append(&fabric->links, &link->in_fabric);
+    ev_timer_init(&link->redial, on_redial, 0, 0);
+    ev_timer_start(engine.loop, &link->redial);
+    ev_timer_init(&link->beat, on_beat, 0, PAUSE_FIRST);
+    ev_timer_again(engine.loop, &link->beat);
+    return link;
+}
+
+void link_close_if_unused(struct link *link)
+{
+    if (!list_is_empty(&link->routes))
+        return;
+    disconnect(link);
+    ev_timer_stop(engine.loop, &link->redial);
+    ev_timer_stop(engine.loop, &link->beat);
+    list_remove(&link->in_fabric);
+    free(link);
+}

@@ -1,0 +1,75 @@
+/* A link is a fabric's whole relation with one other daemon. Connections come and go under it:
+ *
+ *     DOWN -- handshake --> CONNECTED -- the first message --> UP
+ *       ^-------------- an error, or silence -------------------'
+ *
+ * Whatever was posted on a connection is lost with it. Routes say it again on the next.
+ */
+#pragma once
+
+#include "daemon/engine/fabric.h"
+#include "proto/wire.h"
+
+enum link_state {
+    LINK_DOWN,
+    LINK_CONNECTED,
+    LINK_UP,
+};
+
+struct link {
+    struct list in_fabric;
+    struct fabric *fabric;
+    struct layout_node peer;
+    struct list routes; /* it lasts as long as it has one */
+
+    enum link_state state;
+    struct driver_link *connection; /* set from the handshake's middle on */
+    struct handshake *handshake;
+    unsigned address_tries;
+    double pause; /* before the next call */
+    ev_timer redial;
+    struct reason trouble; /* why it was last down */
+    bool was_up, is_logged_down;
+    bool is_broken; /* and the next flush takes it down */
+
+    ev_timer beat;
+    uint64_t bytes_heard; /* since the last beat */
+    double silence;       /* seconds, counted in beats so that a stopped daemon blames nobody */
+    ev_tstamp connected_at;
+
+    struct list unflushed;
+    unsigned char *message; /* that is being filled */
+    size_t message_length;
+    struct list backlog;
+    size_t backlog_count;
+
+    /* tsearch trees. */
+    void *inbound; /* by channel */
+    void *leases;  /* of the peer's memory */
+    void *grants;  /* of ours */
+};
+
+/* Finds or makes it, and starts to connect. */
+struct link *link_get(struct fabric *fabric, const struct layout_node *peer);
+void link_close_if_unused(struct link *link);
+
+/* For the handshake. */
+void link_connected(struct link *link, bool sends_first);
+void link_go_down(struct link *link, const char *cause);
+
+/* For a peer that breaks the protocol. It is safe anywhere. */
+void link_break(struct link *link, const char *cause);
+
+/* Returns room for a record's body, or NULL if there is none for now. `length` is a multiple of 8. */
+void *link_append(struct link *link, enum wire_type type, uint64_t channel, size_t length);
+/* Sends a record now or later, unless the link is not up. */
+void link_post(struct link *link, enum wire_type type, uint64_t channel, const void *body, size_t length);
+/* A put or a get. Returns 0 or -EAGAIN. */
+int link_access(struct link *link, bool puts, struct driver_access *access);
+
+/* Returns 0 if there was nothing to do. */
+int links_flush(void);
+
+/* The driver's events. */
+void link_on_message(void *context, const void *bytes, size_t length);
+void link_on_broken(void *context, const char *cause);

@@ -1,0 +1,225 @@
+#include "daemon/engine/memory.h"
+
+#include "daemon/engine/lease.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#define AREA_BYTES_MAX ((uint64_t)1 << 46)
+
+struct area {
+    struct list in_port; /* empty once it is removed */
+    struct driver *driver;
+    uint64_t address, length;
+    uint32_t id;
+    unsigned char *mapping;
+    size_t granule_count;
+    struct granule **granules;
+};
+
+/* Those that lock memory, least recently used first. */
+static struct list pinned = {&pinned, &pinned};
+static bool is_short; /* nothing has been let go since a registration failed */
+
+static size_t slot_of(const struct area *area, uint64_t address)
+{
+    return address / WIRE_GRANULE - area->address / WIRE_GRANULE;
+}
+
+int area_add(struct port *port, const struct engine_arena *arena, struct reason *why)
+{
+    if (arena->length == 0 || arena->length > AREA_BYTES_MAX ||
+        !range_fits(arena->address, arena->length, INT64_MAX))
+        return fail(why, -EINVAL, "the arena has an impossible size");
+    struct area area = {.driver = port->job->fabric->driver,
+                        .address = arena->address,
+                        .length = arena->length,
+                        .id = arena->id};
+    area.granules = calloc(slot_of(&area, area.address + area.length - 1) + 1, sizeof(void *));
+    area.mapping = area.granules ? mmap(NULL, area.length, PROT_READ | PROT_WRITE, MAP_SHARED, arena->fd, 0)
+                                 : MAP_FAILED;
+    if (area.mapping == MAP_FAILED) {
+        free(area.granules);
+        return fail_errno(why, "belayd cannot map %lu bytes of shared heap", area.length);
+    }
+    struct area *kept = engine_allocate(sizeof(*kept));
+    *kept = area;
+    list_append(&port->areas, &kept->in_port);
+    return 0;
+}
+
+static void free_if_done_with(struct area *area)
+{
+    if (!list_is_empty(&area->in_port) || area->granule_count > 0)
+        return;
+    munmap(area->mapping, area->length);
+    free(area->granules);
+    free(area);
+}
+
+static void deregister(struct granule *granule)
+{
+    struct area *area = granule->area;
+    area->driver->ops->deregister_memory(area->driver, granule->memory);
+    area->granules[slot_of(area, granule->address)] = NULL;
+    area->granule_count--;
+    list_remove(&granule->age);
+    free(granule);
+    is_short = false;
+}
+
+void granule_put(struct granule *granule)
+{
+    struct area *area = granule->area;
+    if (--granule->users > 0)
+        return;
+    is_short = false;
+    if (list_is_empty(&area->in_port)) {
+        deregister(granule);
+        free_if_done_with(area);
+    }
+}
+
+static void remove_area(struct area *area)
+{
+    list_detach(&area->in_port);
+    for (size_t slot = 0, left = area->granule_count; left > 0; slot++) {
+        struct granule *granule = area->granules[slot];
+        left -= granule != NULL;
+        if (granule && granule->users == 0)
+            deregister(granule);
+        else if (granule)
+            leases_recall(granule);
+    }
+    free_if_done_with(area);
+}
+
+static struct area *find_area(struct port *port, uint32_t id)
+{
+    LIST_FOR_EACH (node, &port->areas)
+        if (((struct area *)node)->id == id)
+            return (struct area *)node;
+    return NULL;
+}
+
+void area_remove(struct port *port, uint32_t id)
+{
+    struct area *area = find_area(port, id);
+    if (area)
+        remove_area(area);
+}
+
+void areas_remove_all(struct port *port)
+{
+    LIST_FOR_EACH (node, &port->areas)
+        remove_area((struct area *)node);
+}
+
+static bool is_granted(const struct granule *granule)
+{
+    return !list_is_empty(&granule->grants);
+}
+
+/* Returns 0 if it has made room, -EAGAIN if there will be some, or -ENOMEM. A peer may be waiting for us
+ * before it gives a lease back, so only another lease may wait for that. */
+static int make_room(bool for_peer)
+{
+    int result = -ENOMEM;
+    struct granule *oldest_granted = NULL;
+    LIST_FOR_EACH (node, &pinned) {
+        struct granule *granule = (struct granule *)node;
+        if (granule->users == 0) {
+            deregister(granule);
+            return 0;
+        }
+        if (!is_granted(granule))
+            result = -EAGAIN;
+        else if (!oldest_granted)
+            oldest_granted = granule;
+    }
+    if (result == -ENOMEM && for_peer && oldest_granted) {
+        leases_recall(oldest_granted);
+        result = -EAGAIN;
+    }
+    is_short = result == -EAGAIN && !for_peer;
+    return result;
+}
+
+static int register_granule(struct port *port, struct area *area, uint64_t address, bool for_peer)
+{
+    uint64_t start = max_u64(address - address % WIRE_GRANULE, area->address);
+    uint64_t end = min_u64(round_up(address + 1, WIRE_GRANULE), area->address + area->length);
+    struct driver_memory *memory;
+    struct reason why;
+    int error = is_short ? -EAGAIN : 0;
+    while (error == 0 &&
+           (error = area->driver->ops->register_memory(area->driver, area->mapping + (start - area->address),
+                                                       end - start, &memory, &why)) == -ENOMEM)
+        error = make_room(for_peer);
+    if (error < 0 && error != -EAGAIN) {
+        fail(&why, 0, "node %s: %s", port->job->layout->nodes[port->job->layout->self].name, why.text);
+        job_fail(port->job, why.text);
+    }
+    if (error < 0)
+        return -EAGAIN;
+    struct granule *granule = area->granules[slot_of(area, address)] = engine_allocate(sizeof(*granule));
+    *granule = (struct granule){.area = area, .address = start, .memory = memory};
+    list_init(&granule->age);
+    list_init(&granule->grants);
+    area->granule_count++;
+    return 0;
+}
+
+static int get(struct port *port, struct area *area, uint64_t address, bool for_peer, struct granule **result)
+{
+    if (!area || address - area->address >= area->length)
+        return -EFAULT;
+    struct granule **slot = &area->granules[slot_of(area, address)];
+    if (!*slot && (port->job->has_failed || register_granule(port, area, address, for_peer) < 0))
+        return -EAGAIN;
+    *result = *slot;
+    (*slot)->users++;
+    if (area->driver->ops->is_rdma) {
+        list_remove(&(*slot)->age);
+        list_append(&pinned, &(*slot)->age);
+    }
+    return 0;
+}
+
+int granule_get(struct port *port, uint32_t arena, uint64_t address, struct granule **granule)
+{
+    return get(port, find_area(port, arena), address, false, granule);
+}
+
+/* Leases may hold up to 3/8 of what can be locked. Buffers take 1/4, so our own sends always have room. */
+static bool make_room_for_lease(void)
+{
+    struct rlimit limit;
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    if (limit.rlim_cur == RLIM_INFINITY)
+        return true;
+    uint64_t granted = 0;
+    struct granule *oldest = NULL;
+    LIST_FOR_EACH (node, &pinned)
+        if (is_granted((struct granule *)node) && granted++ == 0)
+            oldest = (struct granule *)node;
+    if (!oldest || (granted + 1) * WIRE_GRANULE <= limit.rlim_cur / 8 * 3)
+        return true;
+    leases_recall(oldest);
+    return false;
+}
+
+int granule_get_for_peer(struct port *port, uint32_t arena, uint64_t number, struct granule **granule)
+{
+    struct area *area = find_area(port, arena);
+    if (!area || number < area->address / WIRE_GRANULE ||
+        number > (area->address + area->length - 1) / WIRE_GRANULE)
+        return -EFAULT;
+    uint64_t address = max_u64(number * WIRE_GRANULE, area->address);
+    const struct granule *known = area->granules[slot_of(area, address)];
+    if (area->driver->ops->is_rdma && !(known && is_granted(known)) && !make_room_for_lease())
+        return -EAGAIN;
+    return get(port, area, address, true, granule);
+}

@@ -1,0 +1,370 @@
+#include "daemon/engine/outbound.h"
+
+#include "daemon/engine/lease.h"
+
+#include <errno.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SCRIBBLED "it has scribbled on a ring that leads to another node"
+
+enum flow {
+    ASKING,
+    FLOWING,
+    FINISHED,
+};
+
+struct outbound {
+    uint64_t channel;
+    struct list in_route;
+    struct list active; /* empty while there is nothing to send */
+    struct port *port;
+    struct route *route;
+    struct wire_open names;
+    enum flow flow;
+    struct ring_end cursor; /* the next frame to send */
+    uint64_t credit;
+    uint64_t furthest; /* that the cursor has been */
+
+    /* The frame at the cursor, if it is a copy. */
+    bool is_copying;
+    struct frame copy;
+    uint64_t copied;
+    uint32_t gets_pending;
+    struct lease *lease; /* for its next piece */
+};
+
+struct access {
+    struct driver_access base;
+    struct granule *granule;
+    struct lease *lease;
+    uint64_t channel; /* that waits for it, or 0 */
+};
+
+static struct list ports = {&ports, &ports};
+static struct list active = {&active, &active};
+static void *channels; /* a tsearch tree */
+static uint64_t last_channel;
+
+static void activate(struct outbound *out)
+{
+    if (out->flow == FLOWING && list_is_empty(&out->active))
+        list_append(&active, &out->active);
+}
+
+static void drop_lease(struct outbound *out)
+{
+    if (out->lease)
+        lease_put(out->lease);
+    out->lease = NULL;
+}
+
+static void halt(struct outbound *out, enum flow flow)
+{
+    out->flow = flow;
+    out->is_copying = false;
+    list_detach(&out->active);
+    drop_lease(out);
+}
+
+static void ask(struct outbound *out)
+{
+    halt(out, ASKING);
+    link_post(out->route->link, WIRE_OPEN, out->channel, &out->names, sizeof(out->names));
+}
+
+static void report_if_flushed(struct port *port)
+{
+    if (!port->is_closed || port->unfinished > 0 || port->is_flushed)
+        return;
+    port->is_flushed = true;
+    areas_remove_all(port);
+    engine_report(EVENT_RANK_FLUSHED, port->job->context, port->rank, "", 0);
+}
+
+static void finish(struct outbound *out)
+{
+    halt(out, FINISHED);
+    out->port->unfinished--;
+    report_if_flushed(out->port);
+}
+
+static void open_channel(struct port *port, uint32_t index)
+{
+    struct engine_job *job = port->job;
+    struct ring *ring = port_ring(port, port->outbox, index);
+    const volatile struct ring *header = ring;
+    struct wire_open names = {job_on_wire(job),
+                              port->rank,
+                              header->target_rank,
+                              header->source_endpoint,
+                              header->target_endpoint,
+                              port->capacity,
+                              atomic_load(&ring->credit) >> 32 << 32};
+    uint32_t node = job_node_of(job, names.target_rank);
+    if (node == NO_NODE || node == job->layout->self) {
+        port_blame(port, SCRIBBLED);
+        return;
+    }
+    struct outbound *out = port->outbound[index] = engine_allocate(sizeof(*out));
+    *out = (struct outbound){
+        .channel = ++last_channel,
+        .port = port,
+        .route = route_get(job, node),
+        .names = names,
+        .cursor = {.ring = ring, .sequence = names.credit >> 32, .capacity = port->capacity},
+        .credit = names.credit,
+        .furthest = names.credit};
+    list_init(&out->active);
+    list_append(&out->route->outbound, &out->in_route);
+    engine_index(out, &channels, compare_numbers);
+    port->unfinished++;
+    ask(out);
+}
+
+static void answer_doorbell(struct port *port)
+{
+    struct segment *outbox = port->outbox;
+    for (uint64_t words = atomic_exchange(&outbox->doorbell_summary, 0); words; words &= words - 1) {
+        unsigned word = (unsigned)__builtin_ctzl(words);
+        for (uint64_t bits = atomic_exchange(&outbox->doorbell[word], 0); bits; bits &= bits - 1) {
+            uint32_t index = word * 64 + (unsigned)__builtin_ctzl(bits);
+            if (port->outbound[index])
+                activate(port->outbound[index]);
+            else
+                open_channel(port, index);
+        }
+    }
+}
+
+void outbound_on_access(struct driver_access *base, int error)
+{
+    (void)error; /* a cancelled one is made again on the next connection */
+    struct access *access = (struct access *)base;
+    struct outbound *out = access->channel ? engine_find(&access->channel, &channels, compare_numbers) : NULL;
+    if (out)
+        out->gets_pending--;
+    granule_put(access->granule);
+    lease_put(access->lease);
+    free(access);
+}
+
+/* Starts to move as much as lies within one granule at each end. Returns 0, -EAGAIN or -EFAULT. */
+static int start_piece(struct outbound *out)
+{
+    const struct frame_copy *copy = &out->copy.copy;
+    struct link *link = out->route->link;
+    uint64_t own = copy->sender_address + out->copied, theirs = copy->receiver_address + out->copied;
+    if (!out->lease)
+        out->lease = lease_get(out->route, out->names.target_rank, copy->receiver_arena, theirs);
+    if (!out->lease || out->lease->state == LEASE_ASKED)
+        return -EAGAIN;
+    const struct wire_lease *terms = &out->lease->terms;
+    struct granule *granule;
+    int error = theirs - terms->address < terms->length
+                    ? granule_get(out->port, copy->sender_arena, own, &granule)
+                    : -EFAULT;
+    if (error < 0)
+        return error;
+    const struct driver *driver = link->fabric->driver;
+    uint64_t own_offset = own - granule->address, their_offset = theirs - terms->address;
+    uint64_t length = min_u64(min_u64(copy->length - out->copied, driver->access_max),
+                              min_u64(granule->memory->length - own_offset, terms->length - their_offset));
+    bool puts = out->copy.kind != FRAME_PUT_FETCH;
+    struct access *access = engine_allocate(sizeof(*access));
+    *access = (struct access){{granule->memory, (char *)granule->memory->base + own_offset, length,
+                               terms->key, terms->base + their_offset},
+                              granule,
+                              out->lease,
+                              puts ? 0 : out->channel};
+    if (link_access(link, puts, &access->base) < 0) {
+        granule_put(granule);
+        free(access);
+        return -EAGAIN;
+    }
+    out->lease = NULL;
+    out->copied += length;
+    out->gets_pending += !puts;
+    out->port->counters.value[driver->ops->is_rdma ? COUNTER_RDMA_BYTES : COUNTER_SOCKET_BYTES] += length;
+    return 0;
+}
+
+/* Returns whether the frame may follow its bytes now, in which case it is the one to send. */
+static bool move_bytes(struct outbound *out, struct frame *frame, int *work)
+{
+    if (!out->is_copying) {
+        out->is_copying = true;
+        out->copy = *frame;
+        out->copy.data = frame->copy.length > FRAME_COPY_MAX ? EMSGSIZE : 0;
+        out->copy.length = 0;
+        out->copied = 0;
+    }
+    for (; out->copy.data == 0 && out->copied < out->copy.copy.length; ++*work) {
+        int error = start_piece(out);
+        if (error == -EAGAIN)
+            return false;
+        out->copy.data = (uint32_t)-error;
+    }
+    drop_lease(out);
+    *frame = out->copy;
+    return out->gets_pending == 0;
+}
+
+static bool send_frame(struct outbound *out, const struct frame *frame)
+{
+    bool is_inline = frame_payload_is_inline(frame->kind, frame->length);
+    size_t padded = round_up(frame->length, DRIVER_MESSAGE_UNIT);
+    size_t head =
+        is_inline && frame->kind <= FRAME_ACTIVE ? offsetof(struct frame, bytes) + padded : sizeof(*frame);
+    unsigned char *room =
+        link_append(out->route->link, WIRE_FRAME, out->channel, head + (is_inline ? 0 : padded));
+    if (!room)
+        return false;
+    memcpy(room, frame, head);
+    if (!is_inline)
+        memcpy(room + head, ring_payload(&out->cursor, frame->kind, frame->length), padded);
+    out->port->counters.value[COUNTER_RELAYED_BYTES] += frame->length;
+    out->is_copying = false;
+    ring_step(&out->cursor, frame->kind, frame->length);
+    if (!ring_mark_is_between(ring_mark(&out->cursor), out->credit, out->furthest))
+        out->furthest = ring_mark(&out->cursor);
+    return true;
+}
+
+/* It stays active only if it is waiting for the link, for memory or for a get. */
+static int serve(struct outbound *out)
+{
+    int work = 0;
+    for (const struct frame *slot; (slot = ring_peek(&out->cursor)); work++) {
+        struct frame frame;
+        memcpy(&frame, slot, sizeof(frame));
+        atomic_signal_fence(memory_order_seq_cst); /* the checks are of the copy */
+        frame.stamp = ring_stamp(out->cursor.sequence);
+        if (frame.kind - 1U >= FRAME_KIND_END - 1 || frame.length > ring_payload_max(out->cursor.capacity) ||
+            !ring_has_room(&out->cursor, frame.kind, frame.length, 0)) {
+            port_blame(out->port, SCRIBBLED);
+            finish(out);
+            return work;
+        }
+        if (((out->is_copying || frame_is_copy(frame.kind)) && !move_bytes(out, &frame, &work)) ||
+            !send_frame(out, &frame))
+            return work;
+    }
+    list_detach(&out->active);
+    if (out->port->is_closed)
+        ask(out);
+    return work;
+}
+
+int outbound_serve(void)
+{
+    LIST_FOR_EACH (node, &ports)
+        if (atomic_load_explicit(&((struct port *)node)->outbox->doorbell_summary, memory_order_relaxed))
+            answer_doorbell((struct port *)node);
+    int work = 0;
+    LIST_FOR_EACH (node, &active)
+        work += serve(CONTAINER_OF(node, struct outbound, active));
+    /* Channels that share a full link take turns at being first. */
+    if (work > 0 && !list_is_empty(&active))
+        list_append(&active, list_pop(&active));
+    return work;
+}
+
+void outbound_arm(bool armed)
+{
+    /* Pairs with the doorbell, which a rank rings before it reads the word. */
+    LIST_FOR_EACH (node, &ports)
+        atomic_store(&((struct port *)node)->outbox->sleep, armed ? SLEEP_FD : 0);
+}
+
+void outbound_watch(struct port *port)
+{
+    list_append(&ports, &port->link);
+}
+
+void outbound_finish(struct port *port)
+{
+    if (port->outbox) {
+        answer_doorbell(port);
+        list_detach(&port->link);
+        for (uint32_t index = 0; index < SEGMENT_RINGS; index++)
+            if (port->outbound[index])
+                activate(port->outbound[index]);
+    }
+    report_if_flushed(port);
+}
+
+static void pass_credit_on(struct outbound *out, uint64_t credit)
+{
+    struct ring *ring = out->cursor.ring;
+    out->credit = credit;
+    ring_set_credit(&out->cursor, credit);
+    /* Sequentially consistent, as is the rank's store of what it wants before it reads the credit again. */
+    atomic_store(&ring->credit, credit);
+    uint32_t wants = atomic_load(&ring->wants_credit) ? atomic_exchange(&ring->wants_credit, 0) : 0;
+    if (wants)
+        port_wake(out->port);
+    if (wants & RING_WANTS_KICK)
+        port_kick(out->port);
+}
+
+static bool on_opened(struct outbound *out, const struct wire_opened *opened)
+{
+    if (opened->is_gone) {
+        finish(out);
+        return true;
+    }
+    if (!ring_mark_is_between(opened->next, out->credit, out->furthest) ||
+        !ring_mark_is_between(opened->credit, out->credit, opened->next))
+        return false;
+    out->cursor.sequence = opened->next >> 32;
+    out->cursor.position = (uint32_t)opened->next;
+    pass_credit_on(out, opened->credit);
+    out->flow = FLOWING;
+    if (out->port->is_closed && !ring_peek(&out->cursor))
+        finish(out);
+    else
+        activate(out);
+    return true;
+}
+
+bool outbound_on_answer(struct link *link, const struct wire_record *record)
+{
+    const uint64_t *body = (const void *)(record + 1);
+    struct outbound *out = engine_find(&record->channel, &channels, compare_numbers);
+    if (record->length != (record->type == WIRE_OPENED ? sizeof(struct wire_opened) : sizeof(*body)))
+        return false;
+    if (!out || out->route->link != link || out->flow != (record->type == WIRE_OPENED ? ASKING : FLOWING))
+        return true;
+    if (record->type == WIRE_OPENED)
+        return on_opened(out, (const struct wire_opened *)body);
+    if (!ring_mark_is_between(*body, out->credit, ring_mark(&out->cursor)))
+        return false;
+    pass_credit_on(out, *body);
+    return true;
+}
+
+void outbound_suspend(struct route *route)
+{
+    LIST_FOR_EACH (node, &route->outbound)
+        if (CONTAINER_OF(node, struct outbound, in_route)->flow == FLOWING)
+            halt(CONTAINER_OF(node, struct outbound, in_route), ASKING);
+}
+
+void outbound_resume(struct route *route)
+{
+    LIST_FOR_EACH (node, &route->outbound)
+        if (CONTAINER_OF(node, struct outbound, in_route)->flow == ASKING)
+            ask(CONTAINER_OF(node, struct outbound, in_route));
+}
+
+void outbound_close_all(struct route *route)
+{
+    for (struct list *node; (node = list_pop(&route->outbound));) {
+        struct outbound *out = CONTAINER_OF(node, struct outbound, in_route);
+        halt(out, FINISHED);
+        tdelete(out, &channels, compare_numbers);
+        free(out);
+    }
+}

@@ -1,0 +1,13 @@
+/* Guests: processes that join a job from a business card. The root of the job's tree numbers them, and takes
+ * no checkpoint while one is there, since it would not be in it. */
+#pragma once
+
+#include "daemon/job.h"
+
+void on_join(struct client *client, struct control_message *message);
+/* NOTE_JOIN and NOTE_GUEST. */
+void guests_on_note(struct job *job, uint32_t node, const struct note *note);
+/* For any rank that has gone, and whose frames have all arrived. */
+void guests_on_gone(struct job *job, uint32_t rank);
+/* A restored rank has met this many in earlier starts. */
+void guests_skip(struct job *job, uint32_t count);

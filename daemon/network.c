@@ -1,0 +1,102 @@
+#include "daemon/network.h"
+
+#include "daemon/checkpoints.h"
+#include "daemon/guests.h"
+#include "proto/wire.h"
+
+#include <errno.h>
+
+_Static_assert(sizeof(struct note) <= WIRE_NOTE_MAX, "a note is one record");
+
+/* Returns their number. */
+static unsigned list_neighbours(const struct layout *layout, uint32_t nodes[1 + TREE_FAN_OUT])
+{
+    unsigned count = 0;
+    if ((nodes[count] = tree_parent(layout->self)) != NO_NODE)
+        count++;
+    for (unsigned which = 0; which < TREE_FAN_OUT; which++)
+        if ((nodes[count] = tree_child(layout->self, which, layout->node_count)) != NO_NODE)
+            count++;
+    return count;
+}
+
+void network_watch_neighbours(struct job *job)
+{
+    uint32_t nodes[1 + TREE_FAN_OUT];
+    for (unsigned i = list_neighbours(job->layout, nodes); i-- > 0;)
+        engine_watch_node(job->engine, nodes[i]);
+}
+
+void network_tell_node(struct job *job, uint32_t node, const struct note *note)
+{
+    engine_send_note(job->engine, node, note, NOTE_HEADER_BYTES + note->length);
+}
+
+static void tell_neighbours_but(struct job *job, uint32_t source, const struct note *note)
+{
+    uint32_t nodes[1 + TREE_FAN_OUT];
+    for (unsigned i = list_neighbours(job->layout, nodes); i-- > 0;)
+        if (nodes[i] != source)
+            network_tell_node(job, nodes[i], note);
+}
+
+void network_tell_children(struct job *job, const struct note *note)
+{
+    tell_neighbours_but(job, tree_parent(job->layout->self), note);
+}
+
+static void spread_gone(struct job *job, uint32_t source, uint32_t rank)
+{
+    struct note note;
+    note_init(&note, NOTE_GONE);
+    note.rank = rank;
+    tell_neighbours_but(job, source, &note);
+    guests_on_gone(job, rank);
+}
+
+static void on_rank_flushed(void *job, uint32_t rank)
+{
+    spread_gone(job, NO_NODE, rank);
+}
+
+void network_announce_gone(struct job *job, uint32_t rank)
+{
+    if (job->engine)
+        engine_rank_close(job->engine, rank);
+    else
+        on_rank_flushed(job, rank);
+}
+
+static void on_note(void *context, uint32_t node, const void *bytes, size_t length)
+{
+    struct job *job = context;
+    struct note note;
+    if (!note_read(&note, bytes, length))
+        return;
+    if (note.type == NOTE_JOIN || note.type == NOTE_GUEST) {
+        guests_on_note(job, node, &note);
+    } else if (note.type != NOTE_GONE) {
+        checkpoints_on_note(job, node, &note);
+    } else if (note.rank < job_member_count(job) && !rank_is_here(job, note.rank) &&
+               rank_phase(job, note.rank) != RANK_GONE) {
+        rank_mark_gone(job, note.rank);
+        spread_gone(job, node, note.rank);
+    }
+}
+
+static void on_rank_misbehaved(void *context, uint32_t rank, const char *text)
+{
+    const struct job *job = context;
+    if (job->ranks[rank].events)
+        client_drop(job->ranks[rank].events, text);
+}
+
+static void on_failed(void *context, const char *text)
+{
+    struct control_message message;
+    control_init(&message, CONTROL_JOB_FAILED);
+    control_set_error(&message, -EHOSTUNREACH, text);
+    client_send(((struct job *)context)->host, &message);
+}
+
+const struct engine_events network_events = {on_note, on_rank_flushed, on_rank_misbehaved, on_failed};

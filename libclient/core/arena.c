@@ -1,0 +1,142 @@
+#include "libclient/core/arena.h"
+
+#include "libclient/core/attach.h"
+#include "libclient/core/buffer.h"
+#include "libclient/core/layer.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define ARENAS_MAX 1024
+
+/*  FREE -> CLAIMED -> UNSHOWN -> SHOWN -> REMOVED -> FREE       UNSHOWN can also go straight back.
+ *       anyone     anyone      gate    anyone      gate */
+enum state {
+    FREE,
+    CLAIMED,
+    UNSHOWN,
+    SHOWN,
+    REMOVED,
+};
+
+static struct arena {
+    _Atomic uint32_t state;
+    uint32_t id; /* never used twice, so a peer's stale mapping is never taken for a new one */
+    int fd;
+    uint64_t address, length;
+} arenas[ARENAS_MAX];
+
+static _Atomic uint32_t used_count; /* entries that have ever been in use */
+static _Atomic bool has_news;
+static uint32_t last_id;
+
+static bool move(struct arena *arena, uint32_t from, enum state to)
+{
+    return atomic_compare_exchange_strong(&arena->state, &from, to);
+}
+
+int belay_layer_arena_add(uint64_t length, void **memory)
+{
+    uint32_t handle = 0;
+    while (handle < ARENAS_MAX && !move(&arenas[handle], FREE, CLAIMED))
+        handle++;
+    if (handle == ARENAS_MAX)
+        return -ENOSPC;
+    struct arena *arena = &arenas[handle];
+    arena->fd = sealed_memfd_create("belay-heap", length);
+    *memory =
+        arena->fd < 0 ? MAP_FAILED : mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, arena->fd, 0);
+    if (*memory == MAP_FAILED) {
+        int error = arena->fd < 0 ? arena->fd : -ENOMEM;
+        if (arena->fd >= 0)
+            close(arena->fd);
+        arena->state = FREE;
+        return error;
+    }
+    arena->address = (uintptr_t)*memory;
+    arena->length = length;
+    for (uint32_t used = used_count;
+         used <= handle && !atomic_compare_exchange_weak(&used_count, &used, handle + 1);)
+        continue;
+    arena->state = UNSHOWN;
+    has_news = true;
+    return (int)handle;
+}
+
+int belay_layer_arena_fd(int handle)
+{
+    return arenas[handle].fd;
+}
+
+void belay_layer_arena_remove(int handle)
+{
+    struct arena *arena = &arenas[handle];
+    void *memory = (void *)arena->address;
+    uint64_t length = arena->length;
+    madvise(memory, length,
+            MADV_REMOVE); /* peers may map it for a while yet, which must not keep its pages */
+    if (move(arena, UNSHOWN, CLAIMED)) {
+        close(arena->fd);
+        arena->state = FREE;
+    } else {
+        arena->state = REMOVED;
+        has_news = true;
+    }
+    munmap(memory, length);
+}
+
+static int tell_daemon(enum control_type type, const struct arena *arena, struct reason *why)
+{
+    struct control_message message;
+    control_init(&message, type);
+    message.arena.id = arena->id;
+    message.arena.address = arena->address;
+    message.arena.length = arena->length;
+    if (type == CONTROL_ARENA_ADD)
+        control_add_fd(&message, arena->fd);
+    return daemon_call(&message, why);
+}
+
+int arenas_update_daemon(struct reason *why)
+{
+    int first_error = 0;
+    has_news = false;
+    for (struct arena *arena = arenas; arena < arenas + used_count; arena++) {
+        if (move(arena, UNSHOWN, SHOWN)) {
+            arena->id = ++last_id;
+            int error = tell_daemon(CONTROL_ARENA_ADD, arena, why);
+            arena->id = error < 0 ? 0 : arena->id; /* it is then ordinary memory */
+            first_error = first_error < 0 ? first_error : error;
+        } else if (arena->state == REMOVED) {
+            struct reason ignored;
+            tell_daemon(CONTROL_ARENA_REMOVE, arena, &ignored);
+            close(arena->fd);
+            arena->state = FREE;
+        }
+    }
+    return first_error;
+}
+
+int arenas_show_again(struct reason *why)
+{
+    int error = 0;
+    for (const struct arena *arena = arenas; arena < arenas + used_count && error == 0; arena++)
+        if (arena->state == SHOWN && arena->id != 0)
+            error = tell_daemon(CONTROL_ARENA_ADD, arena, why);
+    return error;
+}
+
+struct frame_place arena_place_of(const struct belay_buffer *buffer)
+{
+    if (!buffer_is_contiguous(buffer))
+        return (struct frame_place){0};
+    struct reason ignored;
+    if (unlikely(has_news))
+        arenas_update_daemon(&ignored);
+    struct frame_place place = {.address = (uintptr_t)buffer->base};
+    for (const struct arena *arena = arenas, *end = arenas + used_count; arena < end; arena++)
+        if (arena->state == SHOWN &&
+            range_fits(place.address - arena->address, buffer->length, arena->length))
+            place.arena = arena->id;
+    return place;
+}

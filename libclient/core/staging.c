@@ -1,0 +1,89 @@
+#include "libclient/core/staging.h"
+
+#include "libclient/core/heap.h"
+
+#define UNIT (64 * KIB)
+#define UNITS 512
+#define LENT_TO_PEER_MAX MIB
+
+struct loan {
+    struct list link;
+    struct peer *peer;
+    uint64_t sequence; /* of its frame */
+};
+
+static unsigned char *area;
+static uint16_t run_length[UNITS]; /* at the first unit of each piece that is taken */
+static struct loan loans[UNITS];
+static struct list lent = {&lent, &lent};
+
+static size_t unit_of(const unsigned char *memory)
+{
+    return (size_t)(memory - area) / UNIT;
+}
+
+static void end_loan(struct loan *loan)
+{
+    loan->peer->staged_bytes -= run_length[loan - loans] * UNIT;
+    run_length[loan - loans] = 0;
+    list_remove(&loan->link);
+}
+
+static void end_repaid_loans(void)
+{
+    LIST_FOR_EACH (node, &lent) {
+        struct loan *loan = (struct loan *)node;
+        ring_read_credit(&loan->peer->out);
+        if (loan->peer->out.sequence_limit - RING_SLOTS > loan->sequence || loan->peer->error == -EHOSTDOWN)
+            end_loan(loan);
+    }
+}
+
+/* The lowest that fits, which is the likeliest to be in cache and registered. */
+static unsigned char *find_room(uint64_t length)
+{
+    struct reason ignored;
+    if (!area && heap_alloc(UNITS * UNIT, (void **)&area, &ignored) < 0)
+        return NULL;
+    size_t wanted = round_up(length, UNIT) / UNIT;
+    for (size_t start = 0, at = 0; at < UNITS;) {
+        if (run_length[at] > 0) {
+            start = at += run_length[at];
+        } else if (++at - start == wanted) {
+            run_length[start] = (uint16_t)wanted;
+            return area + start * UNIT;
+        }
+    }
+    return NULL;
+}
+
+unsigned char *staging_take(uint64_t length)
+{
+    end_repaid_loans();
+    return find_room(length);
+}
+
+void staging_give_back(const unsigned char *memory)
+{
+    run_length[unit_of(memory)] = 0;
+}
+
+int staging_lend(struct peer *peer, uint64_t length, unsigned char **memory)
+{
+    end_repaid_loans();
+    if (peer->staged_bytes >= LENT_TO_PEER_MAX)
+        return -EAGAIN;
+    if (!(*memory = find_room(length)))
+        return -ENOSPC;
+    struct loan *loan = &loans[unit_of(*memory)];
+    *loan = (struct loan){.peer = peer, .sequence = peer->out.sequence};
+    list_append(&lent, &loan->link);
+    peer->staged_bytes += round_up(length, UNIT);
+    return 0;
+}
+
+void staging_end_loans(void)
+{
+    LIST_FOR_EACH (node, &lent)
+        end_loan((struct loan *)node);
+}

@@ -1,0 +1,112 @@
+#include "tools/belay/commit.h"
+
+#include "ckptd/store/store.h"
+#include "proto/base/io.h"
+#include "tools/belay/cli.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+/* A node asks for an attempt only once it has cleared the last away. */
+static struct {
+    uint32_t number;
+    uint32_t asked, stored; /* nodes */
+    uint32_t generation;
+    size_t part_count;
+    struct manifest_part parts[JOB_RANKS_MAX + 1];
+} attempt;
+
+static uint32_t busy_nodes;
+
+int launch_claim_directory(struct launch *launch, struct reason *why)
+{
+    launch->lock = store_lock(launch->directory, why);
+    if (launch->lock < 0)
+        return launch->lock;
+    uint32_t *generations;
+    ssize_t count = store_list(launch->directory, &generations, why);
+    free(generations);
+    if (count > 0)
+        count =
+            fail(why, -EEXIST,
+                 "%s holds another run's checkpoints; `belay restart` it, remove it, or give another --dir",
+                 launch->directory);
+    if (count < 0)
+        close_fd(&launch->lock);
+    return (int)count;
+}
+
+void commit_sweep(void)
+{
+    if (roster.launch->lock >= 0)
+        store_sweep(roster.launch->directory);
+}
+
+static void prepare_generation(void)
+{
+    struct launch *launch = roster.launch;
+    struct channel_answer answer = {0};
+    if (launch->lock < 0)
+        answer.result = launch_claim_directory(launch, &answer.why);
+    if (answer.result == 0) {
+        commit_sweep();
+        answer.result = store_begin(launch->directory, &answer.why);
+    }
+    attempt.generation = answer.result > 0 ? (uint32_t)answer.result : 0;
+    roster_send(CHANNEL_PREPARED, (int)attempt.number, &answer, sizeof(answer));
+}
+
+static int compare_parts(const void *left, const void *right)
+{
+    return strverscmp(((const struct manifest_part *)left)->name,
+                      ((const struct manifest_part *)right)->name);
+}
+
+static void commit_generation(void)
+{
+    struct launch *launch = roster.launch;
+    struct manifest manifest = launch->manifest;
+    manifest.job.generation = attempt.generation;
+    manifest.created = time(NULL);
+    manifest.parts = attempt.parts;
+    manifest.part_count = attempt.part_count;
+    qsort(manifest.parts, manifest.part_count, sizeof(*manifest.parts), compare_parts);
+    struct channel_answer answer = {0};
+    answer.result = store_commit(launch->directory, &manifest, &answer.why);
+    if (answer.result == 0) {
+        launch->manifest.job.generation = attempt.generation;
+        store_prune(launch->directory, launch->manifest.keep);
+    }
+    roster_send(CHANNEL_COMMITTED, (int)attempt.number, &answer, sizeof(answer));
+}
+
+bool commit_on_frame(const struct channel_frame *frame)
+{
+    uint32_t number = (uint32_t)frame->value;
+    if (frame->type == CHANNEL_ENDED) {
+        if (--busy_nodes == 0)
+            commit_sweep();
+        return busy_nodes == 0;
+    }
+    if (frame->type == CHANNEL_PREPARE) {
+        busy_nodes++;
+        if (number > attempt.number) {
+            attempt.number = number;
+            attempt.asked = attempt.stored = 0;
+            attempt.part_count = 0;
+        }
+        if (number == attempt.number && ++attempt.asked == roster.count)
+            prepare_generation();
+        return false;
+    }
+    size_t count = frame->length / sizeof(*attempt.parts);
+    if (number != attempt.number || !range_fits(attempt.part_count, count, ARRAY_LENGTH(attempt.parts)))
+        return false;
+    memcpy(attempt.parts + attempt.part_count, frame->body, count * sizeof(*attempt.parts));
+    attempt.part_count += count;
+    if (++attempt.stored == roster.count)
+        commit_generation();
+    return false;
+}

@@ -1,0 +1,13 @@
+/* The part of `belay run` in a checkpoint: it alone makes a generation's directory, and commits it. */
+#pragma once
+
+#include "tools/belay/roster.h"
+
+/* Takes the directory for a new job. It must hold no checkpoint, since pruning would remove another job's. */
+int launch_claim_directory(struct launch *launch, struct reason *why);
+
+/* CHANNEL_PREPARE, STORED and ENDED. Returns whether the checkpoint is now over on every node. */
+bool commit_on_frame(const struct channel_frame *frame);
+
+/* Removes what will never be committed. No node is writing. */
+void commit_sweep(void);

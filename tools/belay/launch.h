@@ -1,0 +1,21 @@
+/* What `belay run` or `belay restart` has been asked to start. */
+#pragma once
+
+#include "proto/channel.h"
+#include "proto/manifest.h"
+#include "tools/belay/hosts.h"
+
+struct launch {
+    struct manifest
+        manifest; /* the job, its command and its settings; no parts. A size of 0 is one for each slot. */
+    char directory[PATH_MAX];
+    int lock;         /* -1 until the directory is first needed */
+    char **arguments; /* empty on a restart */
+    enum binding binding;
+    bool prints_counters;
+
+    struct hosts hosts; /* none for this machine alone */
+    char **launcher;
+    enum driver_kind driver;
+    uint32_t node_timeout_ms;
+};

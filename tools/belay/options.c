@@ -1,0 +1,125 @@
+#include "tools/belay/options.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <wordexp.h>
+
+#define NODE_TIMEOUT_DEFAULT_MS 30000
+#define SIZE_LIMIT ((uint64_t)1 << 46)
+
+struct unit {
+    const char *name;
+    double factor;
+};
+
+/* Returns a negative number if it is not one with a unit. */
+static double parse_amount(const char *text, const struct unit *units, size_t count)
+{
+    char *unit;
+    double amount = strtod(text, &unit);
+    bool has_number = unit != text;
+    unit += strspn(unit, " ");
+    for (size_t i = 0; has_number && i < count; i++)
+        if (strcasecmp(unit, units[i].name) == 0)
+            return amount * units[i].factor;
+    return -1;
+}
+
+static double parse_milliseconds(const char *text)
+{
+    static const struct unit units[] = {{"", 1e3},   {"ms", 1},     {"s", 1e3},    {"sec", 1e3},
+                                        {"m", 60e3}, {"min", 60e3}, {"h", 3600e3}, {"d", 86400e3}};
+    return parse_amount(text, units, ARRAY_LENGTH(units));
+}
+
+uint64_t parse_size(const char *option, const char *text, uint64_t min)
+{
+    static const struct unit units[] = {{"", 1},      {"b", 1},    {"k", KIB},  {"kb", KIB},
+                                        {"kib", KIB}, {"m", MIB},  {"mb", MIB}, {"mib", MIB},
+                                        {"g", GIB},   {"gb", GIB}, {"gib", GIB}};
+    double bytes = parse_amount(text, units, ARRAY_LENGTH(units));
+    if (!(bytes >= (double)min && bytes <= (double)SIZE_LIMIT))
+        usage_error("%s must be a size of at least %lu bytes, such as 64K or 1M, and is \"%s\"", option, min,
+                    text);
+    return (uint64_t)bytes;
+}
+
+/* In milliseconds; 0 for never. */
+static int64_t parse_interval(const char *text)
+{
+    double milliseconds = parse_milliseconds(text);
+    if (strcasecmp(text, "never") == 0)
+        return 0;
+    if (!(milliseconds >= 1 && milliseconds <= (double)MANIFEST_EVERY_MS_MAX))
+        usage_error("--every must be a time from 1ms to 366d, such as 90s, 10m or 2h, and is \"%s\"", text);
+    return (int64_t)milliseconds;
+}
+
+static uint32_t parse_node_timeout(const char *text)
+{
+    double milliseconds = parse_milliseconds(text);
+    if (!(milliseconds >= NODE_TIMEOUT_MIN_MS && milliseconds <= NODE_TIMEOUT_MAX_MS))
+        usage_error("--node-timeout must be a time from %dms to 1d, such as 30s, and is \"%s\"",
+                    NODE_TIMEOUT_MIN_MS, text);
+    return (uint32_t)milliseconds;
+}
+
+static enum binding parse_binding(const char *text)
+{
+    static const char *const names[] = {
+        [BINDING_NONE] = "none", [BINDING_CORE] = "core", [BINDING_SOCKET] = "socket"};
+    for (enum binding binding = BINDING_NONE; binding <= BINDING_SOCKET; binding++)
+        if (strcasecmp(text, names[binding]) == 0)
+            return binding;
+    usage_error("--bind-to must be core, socket or none, and is \"%s\"", text);
+}
+
+static enum driver_kind parse_driver(const char *text)
+{
+    for (enum driver_kind kind = DRIVER_TCP; kind <= DRIVER_VERBS; kind++)
+        if (strcasecmp(text, driver_kind_name(kind)) == 0)
+            return kind;
+    usage_error("--driver must be verbs or tcp, and is \"%s\"", text);
+}
+
+static char **parse_launcher(const char *text)
+{
+    static wordexp_t words;
+    if (wordexp(text, &words, WRDE_NOCMD) != 0 || words.we_wordc == 0)
+        usage_error("--launcher must be one command with its options, and is \"%s\"", text);
+    return words.we_wordv;
+}
+
+void apply_shared_option(struct launch *launch, int option)
+{
+    struct reason why;
+    if (option == 'e')
+        launch->manifest.every_ms = parse_interval(optarg);
+    else if (option == 'k')
+        launch->manifest.keep = number_option("--keep", 1, INT32_MAX);
+    else if (option == 'b')
+        launch->binding = parse_binding(optarg);
+    else if (option == 's')
+        launch->prints_counters = true;
+    else if (option == 'T')
+        launch->node_timeout_ms = parse_node_timeout(optarg);
+    else if (option == 'L')
+        launch->launcher = parse_launcher(optarg);
+    else if (option == 'D')
+        launch->driver = parse_driver(optarg);
+    else if (option == 'H' && hosts_add_list(&launch->hosts, optarg, &why) < 0)
+        usage_error("--hosts: %s", why.text);
+    else if (option == 'F' && hosts_add_file(&launch->hosts, optarg, &why) < 0)
+        usage_error("%s", why.text);
+}
+
+void finish_shared_options(struct launch *launch)
+{
+    static char *ssh[] = {"ssh", NULL};
+    if (launch->launcher && launch->hosts.count == 0)
+        usage_error("--launcher needs --hosts or --hostfile");
+    if (!launch->launcher)
+        launch->launcher = ssh;
+    if (launch->node_timeout_ms == 0)
+        launch->node_timeout_ms = NODE_TIMEOUT_DEFAULT_MS;
+}

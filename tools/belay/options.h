@@ -1,0 +1,37 @@
+/* The options that `belay run` and `belay restart` share. */
+#pragma once
+
+#include "tools/belay/cli.h"
+#include "tools/belay/launch.h"
+
+#define HOST_OPTIONS                                                                     \
+    {"hosts", required_argument, NULL, 'H'}, {"hostfile", required_argument, NULL, 'F'}, \
+        {"launcher", required_argument, NULL, 'L'},                                      \
+    {                                                                                    \
+        "driver", required_argument, NULL, 'D'                                           \
+    }
+
+#define SHARED_OPTIONS                                                                \
+    {"every", required_argument, NULL, 'e'}, {"keep", required_argument, NULL, 'k'},  \
+        {"bind-to", required_argument, NULL, 'b'}, {"stats", no_argument, NULL, 's'}, \
+        {"node-timeout", required_argument, NULL, 'T'}, HOST_OPTIONS, HELP_OPTION
+
+#define HOST_HELP                                                                                    \
+    "  --hosts A,B:4     these hosts; a number after a colon is a host's slots\n"                    \
+    "  --hostfile FILE   the same from a file, with a line for each: HOST, HOST:4 or HOST slots=4\n" \
+    "  --launcher CMD    reaches a host, when run as CMD HOST PROGRAM (default: ssh)\n"              \
+    "  --driver NAME     verbs or tcp (default: verbs, if every host has a device that is up)\n"
+
+#define SHARED_HELP                                                                                         \
+    "  --every TIME      checkpoint this long after the start, and after each checkpoint: 90s, 10m, 2h, "   \
+    "never\n"                                                                                               \
+    "  --keep N          keep the newest N checkpoints (default: 3)\n"                                      \
+    "  --bind-to WHAT    core, socket or none (default: as mpirun does)\n"                                  \
+    "  --stats           at the end, print the job's traffic by path\n" HOST_HELP "  --node-timeout TIME\n" \
+    "                    end the job when a node has been silent this long (default: 30s)\n"
+
+/* These exit on a mistake. */
+void apply_shared_option(struct launch *launch, int option);
+/* After the last option: fills in the defaults. */
+void finish_shared_options(struct launch *launch);
+uint64_t parse_size(const char *option, const char *text, uint64_t min);

@@ -1,0 +1,102 @@
+#include "tools/belay/relay.h"
+
+#include "proto/base/io.h"
+#include "proto/inquiry.h"
+#include "proto/registration.h"
+#include "tools/belay/cli.h"
+#include "tools/belay/mailbox.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int daemon_fd = -1;
+
+static void on_barrier(const struct channel_frame *frame)
+{
+    static uint32_t arrived;
+    static FILE *news;
+    static char *bytes;
+    static size_t length;
+    if (arrived == 0)
+        news = or_exit(open_memstream(&bytes, &length));
+    fwrite(frame->body, 1, frame->length, news);
+    if (++arrived < roster.count)
+        return;
+    or_exit(fclose(news) == 0 ? bytes : NULL);
+    roster_send(CHANNEL_BARRIER, 0, bytes, length);
+    free(bytes);
+    arrived = 0;
+}
+
+static void ask_nodes(struct inquiry_name name)
+{
+    if (inquiry_is_for_all(name.kind))
+        roster_send(CHANNEL_INQUIRY, 0, &name, sizeof(name));
+    else
+        node_send(roster.nodes[0], CHANNEL_INQUIRY, 0, &name, sizeof(name));
+}
+
+void relay_on_frame(const struct channel_frame *frame)
+{
+    static bool any_never_joined;
+    struct inquiry_name name = {0};
+    memcpy(&name, frame->body, min_u64(frame->length, sizeof(name)));
+    if (frame->type == CHANNEL_BARRIER) {
+        on_barrier(frame);
+    } else if (frame->type == CHANNEL_NEVER_JOINED) {
+        if (!any_never_joined)
+            roster_send(CHANNEL_NEVER_JOINED, frame->value, NULL, 0);
+        any_never_joined = true;
+    } else if (frame->type == CHANNEL_INQUIRY) {
+        ask_nodes(name);
+    } else if (name.origin < roster.count) {
+        node_send(roster.nodes[name.origin], CHANNEL_FINDINGS, 0, frame->body, frame->length);
+    } else {
+        inquiry_deliver(frame->body, frame->length);
+    }
+}
+
+int relay_register(struct reason *why)
+{
+    char address[SOCKET_ADDRESS_MAX], root[PATH_MAX];
+    int result = daemon_address(address, why);
+    if (result < 0 || install_root(root, sizeof(root), 2) < 0)
+        return result < 0 ? result : fail_errno(why, "cannot find the installed tree");
+    struct control_message message;
+    control_init(&message, CONTROL_JOB_OPEN);
+    message.job = roster.launch->manifest.job;
+    message.job.flags = JOB_ELSEWHERE;
+    copy_text(message.text, sizeof(message.text), roster.launch->directory);
+    result = daemon_ask_or_start(address, root, &message, why);
+    daemon_fd = result < 0 ? -1 : result;
+    return result < 0 && result != -EALREADY ? result : 0; /* this host may be one of its nodes */
+}
+
+int relay_daemon_fd(void)
+{
+    return daemon_fd;
+}
+
+void relay_on_daemon(void)
+{
+    struct control_message message;
+    struct reason why;
+    if (control_receive(daemon_fd, &message, &why) < 0)
+        close_fd(&daemon_fd);
+    else if (message.type == CONTROL_INQUIRY)
+        ask_nodes(inquiry_open(NO_NODE, message.rank, message.fds[0], message.fds[1], roster.count));
+    else
+        control_close_fds(&message);
+}
+
+static void on_letter(uint32_t kind, int file)
+{
+    ask_nodes(inquiry_open(NO_NODE, kind, file, -1, roster.count));
+}
+
+void relay_read_mailbox(void)
+{
+    if (roster.launch->lock >= 0)
+        mailbox_read(roster.launch->directory, on_letter);
+}
