@@ -122,7 +122,7 @@ static int equip(struct job *job, const struct control_message *message, struct 
     if (job->layout->node_count == 1)
         return 0;
     job->description.flags |= JOB_SPREAD;
-    return engine_job_open(job->layout, job, &job->engine, why);
+    return engine_job_open(job->layout, job->description.flags, job, &job->engine, why);
 }
 
 int job_open(struct client *host, const struct control_message *message, struct reason *why)

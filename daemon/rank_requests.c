@@ -124,9 +124,8 @@ void on_outbox(struct client *client, struct control_message *message)
     if (capacity > 0)
         placement_prefer(message->fds[0], segment_ring_offset((uint32_t)capacity, SEGMENT_RINGS),
                          rank->numa_node);
-    int error = capacity < 0 ? capacity
-                             : engine_rank_open(job->engine, client->rank, rank->inbox, message->fds[0],
-                                                message->fds[1], &why);
+    struct engine_rank given = {rank->inbox, message->fds[0], message->fds[1], client->credentials.pid};
+    int error = capacity < 0 ? capacity : engine_rank_open(job->engine, client->rank, &given, &why);
     message->fd_count -= error == 0;
     client_reply(client, error, why.text);
 }

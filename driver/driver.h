@@ -2,7 +2,7 @@
  *
  * A driver moves messages, and bytes between registered memory, over links that are reliable and ordered
  * until they break. It knows no jobs and mends nothing: its owner makes a new link and sends again. One
- * thread at a time uses a driver. Nothing blocks but opening it and registering memory.
+ * thread at a time uses a driver. Nothing blocks but opening it and registering memory. SIGPIPE is ignored.
  */
 #pragma once
 
@@ -28,10 +28,17 @@ struct driver_card {
     _Alignas(8) unsigned char bytes[64];
 };
 
-/* A peer reaches it by `key` and by addresses from `base` on. */
-struct driver_memory {
+/* Part of a shared mapping of a file. */
+struct driver_range {
     void *base;
     size_t length;
+    int fd;
+    uint64_t offset; /* of `base` in the file */
+};
+
+/* A peer reaches it by `key`, and by the range's addresses. */
+struct driver_memory {
+    struct driver_range range;
     uint64_t key;
 };
 
@@ -48,7 +55,8 @@ struct driver_access {
 struct driver_events {
     /* The bytes last until it returns. */
     void (*received)(void *link_context, const void *bytes, size_t length);
-    /* A put's bytes are the caller's again, or a get's have arrived. `error` is 0 or -ECANCELED. */
+    /* A get's bytes have arrived, or a put's memory may be deregistered. A put's bytes must stay as they are
+     * until the peer says that it has them. `error` is 0 or -ECANCELED. */
     void (*accessed)(struct driver_access *access, int error);
     /* Once for a link, which is then good only for close_link(). */
     void (*broken)(void *link_context, const char *cause);
@@ -105,8 +113,8 @@ struct driver_ops {
     void (*flush)(struct driver_link *link);
 
     /* -ENOMEM, with the limit and the fix in `why`, if no more memory can be locked. */
-    int (*register_memory)(struct driver *driver, void *base, size_t length, struct driver_memory **memory,
-                           struct reason *why);
+    int (*register_memory)(struct driver *driver, const struct driver_range *range,
+                           struct driver_memory **memory, struct reason *why);
     void (*deregister_memory)(struct driver *driver, struct driver_memory *memory);
 
     /* Returns 0 if there was nothing to do. */

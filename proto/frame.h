@@ -22,6 +22,8 @@
 
 #define FRAME_INLINE_MAX 40
 #define FRAME_COPY_MAX (4 * MIB)
+/* A sender may have this much staged for one peer, and takes it back as the frames' credit comes. */
+#define FRAME_STAGED_MAX (2 * MIB)
 
 enum frame_kind {
     /* Messages: tag, data. A payload of up to FRAME_INLINE_MAX bytes is in the slot. */

@@ -18,7 +18,9 @@ static void become_daemon(const char *program, const char *address, int listener
         dup2(null, fd);
     dup2(listener, PRIVATE_DAEMON_FD);
     closefrom(PRIVATE_DAEMON_FD + 1);
-    if (setsid() >= 0 && chdir("/") == 0)
+    /* Not setsid(): Linux schedules each session as a group, and a rank and its engine can yield to each
+     * other only within one. */
+    if (setpgid(0, 0) == 0 && chdir("/") == 0)
         execl(program, "belayd", "--private", "--socket", address, (char *)NULL);
     _exit(EXIT_NOT_STARTED);
 }

@@ -37,8 +37,9 @@ void engine_configure(const struct engine_settings *settings, const struct engin
 /* Starts to listen, if it does not yet. On success `why` says why there is no verbs, or is empty. */
 int engine_describe_node(struct node_card *card, struct reason *why);
 
-/* The layout is valid, and outlasts the job. */
-int engine_job_open(const struct layout *layout, void *context, struct engine_job **job, struct reason *why);
+/* The layout is valid, and outlasts the job. `flags` are job_flags. */
+int engine_job_open(const struct layout *layout, uint32_t flags, void *context, struct engine_job **job,
+                    struct reason *why);
 /* No event of its comes afterwards. */
 void engine_job_close(struct engine_job *job);
 
@@ -47,8 +48,13 @@ void engine_watch_node(struct engine_job *job, uint32_t node);
 void engine_send_note(struct engine_job *job, uint32_t node, const void *bytes, size_t length);
 void engine_place_guest(struct engine_job *job, uint32_t rank, uint32_t node);
 
-/* The memfds are valid segments, and stay the caller's. The engine takes `bell` on success. */
-int engine_rank_open(struct engine_job *job, uint32_t rank, int inbox, int outbox, int bell,
+struct engine_rank {
+    int inbox, outbox; /* stay the caller's */
+    int bell;          /* the engine takes it on success */
+    int pid;
+};
+
+int engine_rank_open(struct engine_job *job, uint32_t rank, const struct engine_rank *given,
                      struct reason *why);
 /* Also for one that was never opened. */
 void engine_rank_close(struct engine_job *job, uint32_t rank);

@@ -57,7 +57,7 @@ int fabric_get(enum driver_kind kind, const unsigned char key[NODE_KEY_BYTES], s
     list_append(&fabrics, &fabric->link);
     ev_io_init(&fabric->waker, on_driver_ready, driver->fd, EV_READ);
     ev_io_start(engine.loop, &fabric->waker);
-    engine_run_near(driver->numa_node);
+
     fprintf(stderr, "belayd: using %s\n", driver->description);
     *result = fabric;
     return 0;

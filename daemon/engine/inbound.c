@@ -13,6 +13,7 @@
  * room before then. */
 #define OWED_SHARE 4
 #define RETURNED_SHARE 8
+#define COPY_CREDIT_AFTER MILLISECOND
 /* How long the application has to take a request, before its service thread is woken for it. */
 #define KICK_AFTER (30 * MICROSECOND)
 
@@ -26,10 +27,11 @@ struct inbound {
     struct ring_end producer; /* has no ring before the port opens, and after it closes */
     uint32_t index;
     bool has_new_frames;
-    uint64_t returned; /* the credit that the sender has */
-    /* Counts of frames. The sender's staging area waits for the credit of a copy. */
-    uint32_t last_copy, last_request;
-    int64_t kick_at; /* or 0 */
+    uint64_t returned;                /* the credit that the sender has */
+    uint64_t copied;                  /* bytes that the sender may still hold staged */
+    int64_t copy_due_at;              /* when their credit waits no longer */
+    uint32_t last_copy, last_request; /* counts of frames */
+    int64_t kick_at;                  /* or 0 */
 };
 
 static struct list watched = {&watched, &watched};
@@ -148,8 +150,11 @@ bool inbound_on_frame(struct link *link, const struct wire_record *record)
         memcpy(ring_payload(&in->producer, frame.kind, frame.length), body + sizeof(frame), frame.length);
     ring_publish(&in->producer, frame.kind, frame.length);
 
-    if (frame_is_copy(frame.kind))
+    if (frame_is_copy(frame.kind)) {
+        in->copy_due_at = owes_for_copy(in) ? in->copy_due_at : engine.now + COPY_CREDIT_AFTER;
         in->last_copy = (uint32_t)in->producer.sequence;
+        in->copied += min_u64(frame.copy.length, FRAME_COPY_MAX);
+    }
     if (frame_is_request(frame.kind)) {
         in->last_request = (uint32_t)in->producer.sequence;
         in->kick_at = in->kick_at ? in->kick_at : engine.now + KICK_AFTER;
@@ -163,6 +168,7 @@ bool inbound_on_frame(struct link *link, const struct wire_record *record)
 static void announce_frames(struct inbound *in)
 {
     in->has_new_frames = false;
+    engine.has_served_rank = true;
     /* The fence that a rank which stops polling makes for other ranks does not reach the daemon. */
     atomic_thread_fence(memory_order_seq_cst);
     if (!atomic_load(&in->producer.ring->polled)) {
@@ -171,15 +177,23 @@ static void announce_frames(struct inbound *in)
     }
 }
 
+static bool is_worth_a_message(const struct inbound *in, uint64_t consumed)
+{
+    if (owes_for_copy(in) && (in->copied > FRAME_STAGED_MAX / 2 || engine.now >= in->copy_due_at))
+        return true;
+    return differ_by(in, in->returned, ring_mark(&in->producer), OWED_SHARE) &&
+           (consumed == ring_mark(&in->producer) || differ_by(in, in->returned, consumed, RETURNED_SHARE));
+}
+
 static bool return_credit(struct inbound *in, uint64_t consumed)
 {
-    bool is_due = owes_for_copy(in) || consumed == ring_mark(&in->producer) ||
-                  differ_by(in, in->returned, consumed, RETURNED_SHARE);
-    uint64_t *room = consumed != in->returned && is_due
-                         ? link_append(in->route->link, WIRE_CREDIT, in->channel, sizeof(*room))
-                         : NULL;
+    struct link *link = in->route->link;
+    bool is_due = consumed != in->returned && (link->message || is_worth_a_message(in, consumed));
+    uint64_t *room = is_due ? link_append(link, WIRE_CREDIT, in->channel, sizeof(*room)) : NULL;
     if (room) {
         *room = in->returned = consumed;
+        in->copied = 0;
+        in->copy_due_at = engine.now + COPY_CREDIT_AFTER;
         ring_set_credit(&in->producer, consumed);
     }
     return room;
@@ -221,8 +235,8 @@ void inbound_arm(void)
     bool needs_fence = false;
     LIST_FOR_EACH (node, &watched) {
         struct inbound *in = CONTAINER_OF(node, struct inbound, watched);
-        if (in->kick_at)
-            in->kick_at = 1;
+        in->kick_at = in->kick_at != 0;
+        in->copy_due_at = 0;
         if (owes_credit(in) && !atomic_exchange(&in->producer.ring->wants_credit, RING_WANTS_WAKING))
             needs_fence = true;
     }

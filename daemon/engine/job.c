@@ -3,6 +3,7 @@
 #include "daemon/engine/inbound.h"
 #include "daemon/engine/memory.h"
 #include "daemon/engine/outbound.h"
+#include "daemon/engine/pace.h"
 #include "proto/base/io.h"
 
 #include <errno.h>
@@ -106,13 +107,16 @@ static int open_job(const struct layout *layout, void *context, struct engine_jo
     return 0;
 }
 
-int engine_job_open(const struct layout *layout, void *context, struct engine_job **job, struct reason *why)
+int engine_job_open(const struct layout *layout, uint32_t flags, void *context, struct engine_job **job,
+                    struct reason *why)
 {
     if (engine.card.address_count == 0 || layout->nodes[layout->self].card.id != engine.card.id ||
         (!layout->has_key && !engine.settings->has_key))
         return fail(why, -EINVAL, "the job's layout is for another daemon");
     engine_borrow();
     int error = open_job(layout, context, job, why);
+    if (error == 0)
+        (*job)->flags = flags;
     engine_give_back();
     return error;
 }
@@ -161,6 +165,7 @@ void engine_job_close(struct engine_job *job)
             port_free(job->ports[rank]);
     list_remove(&job->in_fabric);
     fabric_close_if_unused(job->fabric);
+    pace_review();
     engine_forget_events(job->context);
     engine_give_back();
     free(job->ports);
@@ -222,30 +227,33 @@ static struct segment *map(int fd, uint32_t capacity)
     return memory == MAP_FAILED ? NULL : memory;
 }
 
-static int open_port(struct port *port, int inbox, int outbox, int bell, struct reason *why)
+static int open_port(struct port *port, const struct engine_rank *given, struct reason *why)
 {
-    int capacity = segment_validate(outbox, why);
-    if (capacity < 0 || segment_validate(inbox, why) != capacity || port->outbox || port->is_closed)
+    int capacity = segment_validate(given->outbox, why);
+    if (capacity < 0 || segment_validate(given->inbox, why) != capacity || port->outbox || port->is_closed)
         return fail(why, -EINVAL, "the outbox does not fit the rank's inbox, or is its second");
     port->capacity = (uint32_t)capacity;
-    if (!(port->inbox = map(inbox, port->capacity)) || !(port->outbox = map(outbox, port->capacity))) {
+    if (!(port->inbox = map(given->inbox, port->capacity)) ||
+        !(port->outbox = map(given->outbox, port->capacity))) {
         int error = fail_errno(why, "belayd cannot map the rank's queues");
         unmap(port, &port->inbox);
         return error;
     }
     port->outbound = engine_allocate(SEGMENT_RINGS * sizeof(void *));
-    ev_io_init(&port->bell, on_bell, bell, EV_READ);
+    ev_io_init(&port->bell, on_bell, given->bell, EV_READ);
     ev_io_start(engine.loop, &port->bell);
-    outbound_watch(port);
+    port->pid = given->pid;
+    list_append(&engine.ports, &port->link);
+    pace_review();
     inbound_port_changed(port);
     return 0;
 }
 
-int engine_rank_open(struct engine_job *job, uint32_t rank, int inbox, int outbox, int bell,
+int engine_rank_open(struct engine_job *job, uint32_t rank, const struct engine_rank *given,
                      struct reason *why)
 {
     engine_borrow();
-    int error = open_port(job_port(job, rank), inbox, outbox, bell, why);
+    int error = open_port(job_port(job, rank), given, why);
     engine_give_back();
     return error;
 }
@@ -258,6 +266,7 @@ void engine_rank_close(struct engine_job *job, uint32_t rank)
     inbound_port_changed(port);
     unmap(port, &port->inbox);
     outbound_finish(port);
+    pace_review();
     engine_give_back();
 }
 

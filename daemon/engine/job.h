@@ -10,6 +10,7 @@ struct port {
     struct list link; /* among the ports whose outboxes are looked at */
     struct engine_job *job;
     uint32_t rank;
+    int pid;
     bool is_closed;
     bool is_flushed;
     uint32_t capacity;
@@ -38,6 +39,7 @@ struct engine_job {
     const struct layout *layout;
     void *context;
     uint32_t size;
+    uint32_t flags;
     struct port **ports;   /* by rank, guests included */
     struct route **routes; /* by node */
     uint32_t guest_nodes[JOB_GUESTS_MAX];

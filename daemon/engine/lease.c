@@ -108,10 +108,10 @@ static bool answer(struct grant *grant)
         return true;
     }
     const struct driver_memory *memory = grant->granule->memory;
-    terms->length = (uint32_t)memory->length;
+    terms->length = (uint32_t)memory->range.length;
     terms->address = grant->granule->address;
     terms->key = memory->key;
-    terms->base = (uintptr_t)memory->base;
+    terms->base = (uintptr_t)memory->range.base;
     list_remove(&grant->entry);
     list_append(&grant->granule->grants, &grant->entry);
     post(grant->link, WIRE_GRANT, terms);

@@ -2,7 +2,10 @@
 
 #include "daemon/engine/lease.h"
 
+#include "proto/base/io.h"
+
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -14,6 +17,7 @@ struct area {
     struct driver *driver;
     uint64_t address, length;
     uint32_t id;
+    int fd;
     unsigned char *mapping;
     size_t granule_count;
     struct granule **granules;
@@ -38,11 +42,14 @@ int area_add(struct port *port, const struct engine_arena *arena, struct reason 
                         .length = arena->length,
                         .id = arena->id};
     area.granules = calloc(slot_of(&area, area.address + area.length - 1) + 1, sizeof(void *));
-    area.mapping = area.granules ? mmap(NULL, area.length, PROT_READ | PROT_WRITE, MAP_SHARED, arena->fd, 0)
-                                 : MAP_FAILED;
+    area.fd = fcntl(arena->fd, F_DUPFD_CLOEXEC, 0);
+    area.mapping =
+        area.granules ? mmap(NULL, area.length, PROT_READ | PROT_WRITE, MAP_SHARED, area.fd, 0) : MAP_FAILED;
     if (area.mapping == MAP_FAILED) {
+        int error = fail_errno(why, "belayd cannot map %lu bytes of shared heap", area.length);
         free(area.granules);
-        return fail_errno(why, "belayd cannot map %lu bytes of shared heap", area.length);
+        close_fd(&area.fd);
+        return error;
     }
     struct area *kept = engine_allocate(sizeof(*kept));
     *kept = area;
@@ -55,6 +62,7 @@ static void free_if_done_with(struct area *area)
     if (!list_is_empty(&area->in_port) || area->granule_count > 0)
         return;
     munmap(area->mapping, area->length);
+    close_fd(&area->fd);
     free(area->granules);
     free(area);
 }
@@ -151,12 +159,13 @@ static int register_granule(struct port *port, struct area *area, uint64_t addre
 {
     uint64_t start = max_u64(address - address % WIRE_GRANULE, area->address);
     uint64_t end = min_u64(round_up(address + 1, WIRE_GRANULE), area->address + area->length);
+    struct driver_range range = {area->mapping + (start - area->address), end - start, area->fd,
+                                 start - area->address};
     struct driver_memory *memory;
     struct reason why;
     int error = is_short ? -EAGAIN : 0;
     while (error == 0 &&
-           (error = area->driver->ops->register_memory(area->driver, area->mapping + (start - area->address),
-                                                       end - start, &memory, &why)) == -ENOMEM)
+           (error = area->driver->ops->register_memory(area->driver, &range, &memory, &why)) == -ENOMEM)
         error = make_room(for_peer);
     if (error < 0 && error != -EAGAIN) {
         fail(&why, 0, "node %s: %s", port->job->layout->nodes[port->job->layout->self].name, why.text);

@@ -42,7 +42,6 @@ struct access {
     uint64_t channel; /* that waits for it, or 0 */
 };
 
-static struct list ports = {&ports, &ports};
 static struct list active = {&active, &active};
 static void *channels; /* a tsearch tree */
 static uint64_t last_channel;
@@ -169,11 +168,12 @@ static int start_piece(struct outbound *out)
         return error;
     const struct driver *driver = link->fabric->driver;
     uint64_t own_offset = own - granule->address, their_offset = theirs - terms->address;
-    uint64_t length = min_u64(min_u64(copy->length - out->copied, driver->access_max),
-                              min_u64(granule->memory->length - own_offset, terms->length - their_offset));
+    uint64_t length =
+        min_u64(min_u64(copy->length - out->copied, driver->access_max),
+                min_u64(granule->memory->range.length - own_offset, terms->length - their_offset));
     bool puts = out->copy.kind != FRAME_PUT_FETCH;
     struct access *access = engine_allocate(sizeof(*access));
-    *access = (struct access){{granule->memory, (char *)granule->memory->base + own_offset, length,
+    *access = (struct access){{granule->memory, (char *)granule->memory->range.base + own_offset, length,
                                terms->key, terms->base + their_offset},
                               granule,
                               out->lease,
@@ -225,6 +225,7 @@ static bool send_frame(struct outbound *out, const struct frame *frame)
     if (!is_inline)
         memcpy(room + head, ring_payload(&out->cursor, frame->kind, frame->length), padded);
     out->port->counters.value[COUNTER_RELAYED_BYTES] += frame->length;
+    engine.has_served_rank |= out->is_copying; /* it has let us go first, and has more to stage */
     out->is_copying = false;
     ring_step(&out->cursor, frame->kind, frame->length);
     if (!ring_mark_is_between(ring_mark(&out->cursor), out->credit, out->furthest))
@@ -259,7 +260,7 @@ static int serve(struct outbound *out)
 
 int outbound_serve(void)
 {
-    LIST_FOR_EACH (node, &ports)
+    LIST_FOR_EACH (node, &engine.ports)
         if (atomic_load_explicit(&((struct port *)node)->outbox->doorbell_summary, memory_order_relaxed))
             answer_doorbell((struct port *)node);
     int work = 0;
@@ -274,13 +275,8 @@ int outbound_serve(void)
 void outbound_arm(bool armed)
 {
     /* Pairs with the doorbell, which a rank rings before it reads the word. */
-    LIST_FOR_EACH (node, &ports)
+    LIST_FOR_EACH (node, &engine.ports)
         atomic_store(&((struct port *)node)->outbox->sleep, armed ? SLEEP_FD : 0);
-}
-
-void outbound_watch(struct port *port)
-{
-    list_append(&ports, &port->link);
 }
 
 void outbound_finish(struct port *port)
@@ -298,11 +294,15 @@ void outbound_finish(struct port *port)
 static void pass_credit_on(struct outbound *out, uint64_t credit)
 {
     struct ring *ring = out->cursor.ring;
+    bool was_short =
+        !ring_has_room(&out->cursor, FRAME_DATA, ring_payload_max(out->cursor.capacity), RING_CONTROL_SLOTS);
     out->credit = credit;
     ring_set_credit(&out->cursor, credit);
     /* Sequentially consistent, as is the rank's store of what it wants before it reads the credit again. */
     atomic_store(&ring->credit, credit);
     uint32_t wants = atomic_load(&ring->wants_credit) ? atomic_exchange(&ring->wants_credit, 0) : 0;
+    /* It is polling for this, if it has used all that it had. */
+    engine.has_served_rank |= was_short;
     if (wants)
         port_wake(out->port);
     if (wants & RING_WANTS_KICK)

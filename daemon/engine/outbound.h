@@ -8,8 +8,6 @@
 
 #include "daemon/engine/job.h"
 
-/* Starts to look at an open port's outbox. */
-void outbound_watch(struct port *port);
 /* For a closed port: sends what is left, and then reports it flushed. */
 void outbound_finish(struct port *port);
 

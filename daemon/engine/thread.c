@@ -3,10 +3,11 @@
 #include "daemon/engine/inbound.h"
 #include "daemon/engine/lease.h"
 #include "daemon/engine/outbound.h"
+#include "daemon/engine/pace.h"
 #include "proto/base/clock.h"
 
 #include <errno.h>
-#include <numa.h>
+
 #include <pthread.h>
 #include <search.h>
 #include <signal.h>
@@ -14,13 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Long enough that the cost of waking up is lost in the wait. */
-#define SPIN (500 * MICROSECOND)
 #define LOOP_EVERY MILLISECOND
-/* A yield this long went to a process that computes. One that sleeps is woken ahead of it, and one that
- * yields is not, so for a while the engine sleeps instead. */
-#define YIELD_LOST MILLISECOND
-#define SHY_FOR (20 * MILLISECOND)
 
 struct event {
     struct list link;
@@ -31,9 +26,8 @@ struct event {
     _Alignas(8) char bytes[];
 };
 
-struct engine engine;
+struct engine engine = {.ports = {&engine.ports, &engine.ports}};
 
-static pthread_t thread;
 static pthread_mutex_t baton = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t given_back = PTHREAD_COND_INITIALIZER;
 static _Atomic bool wanted;
@@ -136,25 +130,18 @@ void engine_give_back(void)
     pthread_mutex_unlock(&baton);
 }
 
-void engine_run_near(int numa_node)
-{
-    cpu_set_t allowed, near;
-    CPU_ZERO(&near);
-    sched_getaffinity(0, sizeof(allowed), &allowed);
-    for (int cpu = 0; numa_node >= 0 && cpu < CPU_SETSIZE; cpu++)
-        if (CPU_ISSET(cpu, &allowed) && numa_node_of_cpu(cpu) == numa_node)
-            CPU_SET(cpu, &near);
-    if (CPU_COUNT(&near) > 0)
-        pthread_setaffinity_np(thread, sizeof(near), &near);
-}
-
 /* Returns 0 if there was nothing to do. */
 static int pass(void)
 {
     engine.now = clock_now();
+    engine.has_served_rank = false;
     /* What ranks have written leaves before anything slower is asked of the kernel. */
     int work = outbound_serve();
-    links_flush();
+    if (work > 0) {
+        inbound_serve(); /* credit can ride along */
+        links_flush();
+    }
+
     work += fabrics_poll();
     work += inbound_serve();
     work += leases_serve();
@@ -166,31 +153,25 @@ static void sleep_if_idle(void)
     outbound_arm(true);
     inbound_arm();
     fabrics_arm();
-    ev_run(engine.loop, pass() == 0 ? EVRUN_ONCE : EVRUN_NOWAIT);
+    bool has_worked = pass() > 0;
+    pace_after_pass(has_worked);
+    ev_run(engine.loop, has_worked ? EVRUN_NOWAIT : EVRUN_ONCE);
     outbound_arm(false);
 }
 
 static void *run(void *unused)
 {
-    int64_t last_work = 0, last_loop = 0, shy_until = 0;
+    int64_t last_loop = 0;
     pthread_mutex_lock(&baton);
     for (;;) {
         while (wanted)
             pthread_cond_wait(&given_back, &baton);
-        if (pass() > 0)
-            last_work = engine.now;
-        if (engine.now - last_loop > LOOP_EVERY) {
-            ev_run(engine.loop, EVRUN_NOWAIT);
-            last_loop = engine.now;
-        } else if (last_work == engine.now) {
-            continue;
-        } else if (engine.now - last_work < SPIN && engine.now >= shy_until) {
-            sched_yield();
-            if (clock_now() - engine.now > YIELD_LOST)
-                shy_until = engine.now + SHY_FOR;
-        } else if (!wanted) {
+        if (pace_after_pass(pass() > 0) && !wanted) {
             sleep_if_idle();
             last_loop = clock_now();
+        } else if (engine.now - last_loop > LOOP_EVERY) {
+            ev_run(engine.loop, EVRUN_NOWAIT);
+            last_loop = engine.now;
         }
     }
     return unused;
@@ -216,10 +197,10 @@ int engine_start(struct reason *why)
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&thread, NULL, run, NULL);
+    int error = pthread_create(&engine.thread, NULL, run, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error == 0)
-        return pthread_setname_np(thread, "belayd-engine");
+        return pthread_setname_np(engine.thread, "belayd-engine");
     ev_loop_destroy(engine.loop);
     engine.loop = NULL;
     return fail(why, -error, "belayd cannot start its engine: %s", errno_text(error));

@@ -3,7 +3,10 @@
 
 #include "daemon/engine/engine.h"
 
+#include "proto/base/list.h"
+
 #include <ev.h>
+#include <pthread.h>
 
 /* All of the engine's state belongs to its thread, or to whoever has borrowed it. */
 extern struct engine {
@@ -11,15 +14,16 @@ extern struct engine {
     const struct engine_events *events;
     struct ev_loop *loop;
     struct node_card card;
-    int64_t now; /* when this pass began */
+    pthread_t thread;
+    struct list ports;    /* that are open */
+    int64_t now;          /* when this pass began */
+    bool has_served_rank; /* in this pass: a rank now has something to do */
 } engine;
 
 /* For the control thread. */
 int engine_start(struct reason *why);
 void engine_borrow(void);
 void engine_give_back(void);
-/* Keeps the thread on the CPUs near a NIC. */
-void engine_run_near(int numa_node);
 
 enum event_kind {
     EVENT_NOTE,

@@ -2,10 +2,16 @@
 #include "driver/tcp/tcp.h"
 
 #include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/epoll.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 
 #define PACKETS_PER_WRITE 64
+/* From here on, lending the kernel the pages beats having it copy them, though it takes a system call more.
+ */
+#define LEND_MIN (32 * KIB)
 
 static struct tcp_packet *packet_at(struct tcp_link *link, uint32_t number)
 {
@@ -57,7 +63,8 @@ static int start_access(struct tcp_link *link, enum tcp_kind kind, struct driver
     enqueue(link, (struct tcp_packet){
                       .header = {kind, (uint32_t)access->length, access->remote_key, access->remote_address},
                       .bytes = access->bytes,
-                      .access = kind == TCP_PUT ? access : NULL});
+                      .access = kind == TCP_PUT ? access : NULL,
+                      .memory = kind == TCP_PUT ? access->memory : NULL});
     return 0;
 }
 
@@ -84,24 +91,56 @@ void tcp_answer_get(struct tcp_link *link, const struct tcp_header *request,
                                       .memory = memory});
 }
 
-/* Describes what is unwritten. Returns the number of pieces, and gives their length. */
-static size_t gather(struct tcp_link *link, struct iovec *pieces, size_t *total)
+static bool is_lent(const struct tcp_packet *packet)
 {
-    size_t count = 0, skip = link->written_bytes;
-    for (uint32_t at = link->written; at != link->queued && at - link->written < PACKETS_PER_WRITE; at++) {
+    return packet->memory && packet->header.length >= LEND_MIN;
+}
+
+/* Lending takes several system calls, and each would otherwise end in a small packet of its own. */
+static void set_corked(struct tcp_link *link, bool is_corked)
+{
+    if (link->is_corked != is_corked)
+        setsockopt(link->socket, IPPROTO_TCP, TCP_CORK, &(int){is_corked}, sizeof(int));
+    link->is_corked = is_corked;
+}
+
+/* Each of these two returns what the system call does, and gives how much it tried to write. */
+
+static ssize_t write_batch(struct tcp_link *link, size_t *total)
+{
+    struct iovec pieces[2 * PACKETS_PER_WRITE];
+    struct msghdr batch = {.msg_iov = pieces};
+    size_t skip = link->written_bytes;
+    bool lending_follows = false;
+    for (uint32_t at = link->written;
+         at != link->queued && at - link->written < PACKETS_PER_WRITE && !lending_follows; at++) {
         struct tcp_packet *packet = packet_at(link, at);
+        lending_follows = is_lent(packet);
         struct iovec parts[] = {{&packet->header, sizeof(packet->header)},
-                                {packet->bytes, body_length(packet)}};
+                                {packet->bytes, lending_follows ? 0 : body_length(packet)}};
         for (size_t i = 0; i < ARRAY_LENGTH(parts); i++) {
             size_t skipped = min_u64(skip, parts[i].iov_len);
             skip -= skipped;
             if (skipped == parts[i].iov_len)
                 continue;
-            pieces[count] = (struct iovec){(char *)parts[i].iov_base + skipped, parts[i].iov_len - skipped};
-            *total += pieces[count++].iov_len;
+            pieces[batch.msg_iovlen] =
+                (struct iovec){(char *)parts[i].iov_base + skipped, parts[i].iov_len - skipped};
+            *total += pieces[batch.msg_iovlen++].iov_len;
         }
     }
-    return count;
+    if (lending_follows)
+        set_corked(link, true);
+    return sendmsg(link->socket, &batch, MSG_NOSIGNAL);
+}
+
+static ssize_t lend_body(struct tcp_link *link, size_t *total)
+{
+    const struct tcp_packet *packet = packet_at(link, link->written);
+    const struct driver_range *range = &packet->memory->range;
+    size_t done = link->written_bytes - sizeof(packet->header);
+    off_t offset = (off_t)(range->offset + (size_t)((char *)packet->bytes - (char *)range->base) + done);
+    *total = packet->header.length - done;
+    return sendfile(link->socket, range->fd, &offset, *total);
 }
 
 static void note_written(struct tcp_link *link, size_t bytes)
@@ -135,10 +174,10 @@ void tcp_flush(struct driver_link *base)
     struct tcp_link *link = (struct tcp_link *)base;
     bool is_full = false;
     while (!link->cause && !is_full && link->written != link->queued) {
-        struct iovec pieces[2 * PACKETS_PER_WRITE];
         size_t total = 0;
-        struct msghdr batch = {.msg_iov = pieces, .msg_iovlen = gather(link, pieces, &total)};
-        ssize_t written = sendmsg(link->socket, &batch, MSG_DONTWAIT | MSG_NOSIGNAL);
+        bool lends =
+            is_lent(packet_at(link, link->written)) && link->written_bytes >= sizeof(struct tcp_header);
+        ssize_t written = lends ? lend_body(link, &total) : write_batch(link, &total);
         if (written < 0 && errno != EAGAIN && errno != EINTR)
             tcp_break(link, errno_text(errno));
         if (written > 0) {
@@ -147,6 +186,7 @@ void tcp_flush(struct driver_link *base)
         }
         is_full = written != (ssize_t)total;
     }
+    set_corked(link, false);
     if (!link->cause)
         set_blocked(link, is_full);
 }

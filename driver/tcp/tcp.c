@@ -2,6 +2,7 @@
 #include "driver/tcp/tcp.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <search.h>
@@ -72,6 +73,7 @@ static int connect_link(struct driver_link *base, const struct driver_card *peer
     link->socket = socket;
     list_append(&tcp_of(link)->links, &link->in_driver);
     tcp_of(link)->link_count++;
+    fcntl(socket, F_SETFL, O_NONBLOCK);
     setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     struct epoll_event event = {.events = EPOLLIN, .data.ptr = link};
     return epoll_ctl(base->driver->fd, EPOLL_CTL_ADD, socket, &event) < 0
@@ -115,18 +117,19 @@ const struct driver_memory *tcp_find_memory(const struct tcp *tcp, const struct 
     struct driver_memory **found =
         tfind(&(struct driver_memory){.key = range->key}, &tcp->memories, compare_memories);
     return found && range->length > 0 &&
-                   range_fits(range->address - (uintptr_t)(*found)->base, range->length, (*found)->length)
+                   range_fits(range->address - (uintptr_t)(*found)->range.base, range->length,
+                              (*found)->range.length)
                ? *found
                : NULL;
 }
 
-static int register_memory(struct driver *driver, void *base, size_t length, struct driver_memory **result,
-                           struct reason *why)
+static int register_memory(struct driver *driver, const struct driver_range *range,
+                           struct driver_memory **result, struct reason *why)
 {
     struct tcp *tcp = (struct tcp *)driver;
     struct driver_memory *memory = malloc(sizeof(*memory));
     if (memory)
-        *memory = (struct driver_memory){base, length, ++tcp->last_key};
+        *memory = (struct driver_memory){*range, ++tcp->last_key};
     if (!memory || !tsearch(memory, &tcp->memories, compare_memories)) {
         free(memory);
         return fail(why, -ENOMEM, "belayd is out of memory");

@@ -28,13 +28,14 @@ struct tcp_packet {
     struct tcp_header header;
     void *bytes;
     struct driver_access *access;       /* of a put */
-    const struct driver_memory *memory; /* of an answer */
+    const struct driver_memory *memory; /* of a put or an answer */
 };
 
 struct tcp_link {
     struct driver_link base;
     struct list in_driver;
     int socket;
+    bool is_corked;
     bool blocked;      /* the socket is full, and epoll says when it no longer is */
     const char *cause; /* why it broke, or NULL */
     bool reported;

@@ -139,30 +139,30 @@ static int open_driver(const struct driver_settings *settings, const struct driv
     return error;
 }
 
-static int register_memory(struct driver *driver, void *base, size_t length, struct driver_memory **result,
-                           struct reason *why)
+static int register_memory(struct driver *driver, const struct driver_range *range,
+                           struct driver_memory **result, struct reason *why)
 {
     struct verbs *verbs = (struct verbs *)driver;
     struct verbs_memory *memory = malloc(sizeof(*memory));
     if (!memory)
         return fail(why, -ENOMEM, "belayd is out of memory");
-    memory->region = ibv_reg_mr(verbs->domain, base, length,
+    memory->region = ibv_reg_mr(verbs->domain, range->base, range->length,
                                 IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ);
     if (!memory->region) {
-        int error = errno == ENOMEM ? verbs_explain_memlock(verbs->locked_bytes + length, why)
+        int error = errno == ENOMEM ? verbs_explain_memlock(verbs->locked_bytes + range->length, why)
                                     : fail_errno(why, "cannot register memory with %s", driver->description);
         free(memory);
         return error;
     }
-    verbs->locked_bytes += length;
-    memory->base = (struct driver_memory){base, length, memory->region->rkey};
+    verbs->locked_bytes += range->length;
+    memory->base = (struct driver_memory){*range, memory->region->rkey};
     *result = &memory->base;
     return 0;
 }
 
 static void deregister_memory(struct driver *driver, struct driver_memory *memory)
 {
-    ((struct verbs *)driver)->locked_bytes -= memory->length;
+    ((struct verbs *)driver)->locked_bytes -= memory->range.length;
     ibv_dereg_mr(((struct verbs_memory *)memory)->region);
     free(memory);
 }

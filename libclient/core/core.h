@@ -66,6 +66,7 @@ struct core {
 
     bool any_rank_gone;
     bool node_is_full;      /* the engine needs a CPU that some rank has */
+    bool owes_yield;        /* to an engine on this CPU, which has a staged piece to send */
     uint32_t yield_mask;    /* an idle pass yields when these bits of their count are clear */
     struct segment *outbox; /* NULL in a job on one node */
 

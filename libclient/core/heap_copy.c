@@ -4,7 +4,7 @@
 #include "libclient/core/staging.h"
 
 #define LOCAL_PIECE (512 * KIB) /* bounds a checkpoint's wait */
-#define STAGED_PIECE (256 * KIB)
+#define STAGED_PIECE (512 * KIB)
 
 static struct frame_place peers_place(const struct stream_job *job)
 {
@@ -36,6 +36,7 @@ static int64_t push_staged(struct peer *peer, unsigned kind, const struct stream
         return error == -EAGAIN ? error : 0;
     buffer_read(source, job->span.offset, staged, length);
     core_count(COUNTER_STAGED_BYTES, length);
+    core.owes_yield = core.node_is_full && !core.crowded;
     struct belay_buffer piece = belay_bytes(staged, length);
     return publish(peer, kind, job, arena_place_of(&piece), length);
 }

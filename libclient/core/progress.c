@@ -63,6 +63,14 @@ int progress_for_peers(void)
     return events + serve_busy_peers(false);
 }
 
+static NOINLINE int leave_and_yield(int events)
+{
+    core.owes_yield = false;
+    gate_leave(0);
+    sched_yield();
+    return events;
+}
+
 static int leave_idle(void)
 {
     uint64_t passes = atomic_load_explicit(&core.idle_passes, memory_order_relaxed) + 1;
@@ -99,6 +107,8 @@ int belay_progress(struct belay_endpoint *endpoint)
             return error;
         events++;
     }
+    if (unlikely(core.owes_yield))
+        return leave_and_yield(events);
     if (events == 0)
         return leave_idle();
     idle_streak = 0;
@@ -121,6 +131,7 @@ void core_wake_sleepers(void)
 static bool arm(uint32_t sleeper, uint32_t *word)
 {
     *word = atomic_fetch_or(&core.inbox->sleep, sleeper) | sleeper;
+    core.owes_yield = false;
     bool needs_fence = inbox_stop_polling();
     LIST_FOR_EACH (node, &core.busy) {
         struct ring *ring = CONTAINER_OF(node, struct peer, busy)->out.ring;

@@ -4,7 +4,8 @@
 
 #define UNIT (64 * KIB)
 #define UNITS 512
-#define LENT_TO_PEER_MAX MIB
+#define ALIGNMENT \
+    (2 * MIB) /* the daemon registers memory in such granules, and splits a piece that spans two */
 
 struct loan {
     struct list link;
@@ -43,8 +44,9 @@ static void end_repaid_loans(void)
 static unsigned char *find_room(uint64_t length)
 {
     struct reason ignored;
-    if (!area && heap_alloc(UNITS * UNIT, (void **)&area, &ignored) < 0)
+    if (!area && heap_alloc(UNITS * UNIT + ALIGNMENT, (void **)&area, &ignored) < 0)
         return NULL;
+    area = (unsigned char *)round_up((uintptr_t)area, ALIGNMENT);
     size_t wanted = round_up(length, UNIT) / UNIT;
     for (size_t start = 0, at = 0; at < UNITS;) {
         if (run_length[at] > 0) {
@@ -71,7 +73,7 @@ void staging_give_back(const unsigned char *memory)
 int staging_lend(struct peer *peer, uint64_t length, unsigned char **memory)
 {
     end_repaid_loans();
-    if (peer->staged_bytes >= LENT_TO_PEER_MAX)
+    if (peer->staged_bytes >= FRAME_STAGED_MAX)
         return -EAGAIN;
     if (!(*memory = find_room(length)))
         return -ENOSPC;

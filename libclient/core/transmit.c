@@ -107,7 +107,8 @@ static int flush_streams(struct peer *peer, bool by_application)
         if (job->needs_application && !by_application)
             continue;
         for (int more = 1; more > 0; frames++) {
-            more = frames < FLUSH_FRAMES_MAX ? job->step(peer, job) : -EAGAIN;
+            more = frames < FLUSH_FRAMES_MAX && !(by_application && core.owes_yield) ? job->step(peer, job)
+                                                                                     : -EAGAIN;
             if (more < 0)
                 return frames;
         }

@@ -9,6 +9,7 @@
 #include <netinet/in.h>
 #include <poll.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -33,6 +34,7 @@ static bool leads;
 static int listener, side_channel;
 static struct sockaddr_in meeting_point = {.sin_family = AF_INET};
 static struct end ends[3];
+static struct driver_range range;
 static unsigned char *bytes;
 static struct driver_memory *memory;
 static struct remote remote;
@@ -282,7 +284,7 @@ static void a_get_with_a_wrong_key_breaks_the_link(void)
 static void a_deregistered_key_is_dead(void)
 {
     struct driver_memory *gone;
-    OK(ops->register_memory(driver, bytes, MEMORY_BYTES / 2, &gone, &why));
+    OK(ops->register_memory(driver, &range, &gone, &why));
     struct remote stale = {gone->key, (uintptr_t)bytes};
     ops->deregister_memory(driver, gone);
     swap_bytes(&stale, sizeof(stale));
@@ -363,8 +365,12 @@ int main(int argc, char **argv)
                                        2 * MEMORY_BYTES};
     OK(ops->probe(&settings, &why));
     OK(ops->open(&settings, &events, &driver, &why));
-    bytes = allocate(MEMORY_BYTES + 16);
-    OK(ops->register_memory(driver, bytes, MEMORY_BYTES, &memory, &why));
+    int file = memfd_create("conformance", 0);
+    CHECK_EQUAL(ftruncate(file, MEMORY_BYTES + 2 * PAGE_BYTES), 0);
+    bytes = mmap(NULL, MEMORY_BYTES + PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, PAGE_BYTES);
+    range = (struct driver_range){bytes, MEMORY_BYTES, file, PAGE_BYTES};
+    signal(SIGPIPE, SIG_IGN);
+    OK(ops->register_memory(driver, &range, &memory, &why));
     for (size_t i = 0; i < LENGTH(scenarios); i++)
         run(&scenarios[i]);
     ops->deregister_memory(driver, memory);
