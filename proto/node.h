@@ -52,7 +52,7 @@ struct layout {
     uint32_t node_count;
     uint32_t self;
     uint32_t timeout_ms; /* of silence, after which a node is lost */
-    uint32_t has_key;    /* the daemons share none of their own, and use this one */
+    uint32_t has_key;    /* some daemon has none of its own, so all use this one */
     unsigned char key[NODE_KEY_BYTES];
     struct layout_node nodes[];
 };

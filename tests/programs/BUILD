@@ -14,6 +14,7 @@ cc_library(
 NATIVE = [
     "api_memory",
     "api_messages",
+    "api_network",
     "process_state",
     "unsavable",
 ]
@@ -21,6 +22,7 @@ NATIVE = [
 MPI = [
     "mpi_cases",
     "mpi_churn",
+    "mpi_windows",
 ]
 
 # tools/test puts them in a directory beside the installed lib/.
@@ -40,6 +42,13 @@ MPI = [
         "@openmpi//:mpi",
     ],
 ) for name in MPI]
+
+cc_binary(
+    name = "allocations",
+    srcs = ["allocations.c"],
+    copts = ["-fno-builtin"],
+    deps = [":check"],
+)
 
 cc_binary(
     name = "deny_attach",
@@ -65,6 +74,7 @@ cc_binary(
 filegroup(
     name = "programs",
     srcs = NATIVE + MPI + [
+        "allocations",
         "deny_attach",
         "driver_conformance",
         "mpich_hello",

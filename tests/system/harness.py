@@ -120,8 +120,11 @@ class Sandbox:
             )
         return Process(popen, *paths)
 
+    def spawn_belay(self, *arguments, through=(), **options):
+        return self.spawn(*through, BELAY, *arguments, **options)
+
     def belay(self, *arguments, status=0, **options):
-        return self.spawn(BELAY, *arguments, **options).finish(status)
+        return self.spawn_belay(*arguments, **options).finish(status)
 
     def start(self, ranks, *command, options=(), **more):
         """Starts the job "job", with its checkpoints in "ck"."""
@@ -174,8 +177,22 @@ class Sandbox:
         marker = f"BELAY_TEST={self.socket}"
         return {pid: read_proc(pid, "comm").strip() for pid in pids if marker in read_proc(pid, "environ")}
 
+    def pids_of(self, name):
+        return [pid for pid, comm in self.processes().items() if comm == name]
+
     def pid_of(self, name):
-        return wait_until(lambda: next((pid for pid, comm in self.processes().items() if comm == name), None), name)
+        return wait_until(lambda: self.pids_of(name), name)[0]
+
+    def pid_on(self, node, name):
+        marker = f"BELAY_SOCKET={self.socket}-{node}\0"
+        return next(pid for pid in self.pids_of(name) if marker in read_proc(pid, "environ"))
+
+    @staticmethod
+    def wait_until_it_catches(process, number):
+        def catches():
+            return int(re.search(r"SigCgt:\s+(\w+)", read_proc(process.pid, "status"))[1], 16) >> (number - 1) & 1
+
+        wait_until(catches, f"a handler for signal {number}")
 
     def close(self, expect_quiet):
         """Returns the processes that outlived the test, which it kills."""

@@ -8,6 +8,7 @@ import socket
 import struct
 from pathlib import Path
 
+import network
 import pytest
 from harness import BELAY, NOBODY, PREFIX, program, read_proc, wait_until
 
@@ -29,13 +30,7 @@ def daemon(box):
 
 
 def descriptors(pid):
-    targets = []
-    for entry in Path(f"/proc/{pid}/fd").iterdir():
-        try:
-            targets.append(os.readlink(entry))
-        except FileNotFoundError:
-            pass
-    return sorted(targets)
+    return sorted(network.descriptors(pid).values())
 
 
 def context_switches(pid):
@@ -157,7 +152,7 @@ def test_bad_input_ends_that_client_alone(box, daemon, dice):
     assert "malformed" in exchange(box, packet(ATTACH))
     assert exchange(box, packet(JOB_CLOSE)) is None
     for _ in range(300):
-        exchange(box, packet(dice.randrange(40), fields=dice.randbytes(dice.choice([0, 16, 40, 192]))))
+        exchange(box, packet(dice.randrange(45), fields=dice.randbytes(dice.choice([0, 16, 40, 192]))))
     box.belay("checkpoint", "job")
     box.write("stop")
     job.finish()

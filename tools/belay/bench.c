@@ -1,6 +1,6 @@
 /* `belay bench`: choosing the points, and showing the results. */
-#include "tools/belay/cli.h"
-#include "tools/bench/rounds.h"
+#include "tools/belay/options.h"
+#include "tools/bench/costs.h"
 
 #include <math.h>
 #include <unistd.h>
@@ -59,14 +59,17 @@ static void print_table(const struct bench *bench)
 {
     printf("%-22s%-6s", "", "");
     for (enum transport transport = 0; transport <= TRANSPORT_MACHINE; transport++)
-        printf("%9s", transport_name(transport));
-    printf("   belay / better peer\n");
+        if (bench_uses(bench, transport))
+            printf("%9s", transport_name(transport));
+    printf("   belay / %s\n", bench->network ? "mpirun" : "better peer");
     for (size_t i = 0; i < bench->point_count; i++) {
         const struct point *point = &bench->points[i];
         struct measure measure = measure_of(point);
         printf("%-22s%-6s", measure.name, measure.unit);
         for (enum transport transport = 0; transport <= TRANSPORT_MACHINE; transport++) {
             double value = value_of(bench, point, transport);
+            if (!bench_uses(bench, transport))
+                continue;
             if (isnan(value))
                 printf("%9s", "-");
             else
@@ -77,10 +80,6 @@ static void print_table(const struct bench *bench)
             printf("   %.2f (%.2f to %.2f)", ratio.median, ratio.low, ratio.high);
         putchar('\n');
     }
-    printf("\nMedians of %u interleaved rounds; ratios are taken within a round, and shown with their "
-           "quartiles.\n"
-           "\"machine\" is one cache line between the two cores, or one core's memcpy.\n",
-           bench->rounds);
 }
 
 static json_t *json_measured(double value)
@@ -99,11 +98,12 @@ static json_t *describe(const struct bench *bench)
                                       json_measured(ratio.median), "ratio_quartiles",
                                       json_measured(ratio.low), json_measured(ratio.high));
         for (enum transport transport = 0; transport <= TRANSPORT_MACHINE; transport++)
-            json_object_set_new(described, transport_name(transport),
-                                json_measured(value_of(bench, point, transport)));
+            if (bench_uses(bench, transport))
+                json_object_set_new(described, transport_name(transport),
+                                    json_measured(value_of(bench, point, transport)));
         json_array_append_new(points, described);
     }
-    return json_pack("{si so}", "rounds", bench->rounds, "points", points);
+    return points;
 }
 
 static void show_progress(unsigned round, unsigned rounds)
@@ -118,8 +118,73 @@ static void choose_points(struct bench *bench, bool sweep)
     for (uint32_t bytes = 8; bytes <= (sweep ? 64 : 16) * MIB; bytes *= 2)
         if (sweep || bytes == 8 || bytes == 4 * KIB || bytes == 64 * KIB || bytes == MIB || bytes == 16 * MIB)
             bench_add_point(bench, PATTERN_ONE_WAY, bytes);
-    if (!sweep)
+    if (!sweep && !bench->network)
         bench_add_point(bench, PATTERN_CROWD, CROWD_BYTES);
+}
+
+struct results {
+    struct bench one_node, two_nodes;
+    struct cost costs[COST_COUNT];
+    bool is_rdma;
+};
+
+static const char *driver_of(const struct results *results)
+{
+    return driver_kind_name(results->is_rdma ? DRIVER_VERBS : DRIVER_TCP);
+}
+
+static void print_results(const struct results *results)
+{
+    const char *hosts = results->two_nodes.network->hosts;
+    if (!hosts) {
+        puts("One node. \"machine\" is one cache line between the two cores, or one core's memcpy.");
+        print_table(&results->one_node);
+        puts("\nTwo nodes on this machine, against Open MPI's TCP transport.");
+    } else {
+        printf("Between %s.\n", hosts);
+    }
+    print_table(&results->two_nodes);
+    printf("\nFor each message over %-6s%15s%11s%17s\n", driver_of(results), "work requests", "doorbells",
+           "copies by Belay");
+    for (const struct cost *cost = results->costs; cost < results->costs + COST_COUNT; cost++)
+        printf("%-28s%15.2f%11.2f%17.2f\n", cost->name, cost->work_requests, cost->doorbells, cost->copies);
+    printf("\nMedians of %u interleaved rounds; ratios are taken within a round, and shown with their "
+           "quartiles.\n",
+           results->two_nodes.rounds);
+}
+
+static json_t *describe_results(const struct results *results)
+{
+    json_t *costs = json_array();
+    for (const struct cost *cost = results->costs; cost < results->costs + COST_COUNT; cost++)
+        json_array_append_new(costs, json_pack("{ss sf sf sf}", "name", cost->name, "work_requests",
+                                               cost->work_requests, "doorbells", cost->doorbells, "copies",
+                                               cost->copies));
+    return json_pack("{si so s{ss so so}}", "rounds", results->two_nodes.rounds, "points",
+                     describe(&results->one_node), "network", "driver", driver_of(results), "points",
+                     describe(&results->two_nodes), "costs", costs);
+}
+
+static int measure(struct bench *bench, bool sweep, struct reason *why)
+{
+    choose_points(bench, sweep);
+    int error = bench_run(bench, show_progress, why);
+    for (enum transport transport = 0; transport < TRANSPORT_COUNT; transport++)
+        if (bench->absent[transport].text[0] != '\0')
+            complain(0, "%s is left out: %s", transport_name(transport), bench->absent[transport].text);
+    return error;
+}
+
+static void check_network(const struct bench_network *network)
+{
+    static struct hosts hosts;
+    struct reason why;
+    if (!network->hosts && (network->launcher || network->driver || network->mpirun))
+        usage_error("--launcher, --driver and --mpirun need --hosts");
+    if (network->hosts && hosts_add_list(&hosts, network->hosts, &why) < 0)
+        usage_error("--hosts: %s", why.text);
+    if (network->hosts && (hosts.count != 2 || hosts.list[0].slots > 1))
+        usage_error("--hosts must name two hosts, for one rank each, and is \"%s\"", network->hosts);
 }
 
 static int run_bench(int argc, char **argv)
@@ -128,44 +193,60 @@ static int run_bench(int argc, char **argv)
         {"rounds", required_argument, NULL, 'r'},
         {"sweep", no_argument, NULL, 's'},
         {"json", no_argument, NULL, 'j'},
+        {"hosts", required_argument, NULL, 'H'},
+        {"launcher", required_argument, NULL, 'L'},
+        {"driver", required_argument, NULL, 'D'},
+        {"mpirun", required_argument, NULL, 'M'},
         HELP_OPTION,
         {0},
     };
-    static struct bench bench;
-    bench.rounds = ROUNDS_DEFAULT;
+    static struct bench_network network;
+    static struct results results;
+    unsigned rounds = ROUNDS_DEFAULT;
     bool sweep = false, as_json = false;
     for (int option; (option = next_option(argc, argv, "", options)) != -1;) {
         if (option == 'r')
-            bench.rounds = number_option("--rounds", 1, BENCH_ROUNDS_MAX);
+            rounds = number_option("--rounds", 1, BENCH_ROUNDS_MAX);
+        else if (option == 'M')
+            network.mpirun = parse_command("--mpirun", optarg);
+        else if (option == 'H' || option == 'L' || option == 'D')
+            *(option == 'H' ? &network.hosts : option == 'L' ? &network.launcher : &network.driver) = optarg;
         sweep |= option == 's';
         as_json |= option == 'j';
     }
     if (optind < argc)
         usage_error("unexpected argument \"%s\"", argv[optind]);
-    choose_points(&bench, sweep);
+    check_network(&network);
+    results.one_node.rounds = results.two_nodes.rounds = rounds;
+    results.two_nodes.network = &network;
     struct reason why;
-    if (bench_run(&bench, show_progress, &why) < 0)
+    if ((!network.hosts && measure(&results.one_node, sweep, &why) < 0) ||
+        measure(&results.two_nodes, sweep, &why) < 0 ||
+        costs_count(&results.two_nodes, results.costs, &results.is_rdma, &why) < 0)
         return complain(1, "%s", why.text);
-    for (enum transport transport = 0; transport < TRANSPORT_COUNT; transport++)
-        if (bench.absent[transport].text[0] != '\0')
-            complain(0, "%s is left out: %s", transport_name(transport), bench.absent[transport].text);
     if (as_json)
-        print_json(describe(&bench));
+        print_json(describe_results(&results));
     else
-        print_table(&bench);
+        print_results(&results);
     return 0;
 }
 
 const struct command bench_command = {
     "bench",
     "compare Belay's speed with Open MPI's own transports",
-    "Usage: belay bench [--rounds N] [--sweep] [--json]\n"
+    "Usage: belay bench [--rounds N] [--sweep] [--json] [--hosts A,B [OPTIONS]]\n"
     "\n"
-    "Runs one MPI program over Belay, Open MPI's vader and Open MPI's UCX in interleaved rounds.\n"
-    "It needs two idle cores and mpirun.\n"
+    "Runs one MPI program over Belay and over Open MPI's own transports, in interleaved rounds: on one node\n"
+    "against vader and UCX, and between two nodes on this machine against TCP. It needs two idle cores and "
+    "mpirun.\n"
     "\n"
-    "  --rounds N    how many (default: 15)\n"
-    "  --sweep       every power of two from 8 B to 64 MiB, in place of the usual points\n"
+    "  --rounds N        how many (default: 15)\n"
+    "  --sweep           every power of two from 8 B to 64 MiB, in place of the usual points\n"
+    "  --hosts A,B       measure between these two hosts instead, against whatever mpirun uses there\n"
+    "  --launcher CMD    as for `belay run`; mpirun gets it too\n"
+    "  --driver NAME     as for `belay run`\n"
+    "  --mpirun CMD      the site's way to start one rank on each, to which -n 2 PROGRAM is added\n"
+    "                    (default: mpirun --host A,B)\n"
     "\n"
     "Example: belay bench --rounds 5\n",
     run_bench,

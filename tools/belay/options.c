@@ -82,11 +82,11 @@ static enum driver_kind parse_driver(const char *text)
     usage_error("--driver must be verbs or tcp, and is \"%s\"", text);
 }
 
-static char **parse_launcher(const char *text)
+char **parse_command(const char *option, const char *text)
 {
-    static wordexp_t words;
+    wordexp_t words;
     if (wordexp(text, &words, WRDE_NOCMD) != 0 || words.we_wordc == 0)
-        usage_error("--launcher must be one command with its options, and is \"%s\"", text);
+        usage_error("%s must be one command with its options, and is \"%s\"", option, text);
     return words.we_wordv;
 }
 
@@ -104,7 +104,7 @@ void apply_shared_option(struct launch *launch, int option)
     else if (option == 'T')
         launch->node_timeout_ms = parse_node_timeout(optarg);
     else if (option == 'L')
-        launch->launcher = parse_launcher(optarg);
+        launch->launcher = parse_command("--launcher", optarg);
     else if (option == 'D')
         launch->driver = parse_driver(optarg);
     else if (option == 'H' && hosts_add_list(&launch->hosts, optarg, &why) < 0)

@@ -4,17 +4,12 @@
 #include "tools/belay/cli.h"
 #include "tools/belay/launch.h"
 
-#define HOST_OPTIONS                                                                     \
-    {"hosts", required_argument, NULL, 'H'}, {"hostfile", required_argument, NULL, 'F'}, \
-        {"launcher", required_argument, NULL, 'L'},                                      \
-    {                                                                                    \
-        "driver", required_argument, NULL, 'D'                                           \
-    }
-
-#define SHARED_OPTIONS                                                                \
-    {"every", required_argument, NULL, 'e'}, {"keep", required_argument, NULL, 'k'},  \
-        {"bind-to", required_argument, NULL, 'b'}, {"stats", no_argument, NULL, 's'}, \
-        {"node-timeout", required_argument, NULL, 'T'}, HOST_OPTIONS, HELP_OPTION
+#define SHARED_OPTIONS                                                                           \
+    {"every", required_argument, NULL, 'e'}, {"keep", required_argument, NULL, 'k'},             \
+        {"bind-to", required_argument, NULL, 'b'}, {"stats", no_argument, NULL, 's'},            \
+        {"node-timeout", required_argument, NULL, 'T'}, {"hosts", required_argument, NULL, 'H'}, \
+        {"hostfile", required_argument, NULL, 'F'}, {"launcher", required_argument, NULL, 'L'},  \
+        {"driver", required_argument, NULL, 'D'}, HELP_OPTION
 
 #define HOST_HELP                                                                                    \
     "  --hosts A,B:4     these hosts; a number after a colon is a host's slots\n"                    \
@@ -34,4 +29,6 @@
 void apply_shared_option(struct launch *launch, int option);
 /* After the last option: fills in the defaults. */
 void finish_shared_options(struct launch *launch);
+/* Splits it as a shell would, and runs nothing. */
+char **parse_command(const char *option, const char *text);
 uint64_t parse_size(const char *option, const char *text, uint64_t min);

@@ -127,10 +127,16 @@ static void place_ranks(struct layout *layout)
 static int choose_network(struct layout *layout, struct reason *why)
 {
     const struct node *without_verbs = NULL;
+    const struct layout_node *keyed = NULL;
     for (uint32_t i = roster.count; i-- > 0;) {
         const struct node_card *card = &layout->nodes[i].card;
         without_verbs = card->has_verbs ? without_verbs : roster.nodes[i];
-        layout->has_key |= card->key == 0 || card->key != layout->nodes[0].card.key;
+        layout->has_key |= card->key == 0;
+        if (card->key != 0 && keyed && card->key != keyed->card.key)
+            return fail(why, -EACCES,
+                        "the daemons of nodes %s and %s have different keys; give both the same --key",
+                        layout->nodes[i].name, keyed->name);
+        keyed = card->key != 0 ? &layout->nodes[i] : keyed;
     }
     enum driver_kind wanted = roster.launch->driver;
     layout->driver = wanted != DRIVER_ANY ? wanted : without_verbs ? DRIVER_TCP : DRIVER_VERBS;

@@ -1,14 +1,23 @@
 cc_library(
     name = "bench",
     srcs = [
+        "command.c",
+        "command.h",
+        "costs.c",
         "machine.c",
         "machine.h",
         "rounds.c",
     ],
-    hdrs = ["rounds.h"],
+    hdrs = [
+        "costs.h",
+        "rounds.h",
+    ],
     linkopts = ["-lhwloc"],
     visibility = ["//tools/belay:__pkg__"],
-    deps = ["//proto/base"],
+    deps = [
+        "//proto:segment",
+        "//proto/base",
+    ],
 )
 
 cc_binary(

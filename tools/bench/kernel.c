@@ -3,6 +3,7 @@
  *
  *     belay-bench-mpi pair SKEW [SIZE...]    two ranks; buffers begin SKEW bytes into a page
  *     belay-bench-mpi crowd                  any number of ranks
+ *     belay-bench-mpi count one-way|stream malloc|heap SIZE ITERATIONS      two ranks; it only makes traffic
  */
 #include <mpi.h>
 
@@ -130,6 +131,19 @@ static void run_pair(size_t skew, int count, char **sizes)
     }
 }
 
+static void run_count(char **words)
+{
+    int bytes = (int)strtol(words[2], NULL, 10);
+    int streams = strcmp(words[0], "stream") == 0;
+    size_t length = (size_t)bytes * (streams ? WINDOW : 1);
+    if (strcmp(words[1], "heap") == 0)
+        MPI_Alloc_mem((MPI_Aint)length, MPI_INFO_NULL, &memory[0]);
+    else
+        allocate(length, 0);
+    MPI_Barrier(MPI_COMM_WORLD);
+    (streams ? stream : ping_pong)(bytes, (int)strtol(words[3], NULL, 10));
+}
+
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
@@ -137,6 +151,8 @@ int main(int argc, char **argv)
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     if (argc >= 3 && strcmp(argv[1], "pair") == 0 && size == 2) {
         run_pair(strtoul(argv[2], NULL, 10), argc - 3, argv + 3);
+    } else if (argc == 6 && strcmp(argv[1], "count") == 0 && size == 2) {
+        run_count(argv + 2);
     } else if (argc == 2 && strcmp(argv[1], "crowd") == 0) {
         allocate((size_t)2 * HALO_BYTES, 0);
         report("crowd", HALO_BYTES, measure(halo_and_allreduce, HALO_BYTES, 4 * REPEAT_SECONDS));

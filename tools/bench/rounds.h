@@ -7,11 +7,13 @@
 #define BENCH_ROUNDS_MAX 201
 #define BENCH_POINTS_MAX 32
 #define BENCH_CROWD_RANKS 16
+#define BENCH_WINDOW 64 /* as in kernel.c */
 
 enum transport {
     TRANSPORT_BELAY,
     TRANSPORT_VADER,
     TRANSPORT_UCX,
+    TRANSPORT_MPIRUN, /* between nodes: Open MPI's TCP on loopback, or whatever the site's mpirun chooses */
     TRANSPORT_COUNT,
     TRANSPORT_MACHINE = TRANSPORT_COUNT, /* a cache line, or one core's memcpy */
 };
@@ -28,7 +30,14 @@ struct point {
     double seconds[TRANSPORT_COUNT + 1][BENCH_ROUNDS_MAX]; /* NAN where it was not measured */
 };
 
+/* Each may be NULL. With no hosts, the nodes are two daemons that meet on this machine's loopback. */
+struct bench_network {
+    const char *hosts, *launcher, *driver;
+    char **mpirun;
+};
+
 struct bench {
+    const struct bench_network *network; /* NULL for one node */
     unsigned rounds;
     size_t point_count;
     struct point points[BENCH_POINTS_MAX];
@@ -40,6 +49,8 @@ struct spread {
 };
 
 const char *transport_name(enum transport transport);
+
+bool bench_uses(const struct bench *bench, enum transport transport);
 
 void bench_add_point(struct bench *bench, enum pattern pattern, uint32_t bytes);
 int bench_run(struct bench *bench, void (*before_round)(unsigned round, unsigned rounds), struct reason *why);

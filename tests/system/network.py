@@ -1,0 +1,102 @@
+"""What the tests of several nodes share: network namespaces, cutting links, and checking a moved job's result."""
+
+import ctypes
+import os
+import socket
+import subprocess
+import uuid
+from pathlib import Path
+
+from harness import program
+
+PIDFD_GETFD = 438
+
+
+class Cluster:
+    """Namespaces on one switch, which has a namespace of its own. They have no other way out."""
+
+    def __init__(self):
+        self.prefix = f"belay{uuid.uuid4().hex[:6]}"
+        self.switch = f"{self.prefix}-switch"
+        self.made = []
+
+    def _add_namespace(self, name):
+        subprocess.run(["ip", "netns", "add", name], check=True)
+        self.made.append(name)
+
+    @staticmethod
+    def _ip(namespace, *commands):
+        subprocess.run(["ip", "-n", namespace, "-batch", "-"], input="\n".join(commands), text=True, check=True)
+
+    def build(self, count):
+        self._add_namespace(self.switch)
+        self._ip(self.switch, "link add fabric type bridge", "link set fabric up")
+        self.nodes = [f"{self.prefix}-{index}" for index in range(count)]
+        for index, node in enumerate(self.nodes):
+            self._add_namespace(node)
+            port = f"port{index}"
+            self._ip(self.switch, f"link add {port} type veth peer eth0 netns {node}", f"link set {port} master fabric up")
+            self._ip(node, "link set lo up", f"addr add 10.78.0.{index + 1}/24 dev eth0", "link set eth0 up")
+
+    def hosts(self, *indexes):
+        return ["--hosts", ",".join(self.nodes[index] for index in indexes), "--launcher", "ip netns exec"]
+
+    def cut(self, index):
+        """Silently: the node's own interface stays up."""
+        self._ip(self.switch, f"link set port{index} nomaster")
+
+    def heal(self, index):
+        self._ip(self.switch, f"link set port{index} master fabric")
+
+    def close(self):
+        for name in self.made:
+            subprocess.run(["ip", "netns", "delete", name], check=True)
+
+
+def descriptors(pid):
+    """Each descriptor's number and what it is."""
+    found = {}
+    for entry in Path(f"/proc/{pid}/fd").iterdir():
+        try:
+            found[int(entry.name)] = os.readlink(entry)
+        except FileNotFoundError:
+            pass
+    return found
+
+
+def tcp_sockets(pid):
+    """Copies of the TCP sockets of a process that the test has started."""
+    process = os.pidfd_open(pid)
+    numbers = [number for number, target in descriptors(pid).items() if target.startswith("socket:")]
+    copies = [ctypes.CDLL(None).syscall(PIDFD_GETFD, process, number, 0) for number in numbers]
+    os.close(process)
+    for copy in (fd for fd in copies if fd >= 0):
+        try:
+            borrowed = socket.socket(fileno=copy)
+        except OSError:
+            os.close(copy)  # the number had been given to something else
+            continue
+        with borrowed:
+            if borrowed.family in (socket.AF_INET, socket.AF_INET6):
+                yield borrowed
+
+
+def is_listening(borrowed):
+    return borrowed.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+
+
+def break_connections(pid):
+    for borrowed in tcp_sockets(pid):
+        try:
+            if not is_listening(borrowed):
+                borrowed.shutdown(socket.SHUT_RDWR)
+        except OSError:
+            pass  # it had broken already
+
+
+def assert_windows_as_unbroken(box, ranks, outputs):
+    """Each run of mpi_windows in `outputs` agrees with a run under mpirun, and together they leave no step out."""
+    lines = {line for output in outputs for line in output.splitlines(keepends=True) if line.endswith("\n")}
+    last = max(int(line.split()[1]) for line in lines)
+    unbroken = box.mpirun(ranks, program("mpi_windows"), last).finish(timeout=900).stdout
+    assert lines == set(unbroken.splitlines(keepends=True))

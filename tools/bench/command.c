@@ -1,0 +1,117 @@
+#include "tools/bench/command.h"
+
+#include "proto/base/io.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static char belay[PATH_MAX], kernel[PATH_MAX], loopback_launcher[128];
+
+int command_prepare(struct reason *why)
+{
+    char root[PATH_MAX];
+    if (install_root(root, sizeof(root), 2) < 0)
+        return fail_errno(why, "cannot find the installed tree");
+    snprintf(belay, sizeof(belay), "%s/bin/belay", root);
+    snprintf(kernel, sizeof(kernel), "%s/lib/belay/belay-bench-mpi", root);
+    snprintf(loopback_launcher, sizeof(loopback_launcher),
+             "sh -c 'BELAY_SOCKET=@belay-bench-%d-$0 BELAY_INTERFACE=lo exec \"$@\"'", getpid());
+    return 0;
+}
+
+void command_add(struct command_line *line, const char *const *words)
+{
+    while (*words && line->count < COMMAND_WORDS_MAX)
+        line->words[line->count++] = (char *)*words++;
+}
+
+void command_add_number(struct command_line *line, unsigned number)
+{
+    char *text = line->numbers[line->count % COMMAND_WORDS_MAX];
+    snprintf(text, sizeof(line->numbers[0]), "%u", number);
+    command_add(line, (const char *[]){text, NULL});
+}
+
+/* Nothing, if the value is NULL. */
+static void add_option(struct command_line *line, const char *name, const char *value)
+{
+    if (value)
+        command_add(line, (const char *[]){name, value, NULL});
+}
+
+static void start_belay(struct command_line *line, const struct bench *bench)
+{
+    const struct bench_network *network = bench->network;
+    command_add(line, (const char *[]){belay, "run", "--stats", NULL});
+    if (!network)
+        return;
+    add_option(line, "--hosts", network->hosts ? network->hosts : "a,b");
+    add_option(line, "--launcher", network->hosts ? network->launcher : loopback_launcher);
+    add_option(line, "--driver", network->hosts ? network->driver : "tcp");
+}
+
+static void start_local_mpirun(struct command_line *line, enum transport transport, bool crowd)
+{
+    /* mpirun does not see our affinity, so it is told what it would conclude on a two-core machine. */
+    command_add(line, (const char *[]){"mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to",
+                                       crowd ? "none" : "core", "--mca", "mpi_yield_when_idle",
+                                       crowd ? "1" : "0", "--mca", "pml", NULL});
+    if (transport == TRANSPORT_VADER)
+        command_add(line, (const char *[]){"ob1", "--mca", "btl", "self,vader", NULL});
+    else if (transport == TRANSPORT_MPIRUN)
+        command_add(line, (const char *[]){"ob1", "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include",
+                                           "lo", NULL});
+    else
+        command_add(line, (const char *[]){"ucx", "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices",
+                                           "any", "--mca", "btl", "self", "-x", "UCX_TLS=sm,self", NULL});
+}
+
+void command_start(struct command_line *line, const struct bench *bench, enum transport transport, bool crowd)
+{
+    const struct bench_network *network = bench->network;
+    if (transport == TRANSPORT_BELAY) {
+        start_belay(line, bench);
+    } else if (network && network->mpirun) {
+        command_add(line, (const char *const *)network->mpirun);
+    } else if (network && network->hosts) {
+        command_add(line, (const char *[]){"mpirun", "--allow-run-as-root", "--host", network->hosts, NULL});
+        if (network->launcher)
+            command_add(line, (const char *[]){"--mca", "plm_rsh_agent", network->launcher, NULL});
+    } else {
+        start_local_mpirun(line, transport, crowd);
+    }
+    command_add(line, (const char *[]){"-n", NULL});
+    command_add_number(line, crowd ? BENCH_CROWD_RANKS : 2);
+    command_add(line, (const char *[]){kernel, NULL});
+}
+
+int command_run(const struct command_line *line, char output[COMMAND_OUTPUT_MAX], struct reason *why)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return fail_errno(why, "cannot make a pipe");
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
+    pid_t pid;
+    int error = posix_spawnp(&pid, line->words[0], &actions, NULL, line->words, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    ssize_t length = read_fully(ends[0], output, COMMAND_OUTPUT_MAX - 1);
+    close(ends[0]);
+    output[length > 0 ? length : 0] = '\0';
+    int status;
+    if (error != 0)
+        return fail(why, -error, "cannot run %s: %s", line->words[0], errno_text(error));
+    if (waitpid(pid, &status, 0) == pid && status == 0)
+        return 0;
+    const char *first_words = output + strspn(output, "-\n");
+    return fail(why, -EIO, "%s failed: %.*s", line->words[0], (int)strcspn(first_words, "\n"), first_words);
+}

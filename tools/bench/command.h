@@ -1,0 +1,27 @@
+/* The command lines that start the benchmark's kernel over each transport, and running them. */
+#pragma once
+
+#include "tools/bench/rounds.h"
+
+#include <limits.h>
+
+#define COMMAND_WORDS_MAX (96 + BENCH_POINTS_MAX)
+#define COMMAND_OUTPUT_MAX (16 * KIB)
+
+struct command_line {
+    size_t count;
+    char *words[COMMAND_WORDS_MAX + 1];
+    char numbers[COMMAND_WORDS_MAX][12];
+};
+
+/* Finds the installed programs. */
+int command_prepare(struct reason *why);
+
+/* Up to the kernel's own arguments. */
+void command_start(struct command_line *line, const struct bench *bench, enum transport transport,
+                   bool crowd);
+void command_add(struct command_line *line, const char *const *words);
+void command_add_number(struct command_line *line, unsigned number);
+
+/* Gives its stdout and stderr together. */
+int command_run(const struct command_line *line, char output[COMMAND_OUTPUT_MAX], struct reason *why);
