@@ -11,7 +11,6 @@
 #include <unistd.h>
 
 #define MCA_PREFIX "OMPI_MCA_"
-#define WINDOW_ATTACHMENTS "1024" /* to a dynamic window; Open MPI's own 64 is soon reached */
 
 static const struct {
     const char *name;
@@ -85,7 +84,7 @@ static void set_mpi_options(const char *libraries)
             notice_override(MCA_PREFIX, mpi_options[i].name, chosen);
         set(variable, "%s", mpi_options[i].value);
     }
-    setenv(MCA_PREFIX "osc_rdma_max_attach", WINDOW_ATTACHMENTS, false);
+
     char components[PATH_MAX];
     snprintf(components, sizeof(components), "%s/openmpi", libraries);
     prepend(MCA_PREFIX "mca_base_component_path", components, "SYSTEM_DEFAULT:USER_DEFAULT");

@@ -12,7 +12,7 @@
 #define READS_WANTED 16
 #define PACKET_NUMBER_MASK 0xffffff
 #define HOP_LIMIT 64
-#define ACK_TIMEOUT 14 /* 4.096 us times 2 to this: 67 ms */
+#define ACK_TIMEOUT 18 /* 4.096 us times 2 to this: 1 s, which outlasts congestion */
 #define RETRIES 6      /* Soft-RoCE takes 7 to mean for ever */
 #define RNR_FOR_EVER 7 /* a peer that is out of receive buffers soon has more; heartbeats notice if not */
 #define RNR_PAUSE 5    /* 60 us */

@@ -7,6 +7,7 @@
 #include "proto/environment.h"
 
 #include <malloc.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -22,6 +23,21 @@ __attribute__((constructor)) static void start(void)
         heap_min = max_u64(wanted, PAGE_BYTES);
 }
 
+static void next_free(void *memory)
+{
+    NEXT(free)(memory);
+}
+
+/* dlsym() frees the text of its last error. So free is looked up before anything has been allocated, or the
+ * look-up would call itself for ever. */
+static void *next_malloc(size_t length)
+{
+    static _Atomic bool has_free;
+    if (unlikely(!has_free) && !atomic_exchange(&has_free, true))
+        next_free(NULL);
+    return NEXT(malloc)(length);
+}
+
 static void *allocate_if_large(size_t length, size_t alignment)
 {
     bool is_fresh;
@@ -34,7 +50,7 @@ static void *allocate_if_large(size_t length, size_t alignment)
 EXPORT void *malloc(size_t length)
 {
     void *block = allocate_if_large(length, 1);
-    return block ? block : NEXT(malloc)(length);
+    return block ? block : next_malloc(length);
 }
 
 EXPORT void *calloc(size_t count, size_t size)
@@ -51,8 +67,8 @@ EXPORT void *calloc(size_t count, size_t size)
 
 EXPORT void free(void *memory)
 {
-    if (!blocks_free(memory))
-        NEXT(free)(memory);
+    if (memory && !blocks_free(memory))
+        next_free(memory);
 }
 
 EXPORT size_t malloc_usable_size(void *memory)

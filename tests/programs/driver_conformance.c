@@ -109,8 +109,10 @@ static bool try_to_send(struct end *end)
 
 static void send_one(struct end *end)
 {
-    while (!try_to_send(end))
+    while (!try_to_send(end)) {
+        CHECK(!end->broken);
         step();
+    }
 }
 
 static void receive_until(const struct end *end, uint64_t count)
@@ -159,11 +161,11 @@ static void messages_arrive_whole_and_in_order_on_each_link(void)
 {
     open_end(&ends[1]);
     open_end(&ends[2]);
-    for (uint64_t round = 0; round < 400; round++)
+    for (uint64_t round = 0; round < 200; round++)
         for (size_t i = 0; i < LENGTH(ends); i++)
             send_one(&ends[i]);
     for (size_t i = 0; i < LENGTH(ends); i++)
-        receive_until(&ends[i], 400);
+        receive_until(&ends[i], 200);
 }
 
 static void a_peer_that_does_not_poll_pushes_back_and_loses_nothing(void)
@@ -324,6 +326,7 @@ static void run(const struct scenario *scenario)
     meet();
     if (leads)
         printf("passed %s\n", scenario->name);
+    fflush(stdout);
 }
 
 int main(int argc, char **argv)

@@ -1,5 +1,7 @@
 """Jobs on several nodes, as an ordinary user. The nodes are daemons that meet on loopback."""
 
+import hashlib
+import hmac
 import os
 import re
 import signal
@@ -16,6 +18,7 @@ from test_checkpoint import assert_same_as_unbroken
 from test_mpi import SCENARIOS as MPI_SCENARIOS
 
 HEAP_BYTES = (5 << 20) + 3
+CONTROL_NODE = 37
 HANDSHAKE = struct.Struct("<IHBBQQQ32s64s32s")
 
 
@@ -196,37 +199,17 @@ def test_node_that_stops_answering_is_named(box):
         os.kill(daemon, signal.SIGKILL)
 
 
-def test_caller_without_the_key_gets_nothing(box, dice):
-    job = run_on(box, "ab", 2, program("mpi_windows"), env={"BELAY_PORTS": "27400-27499"})
-    job.wait_for_output("step")
-    addresses = [each.getsockname() for each in tcp_sockets(box.pid_on("a", "belayd")) if is_listening(each)]
-    if not addresses:
-        box.write("stop")
-        job.finish()
-        pytest.skip("this user may not look into the daemon to learn its port")
-    assert 27400 <= addresses[0][1] <= 27499
-    for _ in range(50):
-        with socket.create_connection(addresses[0][:2], timeout=60) as caller:
-            magic, version, step, *secrets, nonce, card, proof = HANDSHAKE.unpack(caller.recv(256, socket.MSG_PEEK))
-            assert (version, step) == (1, 1) and not any([*secrets, *card, *proof]) and any(nonce)
-            caller.recv(256)
-            forged = HANDSHAKE.pack(magic, 1, 2, 1, 1, 2, dice.getrandbits(64), nonce, card, dice.randbytes(32))
-            caller.sendall(dice.choice([forged, dice.randbytes(HANDSHAKE.size)]))
-            assert caller.recv(256) == b""
-    box.write("stop")
-    assert traffic(job.finish().stderr)["link_resets"] == 0
-
-
 @pytest.fixture
 def start_daemon(box):
     """Daemons that stay, as an administrator's would."""
     started = []
 
-    def start(node, key):
+    def start(node, key, *options):
         path = box.write(f"{node}.key", key)
         path.chmod(0o600)
         address = box.on_node(node)["BELAY_SOCKET"]
-        started.append(box.spawn(PREFIX / "bin/belayd", "--socket", address, "--key", path, "--interface", "lo"))
+        options = ("--socket", address, "--key", path, "--interface", "lo", *options)
+        started.append(box.spawn(PREFIX / "bin/belayd", *options))
         wait_until(lambda: f"{address}\n" in Path("/proc/net/unix").read_text(), "the daemon to listen")
         return started[-1]
 
@@ -237,9 +220,9 @@ def start_daemon(box):
 
 
 def test_jobs_share_one_link_between_daemons_that_have_the_key_and_leave_nothing(box, start_daemon):
-    daemons = [start_daemon("a", "k" * 40 + "\n"), start_daemon("b", "k" * 40 + "\r\n")]
+    daemons = [start_daemon("a", "k" * 40 + "\n", "--device", "absent0"), start_daemon("b", "k" * 40 + "\r\n")]
     box.belay("run", "-n", 2, *box.hosts("a", "b"), program("mpi_windows"), 2)
-    assert "so jobs will use TCP" in daemons[0].stderr or "using TCP" not in daemons[0].stderr
+    assert "there is no verbs device named absent0, so jobs will use TCP" in daemons[0].stderr
     wait_until(lambda: "memfd" not in read_proc(daemons[0].pid, "maps"), "the daemon to let go")
     idle = len(descriptors(daemons[0].pid))
     jobs = [box.spawn_belay("run", "-n", 2, *box.hosts(*nodes), program("mpi_windows")) for nodes in ("ab", "ba")]
@@ -253,6 +236,45 @@ def test_jobs_share_one_link_between_daemons_that_have_the_key_and_leave_nothing
     jobs[1].finish()
     wait_until(lambda: len(descriptors(daemons[0].pid)) <= idle, "the daemon to close the jobs' descriptors")
     assert "memfd" not in read_proc(daemons[0].pid, "maps") and "link to node" not in daemons[0].stderr
+
+
+def daemon_card(box, node):
+    """Its id, and where it listens."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as tool:
+        tool.connect("\0" + box.on_node(node)["BELAY_SOCKET"][1:])
+        tool.send(struct.pack("<HH205x", 1, CONTROL_NODE))
+        identity, address, port = struct.unpack_from("<16xQ32x4sH", tool.recv(8192))
+    return identity, (socket.inet_ntoa(address), port)
+
+
+def sign(key, data):
+    return hmac.digest(hashlib.sha256(key).digest(), data, "sha512")[:32]
+
+
+def test_only_a_fresh_proof_of_the_key_gets_an_answer(box, start_daemon, dice):
+    key = b"k" * 40
+    start_daemon("a", key.decode(), "--ports", "27400-27499")
+    start_daemon("b", key.decode())
+    job = run_on(box, "ab", 2, program("mpi_windows"))
+    job.wait_for_output("step", 20)
+    (listener, address), (caller, _) = daemon_card(box, "a"), daemon_card(box, "b")
+    assert address[0] == "127.0.0.1" and 27400 <= address[1] <= 27499
+    fingerprint = struct.unpack_from("<Q", sign(key, b"belay key fingerprint\0"))[0] | 1
+
+    def answer_to(signing_key, stale_nonce=None):
+        with socket.create_connection(address, timeout=60) as call:
+            magic, version, step, *rest, nonce, card, proof = HANDSHAKE.unpack(call.recv(HANDSHAKE.size))
+            assert (version, step) == (1, 1) and not any([*rest, *card, *proof])
+            fields = (magic, 1, 2, 1, caller, listener, fingerprint, dice.randbytes(32), card)
+            call.sendall(HANDSHAKE.pack(*fields, sign(signing_key, HANDSHAKE.pack(*fields, stale_nonce or nonce))))
+            return call.recv(HANDSHAKE.size), nonce
+
+    refusal, old_nonce = answer_to(b"another key")
+    assert refusal == b"" and answer_to(key, old_nonce)[0] == b""
+    assert len(wait_until(lambda: answer_to(key)[0], "the key to be accepted")) == HANDSHAKE.size
+    job.wait_for_output("step", job.stdout.count("step") + 3)
+    box.write("stop")
+    assert_windows_as_unbroken(box, 2, [job.finish().stdout])
 
 
 def test_host_with_no_daemon_works_beside_one_with_a_key_and_two_keys_are_refused(box, start_daemon):

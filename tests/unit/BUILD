@@ -4,6 +4,7 @@ DEPENDENCIES = {
         "//proto:image",
         "//proto:launch",
         "//proto:manifest",
+        "//proto:segment",
     ],
     "match_test": ["//libclient/core:structures"],
     "ring_test": [
@@ -11,6 +12,7 @@ DEPENDENCIES = {
         "//proto:segment",
     ],
     "structures_test": ["//libclient/core:structures"],
+    "tree_test": ["//daemon:coordinator"],
 }
 
 [cc_test(

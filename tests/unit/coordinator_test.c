@@ -1,4 +1,5 @@
-/* The real coordinator, against simulated ranks and a simulated host whose answers come in any order. */
+/* The real coordinator of one node, against simulated ranks and a simulated host whose answers come in any
+ * order. */
 #include "tests/unit/unit.h"
 
 #include "daemon/coordinator.h"
@@ -26,6 +27,7 @@ struct party {
 };
 
 static struct world {
+    struct layout *layout;
     struct coordinator coordinator;
     struct party parties[RANKS + 1];
     uint64_t dice;
@@ -86,18 +88,17 @@ static int open_world(void **state)
     memset(&world, 0, sizeof(world));
     world.dice = test_seed();
     world.failure_odds = UINT64_MAX;
-    static union {
-        struct layout layout;
-        char room[1024];
-    } one = {{.node_count = 1}};
-    one.layout.nodes[0].rank_count = RANKS;
-    return coordinator_init(&world.coordinator, &one.layout, &actions, NULL);
+    world.layout = calloc(1, layout_bytes(1));
+    world.layout->node_count = 1;
+    world.layout->nodes[0].rank_count = RANKS;
+    return coordinator_init(&world.coordinator, world.layout, &actions, NULL);
 }
 
 static int close_world(void **state)
 {
     (void)state;
     coordinator_destroy(&world.coordinator);
+    free(world.layout);
     return 0;
 }
 

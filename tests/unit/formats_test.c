@@ -3,8 +3,10 @@
 #include "proto/base/maps.h"
 #include "proto/cpu.h"
 #include "proto/manifest.h"
+#include "proto/note.h"
 #include "proto/pmi_wire.h"
 #include "proto/prologue.h"
+#include "proto/ring.h"
 
 #include <elf.h>
 #include <errno.h>
@@ -137,11 +139,57 @@ TEST(test_only_printable_utf8_goes_unescaped)
     assert_string_equal(text, "é");
 }
 
+TEST(test_layout_must_cover_each_rank_once)
+{
+    size_t length = layout_bytes(3);
+    struct layout *layout = calloc(1, length);
+    *layout =
+        (struct layout){.version = LAYOUT_VERSION, .driver = DRIVER_TCP, .node_count = 3, .timeout_ms = 1000};
+    static const uint32_t counts[] = {2, 1, 4}, nodes[] = {0, 0, 1, 2, 2, 2, 2};
+    for (uint32_t i = 0, first = 0; i < 3; first += counts[i++])
+        layout->nodes[i] = (struct layout_node){{.id = i}, first, counts[i], "n"};
+    struct reason why;
+    assert_int_equal(layout_validate(layout, length, 7, &why), 0);
+    for (uint32_t rank = 0; rank < 7; rank++)
+        assert_int_equal(layout_node_of(layout, rank), nodes[rank]);
+    assert_int_equal(layout_validate(layout, length, 8, &why), -EBADMSG);
+    assert_int_equal(layout_validate(layout, length - 1, 7, &why), -EBADMSG);
+    layout->nodes[1].first_rank++;
+    assert_int_equal(layout_validate(layout, length, 7, &why), -EBADMSG);
+    layout->version++;
+    assert_int_equal(layout_validate(layout, length, 7, &why), -EPROTO);
+    free(layout);
+}
+
+TEST(test_note_with_an_error_needs_its_whole_text)
+{
+    static struct note sent, read;
+    note_init(&sent, NOTE_FAILED);
+    note_set_error(&sent, -EIO, "why");
+    assert_true(note_read(&read, &sent, NOTE_HEADER_BYTES + 4));
+    assert_false(note_read(&read, &sent, NOTE_HEADER_BYTES + 3));
+    sent.length = 3;
+    assert_false(note_read(&read, &sent, NOTE_HEADER_BYTES + 3));
+}
+
+TEST(test_credit_is_checked_across_the_wrap_of_both_counts)
+{
+    uint64_t first = 0xfffffffeULL << 32 | 0xffffffc0, last = 3ULL << 32 | 0x80;
+    assert_true(ring_mark_is_between(first, first, last) && ring_mark_is_between(last, first, last));
+    assert_true(ring_mark_is_between(1ULL << 32 | 0x40, first, last));
+    assert_false(ring_mark_is_between(4ULL << 32 | 0x40, first, last));
+    assert_false(ring_mark_is_between(1ULL << 32 | 0xc0, first, last));
+    assert_false(ring_mark_is_between(1ULL << 32 | 0x41, first, last));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_manifest_survives_a_round_trip_and_no_flipped_bit_changes_it_unnoticed),
         cmocka_unit_test(test_prologue_is_read_and_never_overrun),
+        cmocka_unit_test(test_layout_must_cover_each_rank_once),
+        cmocka_unit_test(test_note_with_an_error_needs_its_whole_text),
+        cmocka_unit_test(test_credit_is_checked_across_the_wrap_of_both_counts),
         cmocka_unit_test(test_missing_cpu_feature_is_named),
         cmocka_unit_test(test_pmi_value_runs_to_the_end_of_its_line),
         cmocka_unit_test(test_mapping_keeps_the_spaces_in_its_name),

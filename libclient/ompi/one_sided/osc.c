@@ -1,4 +1,5 @@
-/* mca_osc_belay: Open MPI's osc/rdma, with the memory of MPI_Win_allocate in the shared heap. */
+/* mca_osc_belay: Open MPI's osc/rdma, with the memory of MPI_Win_allocate in the shared heap, and with
+ * dynamic windows that work. */
 #include <ompi_config.h>
 
 #include <ompi/mca/osc/base/base.h>
@@ -13,6 +14,7 @@
 #include <string.h>
 
 #define PRIORITY 200
+#define ADDRESS_SPACE ((size_t)1 << 56)
 
 struct window {
     struct list link;
@@ -52,14 +54,45 @@ static int free_window(ompi_win_t *handle)
 static int query(ompi_win_t *handle, void **base, size_t size, int unit, struct ompi_communicator_t *comm,
                  struct opal_info_t *info, int flavor)
 {
-    const ompi_osc_base_component_t *rdma = flavor == MPI_WIN_FLAVOR_ALLOCATE ? find_rdma() : NULL;
+    const ompi_osc_base_component_t *rdma =
+        flavor == MPI_WIN_FLAVOR_ALLOCATE || flavor == MPI_WIN_FLAVOR_DYNAMIC ? find_rdma() : NULL;
     return rdma && rdma->osc_query(handle, base, size, unit, comm, info, flavor) >= 0 ? PRIORITY : -1;
+}
+
+static int attach(ompi_win_t *handle, void *base, size_t size)
+{
+    (void)handle;
+    (void)base;
+    (void)size;
+    return OMPI_SUCCESS;
+}
+
+static int detach(ompi_win_t *handle, const void *base)
+{
+    return attach(handle, (void *)base, 0);
+}
+
+/* Open MPI 4.1.4's osc/rdma waits for a lock that it holds when it looks up what another process has
+ * attached. A displacement in such a window is an address, so one window over the whole process needs no
+ * look-up at all. */
+static int create_dynamic(ompi_win_t *handle, struct ompi_communicator_t *comm, struct opal_info_t *info,
+                          int *model)
+{
+    void *bottom = NULL;
+    int error =
+        find_rdma()->osc_select(handle, &bottom, ADDRESS_SPACE, 1, comm, info, MPI_WIN_FLAVOR_CREATE, model);
+    if (error == OMPI_SUCCESS) {
+        handle->w_osc_module->osc_win_attach = attach;
+        handle->w_osc_module->osc_win_detach = detach;
+    }
+    return error;
 }
 
 static int create(ompi_win_t *handle, void **base, size_t size, int unit, struct ompi_communicator_t *comm,
                   struct opal_info_t *info, int flavor, int *model)
 {
-    (void)flavor;
+    if (flavor == MPI_WIN_FLAVOR_DYNAMIC)
+        return create_dynamic(handle, comm, info, model);
     struct window *window = malloc(sizeof(*window));
     if (!window || belay_alloc(NULL, size, &window->memory) < 0) {
         free(window);
