@@ -17,10 +17,9 @@ static const struct {
     const char *value;
 } mpi_options[] = {
     {"pml", "belay"},
-    {"btl", "belay"},
-    {"osc",
-     "belay,rdma,sm"}, /* sm serves windows of one process, which is all that MPI_COMM_TYPE_SHARED holds */
-    {"osc_rdma_btls", "belay"},
+    {"btl", "self"},
+    {"osc", "belay,sm"}, /* sm serves windows of one process, which is all that MPI_COMM_TYPE_SHARED holds */
+
     {"pmix", "flux"}, /* the component that loads a PMI-1 library */
     {"ess", "pmi"},
     {"sharedfp", "^sm"},

@@ -285,7 +285,8 @@ struct belay_counter {
     int error;
 };
 
-/* Operations on one region by one endpoint take effect in order, but a get may see a put that follows it. */
+/* Operations by one endpoint on one peer take effect in order, but a get may see a put or an atomic that
+ * follows it. */
 int belay_put(struct belay_endpoint *endpoint, const struct belay_target *target, const void *bytes,
               size_t length, struct belay_counter *counter);
 int belay_get(struct belay_endpoint *endpoint, const struct belay_target *target, void *bytes, size_t length,

@@ -1,9 +1,11 @@
 load("//tools/bazel:link.bzl", "libbelay_binary")
 
-# Open MPI finds each component by its file's name.
-[libbelay_binary(
-    name = "mca_%s_belay.so" % framework,
-    srcs = [framework + ".c"],
+libbelay_binary(
+    name = "mca_osc_belay.so",
+    srcs = glob([
+        "*.c",
+        "*.h",
+    ]),
     copts = ["-mcx16"],
     linkshared = True,
     rpath = "../..",
@@ -13,8 +15,4 @@ load("//tools/bazel:link.bzl", "libbelay_binary")
         "//proto/base",
         "@openmpi//:internals",
     ],
-) for framework in [
-    "btl",
-    "mpool",
-    "osc",
-]]
+)
