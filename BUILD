@@ -20,7 +20,6 @@ tree(
         "//libclient/include:belay.pc": "lib/pkgconfig",
         "//libclient/include:belay/belay.h": "include/belay",
         "//libclient/ompi:mca_pml_belay.so": "lib/belay/openmpi",
-        
         "//libclient/ompi/mpool:mca_mpool_belay.so": "lib/belay/openmpi",
         "//libclient/ompi/osc:mca_osc_belay.so": "lib/belay/openmpi",
         "//libclient/pmi:libbelay-pmi.so": "lib/belay",

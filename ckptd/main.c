@@ -115,6 +115,20 @@ static void end_for_loss(enum channel_scope scope, const char *text)
     close_now();
 }
 
+static ev_io daemon_watcher;
+
+static void on_daemon_back(void)
+{
+    ev_io_set(&daemon_watcher, job.daemon, EV_READ);
+    ev_io_start(EV_DEFAULT, &daemon_watcher);
+    ranks_retell_daemon();
+}
+
+static void on_daemon_lost(const char *text)
+{
+    end_for_loss(SCOPE_NODE, text);
+}
+
 static void on_daemon(struct ev_loop *loop, ev_io *watcher, int events)
 {
     (void)events;
@@ -122,9 +136,11 @@ static void on_daemon(struct ev_loop *loop, ev_io *watcher, int events)
     struct reason why;
     if (control_receive(job.daemon, &message, &why) < 0) {
         ev_io_stop(loop, watcher);
-        close_fd(&job.daemon);
-        fail(&why, 0, "the job has lost its daemon: %s", why.text);
-        end_for_loss(SCOPE_NODE, why.text);
+        checkpoint_forget_daemon();
+        if (is_closed)
+            close_fd(&job.daemon);
+        else
+            registration_renew(on_daemon_back, on_daemon_lost);
         return;
     }
     if (message.type == CONTROL_JOB_FAILED)
@@ -164,7 +180,7 @@ static void serve(void)
 {
     static const int signals[] = {SIGHUP, SIGINT, SIGTERM};
     static ev_signal signal_watchers[ARRAY_LENGTH(signals)];
-    static ev_io run_watcher, daemon_watcher;
+    static ev_io run_watcher;
     static ev_prepare end_watcher;
     ranks_start();
     checkpoint_init();

@@ -6,6 +6,14 @@ cc_library(
     deps = ["//proto:control"],
 )
 
+cc_library(
+    name = "log",
+    srcs = ["log.c"],
+    hdrs = ["log.h"],
+    visibility = ["//daemon:__subpackages__"],
+    deps = ["//proto/base"],
+)
+
 cc_binary(
     name = "belayd",
     srcs = glob(
@@ -13,15 +21,21 @@ cc_binary(
             "*.c",
             "*.h",
         ],
-        exclude = ["coordinator.*"],
+        exclude = [
+            "coordinator.*",
+            "log.*",
+        ],
     ),
     linkopts = [
         "-lev",
+        "-linih",
         "-lnuma",
+        "-lsystemd",
     ],
     visibility = ["//:__pkg__"],
     deps = [
         ":coordinator",
+        ":log",
         "//daemon/engine",
         "//proto:control",
         "//proto:segment",

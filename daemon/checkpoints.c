@@ -1,24 +1,36 @@
 #include "daemon/checkpoints.h"
 
+#include "daemon/ledger.h"
+#include "daemon/log.h"
 #include "daemon/network.h"
 #include "proto/base/clock.h"
 
 #include <errno.h>
 #include <stdio.h>
 
+/* No attempt's number is ever used again, so it is in the ledger before anyone hears of it. */
+static struct job *with_attempt_noted(struct job *job)
+{
+    if (job->attempt_in_ledger != job->coordinator.attempt) {
+        job->checkpoint_began = clock_now();
+        ledger_write_head(job);
+    }
+    return job;
+}
+
 static void to_rank(void *job, uint32_t rank, const struct control_message *message)
 {
-    client_send(((struct job *)job)->ranks[rank].events, message);
+    client_send(with_attempt_noted(job)->ranks[rank].events, message);
 }
 
 static void to_host(void *job, const struct control_message *message)
 {
-    client_send(((struct job *)job)->host, message);
+    client_send(with_attempt_noted(job)->host, message);
 }
 
 static void to_node(void *job, uint32_t node, const struct note *note)
 {
-    network_tell_node(job, node, note);
+    network_tell_node(with_attempt_noted(job), node, note);
 }
 
 static void describe_outcome(const struct job *job, int error, const char *cause, bool goes_on,
@@ -51,16 +63,30 @@ static void answer_all(struct list *waiting, const struct control_message *outco
     }
 }
 
+static void record(struct job *job, int error)
+{
+    struct checkpoint_history *history = &job->history;
+    history->abandoned += error < 0;
+    if (error == 0) {
+        job->description.generation = job->coordinator.generation;
+        history->committed++;
+        history->committed_at = time(NULL);
+        history->took_ms = (uint32_t)((clock_now() - job->checkpoint_began) / MILLISECOND);
+    }
+    ledger_write_head(job);
+}
+
 static void on_ended(void *context, int error, const char *cause)
 {
     struct job *job = context;
-    if (error == 0)
-        job->description.generation = job->coordinator.generation;
+    record(job, error);
     bool goes_on = true;
     for (uint32_t rank = 0; rank < job->description.size; rank++)
         goes_on &= rank_phase(job, rank) != RANK_GONE;
     struct control_message outcome;
     describe_outcome(job, error, cause, goes_on, &outcome);
+    if (error < 0)
+        log_line(LOG_NOTICE, "user %u: %s", job->description.uid, outcome.text);
     outcome.type = CONTROL_ENDED;
     to_host(job, &outcome);
     job_tell_ranks(job, &outcome);
@@ -117,6 +143,12 @@ void checkpoints_close(struct job *job)
     ev_timer_stop(EV_DEFAULT, &job->deadline);
 }
 
+void checkpoints_reset(struct job *job)
+{
+    coordinator_reset(&job->coordinator);
+    follow_up(job);
+}
+
 void checkpoints_request(struct job *job, struct client *client, bool stop)
 {
     if (!list_is_empty(&client->request)) {
@@ -142,6 +174,11 @@ void checkpoints_set_rank_phase(struct job *job, uint32_t rank, enum rank_phase 
 void checkpoints_on_note(struct job *job, uint32_t node, const struct note *note)
 {
     coordinator_on_note(&job->coordinator, node, note, clock_now());
+    /* Whoever still waits after an abort has had a request lost on the way up. */
+    if (note->type == NOTE_ABORT && job->coordinator.phase == CHECKPOINT_IDLE)
+        LIST_FOR_EACH (entry, &job->served)
+            coordinator_request(&job->coordinator, CONTAINER_OF(entry, struct client, request)->wants_stop,
+                                clock_now());
     follow_up(job);
 }
 

@@ -7,6 +7,9 @@ int checkpoints_open(struct job *job);
 /* Answers whoever still waits. */
 void checkpoints_close(struct job *job);
 
+/* For a job that has come back to a new daemon. */
+void checkpoints_reset(struct job *job);
+
 void checkpoints_request(struct job *job, struct client *client, bool stop);
 void checkpoints_set_rank_phase(struct job *job, uint32_t rank, enum rank_phase phase);
 void checkpoints_on_note(struct job *job, uint32_t node, const struct note *note);

@@ -2,7 +2,7 @@
  * pile up, or sends nonsense, is dropped. */
 #pragma once
 
-#include "proto/base/list.h"
+#include "daemon/users.h"
 #include "proto/control.h"
 
 #include <ev.h>
@@ -19,10 +19,14 @@ enum role {
 struct client {
     struct list link;
     ev_io reader, writer;
+    ev_timer silence; /* until its first message */
     struct ucred credentials;
+    struct user *user;
+    bool is_admin;
     struct list unsent;
     size_t unsent_count;
     bool dropped;
+    char offence[128]; /* for which it was dropped, or empty */
 
     enum role role;
     struct job *job; /* whose host or rank it is, or whose checkpoint it waits for */
@@ -45,6 +49,11 @@ void clients_serve(int listener, bool is_private, const struct client_handlers *
 /* The descriptors stay the caller's. A NULL client is ignored. */
 void client_send(struct client *client, const struct control_message *message);
 void client_reply(struct client *client, int error, const char *text);
+
+/* For a rank or a host that is about to lose its connection, and must not wait for another daemon. */
+void client_dismiss(struct client *client, const char *text);
+/* Whether it has read all that it was sent. */
+bool client_has_caught_up(const struct client *client);
 
 /* It is closed before the loop next waits, so the caller's pointers stay good. `reason` is logged, if not
  * NULL. */

@@ -135,16 +135,43 @@ static void resume_ranks(struct coordinator *coordinator)
     coordinator->ranks_stopped = false;
 }
 
+static void conclude(struct coordinator *coordinator, int error, const char *text)
+{
+    coordinator->phase = error == 0 && coordinator->stop ? CHECKPOINT_HALTED : CHECKPOINT_IDLE;
+    if (coordinator->phase == CHECKPOINT_IDLE)
+        resume_ranks(coordinator);
+    coordinator->actions->ended(coordinator->context, error, text);
+}
+
 static void end(struct coordinator *coordinator, int error, const char *text)
 {
     struct note note;
     describe(coordinator, &note, NOTE_ENDED);
     note_set_error(&note, error, text);
     tell_children(coordinator, &note);
-    coordinator->phase = error == 0 && coordinator->stop ? CHECKPOINT_HALTED : CHECKPOINT_IDLE;
-    if (coordinator->phase == CHECKPOINT_IDLE)
-        resume_ranks(coordinator);
-    coordinator->actions->ended(coordinator->context, error, text);
+    conclude(coordinator, error, text);
+}
+
+/* What the host has seen committed is so, whatever became of the notes that would have said it. */
+static void on_abort(struct coordinator *coordinator, const struct note *note)
+{
+    tell_children(coordinator, note);
+    if (is_under_way(coordinator))
+        conclude(coordinator, coordinator->is_committed ? 0 : note->error, note->text);
+    coordinator->attempt = note->attempt;
+}
+
+static void on_reset(struct coordinator *coordinator, const struct note *reset)
+{
+    if (!is_root(coordinator)) {
+        tell_parent(coordinator, reset);
+        return;
+    }
+    struct note note;
+    describe(coordinator, &note, NOTE_ABORT);
+    note_set_error(&note, reset->error, reset->text);
+    if (coordinator->phase != CHECKPOINT_HALTED)
+        on_abort(coordinator, &note);
 }
 
 static void abandon(struct coordinator *coordinator, int error, const char *text)
@@ -166,6 +193,16 @@ static const char *place(const struct coordinator *coordinator, const char *suff
     const char *name = coordinator->layout->nodes[coordinator->layout->self].name;
     fail(room, 0, "node %s%s", name, suffix);
     return name[0] == '\0' ? "" : room->text;
+}
+
+void coordinator_reset(struct coordinator *coordinator)
+{
+    struct reason why, room;
+    struct note note;
+    note_init(&note, NOTE_RESET);
+    fail(&why, 0, "%sbelayd was restarted", place(coordinator, ": ", &room));
+    note_set_error(&note, -ECONNRESET, why.text);
+    on_reset(coordinator, &note);
 }
 
 static void abandon_over_rank(struct coordinator *coordinator, uint32_t rank, int error,
@@ -358,6 +395,7 @@ void coordinator_on_host(struct coordinator *coordinator, const struct control_m
     } else if (coordinator->awaits_host && message->type == phases[coordinator->phase].host_answer) {
         if (message->type == CONTROL_PREPARED)
             coordinator->generation = message->checkpoint.generation;
+        coordinator->is_committed = message->type == CONTROL_COMMITTED;
         coordinator->awaits_host = false;
         advance_if_all_answered(coordinator, now);
     }
@@ -369,6 +407,8 @@ static void on_parent(struct coordinator *coordinator, const struct note *note, 
     if (note->type == NOTE_ORDER && note->phase == CHECKPOINT_WAITING &&
         coordinator->phase == CHECKPOINT_IDLE) {
         begin(coordinator, note->attempt, note->stop, now);
+    } else if (note->type == NOTE_ABORT && note->error < 0) {
+        on_abort(coordinator, note);
     } else if (note->type == NOTE_ENDED && is_current) {
         coordinator->stop = note->stop;
         end(coordinator, note->error, note->error < 0 ? note->text : "");
@@ -387,6 +427,8 @@ static void on_child(struct coordinator *coordinator, unsigned which, const stru
     bool is_current = is_under_way(coordinator) && note->attempt == coordinator->attempt;
     if (note->type == NOTE_REQUEST) {
         on_request(coordinator, note, now);
+    } else if (note->type == NOTE_RESET && note->error < 0) {
+        on_reset(coordinator, note);
     } else if (note->type == NOTE_FAILED && is_current && note->error < 0) {
         abandon(coordinator, note->error, note->text);
     } else if (note->type == NOTE_ANSWER && is_current && note->phase == coordinator->phase &&

@@ -12,7 +12,8 @@
  * tells its parent, and the root orders the next. Bookmarks are added up on the way.
  *
  * A refusal, a lost rank or a missed deadline goes to the root, which leads all back to IDLE with every rank
- * resumed.
+ * resumed. So does a daemon that is replaced, and since notes may then be lost, all take the root's count of
+ * attempts.
  */
 #pragma once
 
@@ -70,6 +71,9 @@ void coordinator_destroy(struct coordinator *coordinator);
  */
 bool coordinator_accepts(const struct coordinator *coordinator, uint32_t rank);
 void coordinator_request(struct coordinator *coordinator, bool stop, int64_t now);
+
+/* For the first coordinator after one that was lost. The root's has been given the last one's `attempt`. */
+void coordinator_reset(struct coordinator *coordinator);
 
 void coordinator_set_rank_phase(struct coordinator *coordinator, uint32_t rank, enum rank_phase phase,
                                 int64_t now);

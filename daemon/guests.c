@@ -1,5 +1,6 @@
 #include "daemon/guests.h"
 
+#include "daemon/ledger.h"
 #include "daemon/network.h"
 
 #include <errno.h>
@@ -52,22 +53,51 @@ static void answer_joiner(struct job *job, const struct note *note)
         return;
     }
     if (note->error == 0)
-        rank_leave(job, note->rank);
+        rank_leave(job, note->rank, NULL);
+}
+
+void guests_turn_joiners_back(struct job *job)
+{
+    LIST_FOR_EACH (entry, &job->joiners) {
+        struct client *client = CONTAINER_OF(entry, struct client, request);
+        list_detach(entry);
+        client->job = NULL;
+        client_reply(client, -EAGAIN, "a daemon of the job was restarted");
+    }
+}
+
+void guests_place(struct job *job, uint32_t rank, uint32_t node)
+{
+    job->ranks[rank].node = node;
+    job->ranks[rank].is_visiting = true;
+    if (job->engine)
+        engine_place_guest(job->engine, rank, node);
+    update_obstacle(job);
+}
+
+void guests_retell(struct job *job, uint32_t child)
+{
+    struct note note;
+    note_init(&note, NOTE_GUEST);
+    for (note.rank = job->description.size; note.rank < job_member_count(job); note.rank++) {
+        note.node = job->ranks[note.rank].node;
+        note.pid = job->coordinator.ranks[note.rank].pid;
+        if (note.pid != 0)
+            network_tell_node(job, child, &note);
+    }
 }
 
 static void on_guest(struct job *job, const struct note *note)
 {
-    network_tell_children(job, note);
     if (note->error == 0) {
         guests_skip(job, note->rank - job->description.size);
         job->guest_count++;
-        job->ranks[note->rank].node = note->node;
-        job->ranks[note->rank].is_visiting = true;
         job->coordinator.ranks[note->rank].pid = note->pid;
-        if (job->engine)
-            engine_place_guest(job->engine, note->rank, note->node);
-        update_obstacle(job);
+        guests_place(job, note->rank, note->node);
+        ledger_write_member(job, note->rank, RANK_ABSENT);
+        ledger_write_head(job);
     }
+    network_tell_children(job, note);
     if (note->node == job->layout->self)
         answer_joiner(job, note);
     else if (note->error == 0)

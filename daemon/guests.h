@@ -9,5 +9,11 @@ void on_join(struct client *client, struct control_message *message);
 void guests_on_note(struct job *job, uint32_t node, const struct note *note);
 /* For any rank that has gone, and whose frames have all arrived. */
 void guests_on_gone(struct job *job, uint32_t rank);
+/* Takes note of where a guest is. Its pid is in the coordinator. */
+void guests_place(struct job *job, uint32_t rank, uint32_t node);
+/* To a child whose daemon is new. */
+void guests_retell(struct job *job, uint32_t child);
+/* Their requests may have been lost, so they are told to ask again. */
+void guests_turn_joiners_back(struct job *job);
 /* A restored rank has met this many in earlier starts. */
 void guests_skip(struct job *job, uint32_t count);

@@ -1,7 +1,10 @@
 #include "daemon/job.h"
 
 #include "daemon/checkpoints.h"
+#include "daemon/ledger.h"
+#include "daemon/log.h"
 #include "daemon/network.h"
+#include "daemon/node.h"
 #include "proto/base/io.h"
 
 #include <errno.h>
@@ -14,7 +17,12 @@ struct list jobs = {&jobs, &jobs};
 
 bool job_is_visible_to(const struct job *job, const struct client *client)
 {
-    return client->credentials.uid == job->description.uid || client->credentials.uid == 0;
+    return client->credentials.uid == job->description.uid || client->is_admin;
+}
+
+bool job_is_above_limits(const struct job *job)
+{
+    return job->is_returning && node_is_young();
 }
 
 struct job *job_find_by_id(const struct client *owner, uint64_t id)
@@ -35,9 +43,14 @@ struct job *job_find(struct client *asker, const struct control_message *message
         struct job *job = CONTAINER_OF(node, struct job, link);
         if (!job_is_visible_to(job, asker))
             continue;
-        /* A name comes before a directory that is spelt like it, and root's own jobs before those of others.
+        if (message->job.id != 0 && job->description.id == message->job.id &&
+            job->description.uid == message->job.uid)
+            return job;
+        /* A name comes before a directory that is spelt like it, and an administrator's own jobs before those
+         * of others.
          */
-        int score = strcmp(job->description.name, message->job.name) == 0
+        int score = message->job.id != 0 ? 0
+                    : strcmp(job->description.name, message->job.name) == 0
                         ? 2 + (job->description.uid == asker->credentials.uid)
                         : strcmp(job->directory, message->text) == 0;
         equals = score > best ? 1 : equals + (score == best);
@@ -78,6 +91,10 @@ static void job_free(struct job *job)
 {
     if (job->engine)
         engine_job_close(job->engine);
+    user_refund(job->host->user, LIMIT_JOBS, job->is_charged);
+    user_refund(job->host->user, LIMIT_ENDPOINTS, job->endpoints_charged);
+    ev_timer_stop(EV_DEFAULT, &job->roll_call);
+    close_fd(&job->ledger);
     coordinator_destroy(&job->coordinator);
     free(job->layout);
     free(job->ranks);
@@ -98,14 +115,32 @@ static int make_layout(struct job *job, const struct control_message *message, s
                    ? layout_validate(job->layout, (size_t)length, job->description.size, why)
                    : fail_errno(why, "cannot read the job's layout");
     job->layout->node_count = 1;
+    job->layout->timeout_ms = NODE_TIMEOUT_DEFAULT_MS;
     job->layout->nodes[0].rank_count = job->description.size;
     return 0;
 }
 
-static int equip(struct job *job, const struct control_message *message, struct reason *why)
+/* Its ranks are counted now, so that a job too large is refused before any has started. */
+static int admit(struct job *job, struct reason *why)
 {
-    int error = make_layout(job, message, why);
-    if (error < 0)
+    struct user *user = job->host->user;
+    uint32_t ranks =
+        job->description.flags & JOB_ELSEWHERE ? 0 : job->layout->nodes[job->layout->self].rank_count;
+    bool is_new = !job->is_returning && ranks > 0;
+    int error = is_new ? node_admit_job(why) : 0;
+    if (error == 0 && is_new && user->uid != 0)
+        error = user_check(user, LIMIT_CONNECTIONS, 2 * (uint64_t)ranks, why);
+    if (error == 0)
+        job->is_charged = (error = user_charge(user, LIMIT_JOBS, 1, job_is_above_limits(job), why)) == 0;
+    if (error == 0 && (error = user_charge(user, LIMIT_ENDPOINTS, ranks, job_is_above_limits(job), why)) == 0)
+        job->endpoints_charged = ranks;
+    return error;
+}
+
+static int equip(struct job *job, struct control_message *message, struct reason *why)
+{
+    int error = message->fd_count > 0 ? ledger_open(job, message->fds[--message->fd_count], why) : 0;
+    if (error < 0 || (error = make_layout(job, message, why)) < 0 || (error = admit(job, why)) < 0)
         return error;
     job->directory = strdup(message->text);
     job->ranks = calloc(message->job.size + JOB_GUESTS_MAX, sizeof(*job->ranks));
@@ -122,10 +157,12 @@ static int equip(struct job *job, const struct control_message *message, struct 
     if (job->layout->node_count == 1)
         return 0;
     job->description.flags |= JOB_SPREAD;
-    return engine_job_open(job->layout, job->description.flags, job, &job->engine, why);
+    struct engine_job_terms terms = {job->layout, job->description.flags, job->description.uid,
+                                     job->is_returning, job};
+    return engine_job_open(&terms, &job->engine, why);
 }
 
-int job_open(struct client *host, const struct control_message *message, struct reason *why)
+int job_open(struct client *host, struct control_message *message, struct reason *why)
 {
     int error = check_description(host, &message->job, why);
     if (error < 0)
@@ -133,16 +170,24 @@ int job_open(struct client *host, const struct control_message *message, struct 
     struct job *job = calloc(1, sizeof(*job));
     if (!job)
         return fail(why, -ENOMEM, "belayd is out of memory");
+    job->host = host;
+    job->ledger = -1;
     job->description = message->job;
     job->description.uid = host->credentials.uid;
     if ((error = equip(job, message, why)) < 0) {
         job_free(job);
         return error;
     }
-    job->host = host;
     host->job = job;
     host->role = ROLE_HOST;
     list_append(&jobs, &job->link);
+    log_line(LOG_INFO, "job \"%s\" of user %u has %s", job->description.name, job->description.uid,
+             job->is_returning ? "come back" : "started");
+    if (job->is_returning)
+        ledger_take_up(job);
+    ledger_write_head(job);
+    if (job->is_returning)
+        network_announce_return(job);
     return 0;
 }
 
@@ -173,8 +218,10 @@ struct counters rank_counters(const struct job *job, uint32_t index)
     return counters;
 }
 
-void rank_remove_arena(struct rank *rank, struct arena *arena)
+void rank_remove_arena(struct job *job, struct rank *rank, struct arena *arena)
 {
+    user_refund(job->host->user, LIMIT_SHARED_MEMORY, arena->shown.length);
+    job->host->user->arenas--;
     list_remove(&arena->link);
     rank->arena_count--;
     close(arena->shown.fd);
@@ -191,8 +238,11 @@ static void disown(struct client **client)
     *client = NULL;
 }
 
-static void rank_clear(struct rank *rank)
+static void rank_clear(struct job *job, struct rank *rank, const char *farewell)
 {
+    client_dismiss(rank->events, farewell);
+    user_refund(job->host->user, LIMIT_ENDPOINTS, rank->is_charged);
+    rank->is_charged = rank->is_away = false;
     rank->last_counters = own_counters(rank);
     if (rank->header)
         munmap((void *)rank->header, sizeof(*rank->header));
@@ -200,17 +250,20 @@ static void rank_clear(struct rank *rank)
     close_fd(&rank->inbox);
     close_fd(&rank->kick);
     LIST_FOR_EACH (node, &rank->arenas)
-        rank_remove_arena(rank, CONTAINER_OF(node, struct arena, link));
+        rank_remove_arena(job, rank, CONTAINER_OF(node, struct arena, link));
     disown(&rank->events);
     disown(&rank->calls);
     disown(&rank->admitted);
 }
 
-void rank_leave(struct job *job, uint32_t index)
+void rank_leave(struct job *job, uint32_t index, const char *offence)
 {
     if (rank_phase(job, index) == RANK_GONE)
         return;
-    rank_clear(&job->ranks[index]);
+    struct reason farewell;
+    fail(&farewell, 0, "belayd has dropped rank %u: %s", index,
+         offence ? offence : "it has ended, or closed its connection");
+    rank_clear(job, &job->ranks[index], farewell.text);
     rank_mark_gone(job, index);
     network_announce_gone(job, index);
 }
@@ -226,6 +279,7 @@ void rank_announce_arrival(struct job *job, uint32_t index)
 
 void rank_mark_gone(struct job *job, uint32_t index)
 {
+    ledger_write_member(job, index, RANK_GONE);
     checkpoints_set_rank_phase(job, index, RANK_GONE);
     struct control_message news;
     control_init(&news, CONTROL_PEER_GONE);
@@ -236,12 +290,13 @@ void rank_mark_gone(struct job *job, uint32_t index)
 void job_close(struct job *job)
 {
     for (uint32_t i = 0; i < job_member_count(job); i++)
-        rank_clear(&job->ranks[i]);
+        rank_clear(job, &job->ranks[i], "the job has ended");
     LIST_FOR_EACH (node, &job->joiners)
         disown(&(struct client *){CONTAINER_OF(node, struct client, request)});
     checkpoints_close(job);
     job->host->job = NULL;
     job->host->role = ROLE_TOOL;
+    log_line(LOG_INFO, "job \"%s\" of user %u has ended", job->description.name, job->description.uid);
     list_remove(&job->link);
     job_free(job);
 }

@@ -1,4 +1,4 @@
-/* Jobs and their ranks. All of it can be rebuilt from what the clients hold. */
+/* Jobs and their ranks. All of it can be rebuilt from what the clients hold, the ledger included. */
 #pragma once
 
 #include "daemon/client.h"
@@ -23,10 +23,14 @@ struct rank {
     size_t arena_count;
     bool asked_for; /* by a peer, before it had attached */
 
+    bool is_away;       /* it had attached to the last daemon, and is not all back with this one */
+    bool is_known_gone; /* to the whole job, or soon to be: all that it sent has arrived */
+
     /* For a guest. */
     uint32_t node;
     bool is_visiting;
     struct client *admitted;
+    bool is_charged;
 };
 
 struct job {
@@ -41,6 +45,15 @@ struct job {
     uint32_t lacks; /* abilities that some rank's library does not have */
     uint32_t guest_count;
     struct list joiners;
+    bool is_charged;
+    uint32_t endpoints_charged; /* for its ranks */
+
+    int ledger; /* or -1 */
+    bool is_returning;
+    uint32_t attempt_in_ledger, last_dead_attempt;
+    ev_timer roll_call;
+    struct checkpoint_history history;
+    int64_t checkpoint_began;
 
     struct coordinator coordinator;
     ev_timer deadline;
@@ -51,12 +64,15 @@ struct job {
 extern struct list jobs;
 
 /* Makes the client the job's host. */
-int job_open(struct client *host, const struct control_message *message, struct reason *why);
+int job_open(struct client *host, struct control_message *message, struct reason *why);
 /* Drops its ranks' connections, and frees it. */
 void job_close(struct job *job);
 
 bool job_is_visible_to(const struct job *job, const struct client *client);
-/* By job.name, or else by the directory in the text. If there is none, it tells the asker so. */
+/* From a daemon that may have had higher limits. */
+bool job_is_above_limits(const struct job *job);
+/* By job.id and job.uid, or else by job.name, or else by the directory in the text. If there is none, it
+ * tells the asker so. */
 struct job *job_find(struct client *asker, const struct control_message *message);
 struct job *job_find_by_id(const struct client *owner, uint64_t id);
 
@@ -76,9 +92,9 @@ bool rank_is_here(const struct job *job, uint32_t rank);
 void job_tell_ranks(const struct job *job, const struct control_message *message);
 struct counters rank_counters(const struct job *job, uint32_t index);
 
-/* Frees what the rank has shown, and tells the others. */
-void rank_leave(struct job *job, uint32_t index);
+/* Frees what the rank has shown, and tells the others. `offence` is for the rank itself, or NULL. */
+void rank_leave(struct job *job, uint32_t index, const char *offence);
 /* These tell this node's ranks. */
 void rank_mark_gone(struct job *job, uint32_t index);
 void rank_announce_arrival(struct job *job, uint32_t index);
-void rank_remove_arena(struct rank *rank, struct arena *arena);
+void rank_remove_arena(struct job *job, struct rank *rank, struct arena *arena);

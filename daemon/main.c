@@ -1,29 +1,41 @@
 /* belayd: one for each node. It knows the jobs, lends their ranks each other's queues, carries their traffic
  * to other nodes, and coordinates checkpoints. */
+#include "daemon/log.h"
 #include "daemon/network.h"
+#include "daemon/node.h"
 #include "daemon/requests.h"
-#include "daemon/settings.h"
 #include "proto/address.h"
 
-#include <getopt.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/un.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
+
+#define SYSTEM_CONFIG "/etc/belay/belayd.conf"
+#define EXIT_BAD_SETTING 2
 
 static const char usage[] =
     "Usage: belayd [OPTIONS]\n"
     "\n"
-    "Serves Belay jobs on this node until SIGTERM or SIGINT. It needs no root.\n"
-    "`belay run` starts a private one when it finds none.\n"
+    "Serves Belay jobs on this node until SIGTERM or SIGINT. Running jobs wait for the next belayd, and go "
+    "on.\n"
+    "SIGHUP reloads the configuration. It needs no root, and `belay run` starts a private one when it finds "
+    "none.\n"
     "\n"
-    "  --socket ADDRESS  a path, or @name in the abstract namespace\n"
-    "                    (default: $" ENV_SOCKET ", or else " SYSTEM_DAEMON_ADDRESS ")\n"
-    "  --private         for `belay run`: listen on descriptor 3, serve one user, and exit when idle\n"
-    "  --version\n"
-    "\n"
-    "For jobs on several nodes. A variable stands in for an option that is not given.\n";
+    "Options:\n"
+    "  --config FILE          the settings (default at the system's socket: " SYSTEM_CONFIG ")\n"
+    "  --check-config [FILE]  read them, say what is wrong, and exit\n"
+    "  --private              for `belay run`: listen on descriptor 3, serve one user, and exit when idle\n"
+    "  --version              print the release\n";
+
+static const char closing_words[] = "\n"
+                                    "Exit status: 0; 1 if it cannot listen; 2 for a bad option or setting.\n"
+                                    "\n"
+                                    "Example: belayd --check-config " SYSTEM_CONFIG "\n";
+
+static struct setting_sources sources;
 
 static void raise_limit(int resource)
 {
@@ -35,74 +47,133 @@ static void raise_limit(int resource)
 
 static void on_signal(struct ev_loop *loop, ev_signal *watcher, int events)
 {
-    (void)watcher;
     (void)events;
-    ev_break(loop, EVBREAK_ALL);
+    struct reason why;
+    if (watcher->signum != SIGHUP)
+        ev_break(loop, EVBREAK_ALL);
+    else if (settings_reload(&sources, &why) < 0)
+        log_line(LOG_ERR, "%s. The settings stay as they were.", why.text);
+    else
+        log_line(LOG_INFO, "the settings are reloaded");
 }
 
-static int serve(const char *address, bool is_private)
+static void feed_watchdog(struct ev_loop *loop, ev_timer *timer, int events)
 {
+    (void)loop;
+    (void)timer;
+    (void)events;
+    engine_review(); /* so that a stuck engine counts too */
+    sd_notify(0, "WATCHDOG=1");
+}
+
+static void watch_signals_and_watchdog(void)
+{
+    static const int signals[] = {SIGTERM, SIGINT, SIGHUP};
+    static ev_signal watchers[ARRAY_LENGTH(signals)];
+    static ev_timer watchdog;
+    for (size_t i = 0; i < ARRAY_LENGTH(signals); i++) {
+        ev_signal_init(&watchers[i], on_signal, signals[i]);
+        ev_signal_start(EV_DEFAULT, &watchers[i]);
+    }
+    signal(SIGPIPE, SIG_IGN);
+    uint64_t microseconds = 0;
+    sd_watchdog_enabled(0, &microseconds);
+    ev_timer_init(&watchdog, feed_watchdog, 0, (double)microseconds / 4e6);
+    ev_timer_again(EV_DEFAULT, &watchdog);
+}
+
+/* Replaces the address with that of systemd's socket. */
+static int take_activated_socket(const char **address, struct reason *why)
+{
+    static struct sockaddr_un name;
+    if (sd_is_socket_unix(SD_LISTEN_FDS_START, SOCK_SEQPACKET, true, NULL, 0) <= 0 ||
+        getsockname(SD_LISTEN_FDS_START, (struct sockaddr *)&name, &(socklen_t){sizeof(name) - 1}) < 0)
+        return fail(why, -1, "the socket unit must have one ListenSequentialPacket, as belayd.socket does");
+    if (name.sun_path[0] == '\0')
+        name.sun_path[0] = '@';
+    *address = name.sun_path;
+    return SD_LISTEN_FDS_START;
+}
+
+static int serve(bool is_private, const struct reason *trouble)
+{
+    const char *address = settings.socket ? settings.socket : SYSTEM_DAEMON_ADDRESS;
+    bool is_activated = !is_private && sd_listen_fds(true) > 0;
     struct reason why;
     umask(0111); /* anyone may connect: credentials decide what they can do */
-    int listener = is_private ? PRIVATE_DAEMON_FD : daemon_listen(address, &why);
-    if (listener < 0) {
-        fprintf(stderr, "belayd: %s\n", why.text);
+    int listener = is_private     ? PRIVATE_DAEMON_FD
+                   : is_activated ? take_activated_socket(&address, &why)
+                                  : daemon_listen(address, &why);
+    if (listener < 0 || engine_configure(&settings.engine, &network_events, address, &why) < 0) {
+        log_line(LOG_ERR, "%s", why.text);
         return 1;
     }
     raise_limit(RLIMIT_NOFILE);
     raise_limit(RLIMIT_MEMLOCK);
-
-    static ev_signal terminate, interrupt;
-    ev_signal_init(&terminate, on_signal, SIGTERM);
-    ev_signal_init(&interrupt, on_signal, SIGINT);
-    ev_signal_start(EV_DEFAULT, &terminate);
-    ev_signal_start(EV_DEFAULT, &interrupt);
-    signal(SIGPIPE, SIG_IGN);
+    node_init(address, is_private, trouble);
+    watch_signals_and_watchdog();
+    log_line(LOG_INFO, "release " RELEASE_VERSION " serves at %s", address);
+    if (!is_private) /* that one has the environment of whichever service ran `belay run` */
+        sd_notify(0, "READY=1");
     clients_serve(listener, is_private, &request_handlers);
-    if (address[0] != '@')
+    if (address[0] != '@' && !is_activated)
         unlink(address);
     return 0;
 }
 
+static int start(bool is_private, bool only_checks)
+{
+    struct reason why;
+    bool has_own_socket = sources.options[SETTING_SOCKET] || getenv(ENV_SOCKET);
+    if (!sources.file &&
+        (only_checks || (!is_private && !has_own_socket && access(SYSTEM_CONFIG, F_OK) == 0)))
+        sources.file = SYSTEM_CONFIG;
+    int error = settings_read(&sources, &settings, &why);
+    if (error < 0)
+        log_line(LOG_ERR, "%s", why.text);
+    /* Nobody reads a private daemon's log, so it stays to tell whoever needs the network. */
+    if (error < 0 && !is_private)
+        return EXIT_BAD_SETTING;
+    if (only_checks)
+        return printf("%s is valid\n", sources.file) < 0;
+    return serve(is_private, error < 0 ? &why : NULL);
+}
+
 int main(int argc, char **argv)
 {
-    struct option options[SETTING_COUNT + 5] = {
-        [SETTING_COUNT] = {"socket", required_argument, NULL, 's'},
+    struct option options[SETTING_COUNT + 6] = {
+        [SETTING_COUNT] = {"config", required_argument, NULL, 'c'},
+        {"check-config", optional_argument, NULL, 'C'},
         {"private", no_argument, NULL, 'p'},
         {"version", no_argument, NULL, 'V'},
         {"help", no_argument, NULL, 'h'},
     };
     settings_list_options(options);
-    const char *given[SETTING_COUNT] = {0};
-    const char *address = getenv(ENV_SOCKET);
-    bool is_private = false;
-    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
-        if (option == 's') {
-            address = optarg;
+    bool is_private = false, only_checks = false;
+    for (int option; (option = getopt_long(argc, argv, "hc:", options, NULL)) != -1;) {
+        if (option == 'c' || option == 'C') {
+            sources.file = optarg ? optarg : sources.file;
+            only_checks |= option == 'C';
         } else if (option == 'p') {
             is_private = true;
         } else if (option >= SETTING_OPTION) {
-            given[option - SETTING_OPTION] = optarg;
+            sources.options[option - SETTING_OPTION] = optarg;
         } else if (option == 'V') {
             return puts("belayd " RELEASE_VERSION) < 0;
+        } else if (option == 'h') {
+            fputs(usage, stdout);
+            settings_print_help(stdout);
+            return fputs(closing_words, stdout) < 0;
         } else {
-            fputs(usage, option == '?' ? stderr : stdout);
-            settings_print_help(option == '?' ? stderr : stdout);
-            return option == '?' ? 2 : 0;
+            fputs("See `belayd --help`.\n", stderr);
+            return EXIT_BAD_SETTING;
         }
     }
+    if (only_checks && !sources.file && optind < argc)
+        sources.file = argv[optind++];
     if (optind < argc) {
-        fprintf(stderr, "belayd: unexpected argument \"%s\"\n", argv[optind]);
-        return 2;
+        log_line(LOG_ERR, "unexpected argument \"%s\"", argv[optind]);
+        return EXIT_BAD_SETTING;
     }
-    static struct engine_settings settings;
-    struct reason why;
-    if (settings_read(given, &settings, &why) < 0) {
-        fprintf(stderr, "belayd: %s\n", why.text);
-        requests_refuse_network(&why);
-        if (!is_private)
-            return 2;
-    }
-    engine_configure(&settings, &network_events);
-    return serve(address && *address != '\0' ? address : SYSTEM_DAEMON_ADDRESS, is_private);
+    return start(is_private, only_checks);
 }

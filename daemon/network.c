@@ -50,6 +50,7 @@ static void spread_gone(struct job *job, uint32_t source, uint32_t rank)
     struct note note;
     note_init(&note, NOTE_GONE);
     note.rank = rank;
+    job->ranks[rank].is_known_gone = true;
     tell_neighbours_but(job, source, &note);
     guests_on_gone(job, rank);
 }
@@ -67,13 +68,57 @@ void network_announce_gone(struct job *job, uint32_t rank)
         on_rank_flushed(job, rank);
 }
 
+void network_recall_gone(struct job *job, uint32_t rank)
+{
+    if (rank_is_here(job, rank)) {
+        network_announce_gone(job, rank);
+    } else {
+        job->ranks[rank].is_known_gone = true;
+        guests_on_gone(job, rank);
+    }
+}
+
+static void retell(struct job *job, uint32_t node)
+{
+    if (node != tree_parent(job->layout->self))
+        guests_retell(job, node);
+    struct note note;
+    note_init(&note, NOTE_GONE);
+    for (note.rank = 0; note.rank < job_member_count(job); note.rank++)
+        if (job->ranks[note.rank].is_known_gone)
+            network_tell_node(job, node, &note);
+}
+
+void network_announce_return(struct job *job)
+{
+    struct note note;
+    note_init(&note, NOTE_RETURNED);
+    uint32_t nodes[1 + TREE_FAN_OUT];
+    for (unsigned i = list_neighbours(job->layout, nodes); i-- > 0;) {
+        network_tell_node(job, nodes[i], &note);
+        retell(job, nodes[i]);
+    }
+    checkpoints_reset(job);
+}
+
+static void on_rank_settled(void *job, uint32_t rank)
+{
+    struct control_message message;
+    control_init(&message, CONTROL_SETTLE);
+    client_send(((struct job *)job)->ranks[rank].events, &message);
+}
+
 static void on_note(void *context, uint32_t node, const void *bytes, size_t length)
 {
     struct job *job = context;
     struct note note;
     if (!note_read(&note, bytes, length))
         return;
-    if (note.type == NOTE_JOIN || note.type == NOTE_GUEST) {
+    if (note.type == NOTE_ABORT)
+        guests_turn_joiners_back(job);
+    if (note.type == NOTE_RETURNED) {
+        retell(job, node);
+    } else if (note.type == NOTE_JOIN || note.type == NOTE_GUEST) {
         guests_on_note(job, node, &note);
     } else if (note.type != NOTE_GONE) {
         checkpoints_on_note(job, node, &note);
@@ -99,4 +144,5 @@ static void on_failed(void *context, const char *text)
     client_send(((struct job *)context)->host, &message);
 }
 
-const struct engine_events network_events = {on_note, on_rank_flushed, on_rank_misbehaved, on_failed};
+const struct engine_events network_events = {on_note, on_rank_flushed, on_rank_settled, on_rank_misbehaved,
+                                             on_failed};

@@ -13,3 +13,8 @@ void network_tell_children(struct job *job, const struct note *note);
 
 /* Tells the whole job that a rank of this node has gone, once what it had sent has arrived. */
 void network_announce_gone(struct job *job, uint32_t rank);
+/* The same for one that the last daemon knew to have gone, on any node. */
+void network_recall_gone(struct job *job, uint32_t rank);
+
+/* For a job that has come back to a new daemon: makes up for the notes that were lost with the last. */
+void network_announce_return(struct job *job);

@@ -2,6 +2,8 @@
 
 #include "daemon/checkpoints.h"
 #include "daemon/guests.h"
+#include "daemon/ledger.h"
+#include "daemon/network.h"
 #include "daemon/placement.h"
 
 #include <errno.h>
@@ -9,6 +11,7 @@
 #include <sys/mman.h>
 
 #define ARENAS_MAX 1024
+#define USER_ARENAS_MAX 16384 /* each is a mapping, of which Linux gives the daemon 65,530 */
 
 static struct job *job_named_by(const struct client *client, const struct control_message *message,
                                 struct reason *why)
@@ -58,6 +61,9 @@ static int check_attach(const struct client *client, const struct job *job,
                         const struct control_message *message, struct reason *why)
 {
     uint32_t index = message->rank;
+    const struct rank *rank = &job->ranks[index];
+    if (rank->is_away && !rank->events && job->coordinator.ranks[index].pid == client->credentials.pid)
+        return 0;
     if (rank_phase(job, index) != RANK_ABSENT)
         return fail(why, -EBUSY,
                     "rank %u of job \"%s\" has attached before, as pid %d; a rank is one process", index,
@@ -76,6 +82,11 @@ void on_attach(struct client *client, struct control_message *message)
     struct job *job = job_named_by(client, message, &why);
     uint32_t index = message->rank;
     int error = job ? check_attach(client, job, message, &why) : -ENOENT;
+    if (error == 0 && index >= job->description.size && !job->ranks[index].is_charged) {
+        error = user_charge(client->user, LIMIT_ENDPOINTS, 1,
+                            job->ranks[index].is_away && job_is_above_limits(job), &why);
+        job->ranks[index].is_charged = error == 0;
+    }
     if (error == 0)
         error = take_inbox(&job->ranks[index], message, &why);
     if (error < 0) {
@@ -89,14 +100,20 @@ void on_attach(struct client *client, struct control_message *message)
     if (job->ranks_to_restore > 0)
         guests_skip(job, message->attach.guests_met);
     job->coordinator.ranks[index].pid = client->credentials.pid;
+    ledger_write_head(job);
+    ledger_write_member(job, index, RANK_STARTING);
 
     struct control_message reply;
     control_init(&reply, CONTROL_REPLY);
+    reply.attempt = job->last_dead_attempt;
+    reply.welcome.patience_ms = job->layout->timeout_ms;
     reply.welcome.job_flags = job->description.flags;
     reply.welcome.host_pid = job->host->credentials.pid;
     client_send(client, &reply);
     exchange_news(job, client);
-    bool running = message->attach.phase == RANK_RUNNING && job->ranks_to_restore == 0;
+    /* The first library announced only changes of phase. */
+    bool running = message->attach.phase == RANK_RUNNING && job->ranks_to_restore == 0 &&
+                   !(message->attach.abilities & RANK_OUTLIVES_DAEMON);
     checkpoints_set_rank_phase(job, index, running ? RANK_RUNNING : RANK_STARTING);
 }
 
@@ -139,12 +156,24 @@ void on_phase(struct client *client, struct control_message *message)
     }
     bool is_back = client->rank < job->description.size && rank_phase(job, client->rank) == RANK_STARTING &&
                    message->phase == RANK_RUNNING;
+    struct control_message resume;
+    control_init(&resume, CONTROL_RESUME);
     if (is_back && job->ranks_to_restore > 0 && --job->ranks_to_restore == 0) {
-        struct control_message resume;
-        control_init(&resume, CONTROL_RESUME);
+        ledger_write_head(job);
         job_tell_ranks(job, &resume);
+    } else if (job->ranks[client->rank].is_away && job->ranks_to_restore == 0) {
+        client_send(client, &resume); /* the last daemon may have been about to */
     }
+    job->ranks[client->rank].is_away = false;
     checkpoints_set_rank_phase(job, client->rank, message->phase);
+}
+
+void on_settle(struct client *client, struct control_message *message)
+{
+    if (client->job->engine)
+        engine_rank_settle(client->job->engine, client->rank);
+    else
+        client_send(client, message);
 }
 
 /* Replies itself, and returns NULL, unless the rank is attached. */
@@ -157,6 +186,8 @@ static struct rank *attached_peer(struct client *client, uint32_t index)
         client_reply(client, -EHOSTDOWN, "the rank has ended");
     } else if (index < job_member_count(job) && !rank_is_here(job, index)) {
         client_reply(client, -EREMOTE, "the rank is on another node");
+    } else if (job->ranks[index].is_away) {
+        client_reply(client, -EINPROGRESS, "the rank has yet to come back");
     } else if (rank_phase(job, index) == RANK_ABSENT) {
         job->ranks[index].asked_for = true;
         client_reply(client, -EAGAIN, "the rank has not attached yet");
@@ -193,18 +224,26 @@ static int add_arena(struct job *job, uint32_t index, struct control_message *me
     int64_t size = sealed_memfd_size(message->fds[0], why);
     if (size < 0)
         return (int)size;
-    if ((uint64_t)size != message->arena.length || find_arena(rank, message->arena.id))
+    if (find_arena(rank, message->arena.id))
+        return fail(why, -EEXIST, "the arena has been shown already");
+    if ((uint64_t)size != message->arena.length)
         return fail(why, -EINVAL, "the arena is not what its description says");
     if (rank->arena_count == ARENAS_MAX)
         return fail(why, -ENOSPC, "a rank's shared heap can have %d arenas", ARENAS_MAX);
-    struct arena *arena = malloc(sizeof(*arena));
+    struct user *user = job->host->user;
+    if (user->arenas == USER_ARENAS_MAX)
+        return fail(why, -ENOSPC, "a user's shared heaps can have %d arenas on a node", USER_ARENAS_MAX);
+    int error = rank->is_away && job_is_above_limits(job)
+                    ? 0
+                    : user_check(user, LIMIT_SHARED_MEMORY, (uint64_t)size, why);
+    struct arena *arena = error < 0 ? NULL : malloc(sizeof(*arena));
     if (!arena)
-        return fail(why, -ENOMEM, "belayd is out of memory");
+        return error < 0 ? error : fail(why, -ENOMEM, "belayd is out of memory");
     arena->shown = (struct engine_arena){message->arena.address, message->arena.length, message->arena.id,
                                          message->fds[0]};
     /* Before the engine can register a page, which then no longer moves. */
     placement_prefer(arena->shown.fd, arena->shown.length, rank->numa_node);
-    int error = job->engine ? engine_arena_add(job->engine, index, &arena->shown, why) : 0;
+    error = job->engine ? engine_arena_add(job->engine, index, &arena->shown, why) : 0;
     if (error < 0) {
         free(arena);
         return error;
@@ -212,6 +251,8 @@ static int add_arena(struct job *job, uint32_t index, struct control_message *me
     message->fd_count = 0;
     list_append(&rank->arenas, &arena->link);
     rank->arena_count++;
+    user->arenas++;
+    user->used[LIMIT_SHARED_MEMORY] += arena->shown.length;
     return 0;
 }
 
@@ -230,7 +271,7 @@ void on_arena_remove(struct client *client, struct control_message *message)
     if (arena && client->job->engine)
         engine_arena_remove(client->job->engine, client->rank, message->arena.id);
     if (arena)
-        rank_remove_arena(rank, arena);
+        rank_remove_arena(client->job, rank, arena);
     client_reply(client, error, "there is no such arena");
 }
 

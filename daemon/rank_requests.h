@@ -12,3 +12,4 @@ void on_peer_inbox(struct client *client, struct control_message *message);
 void on_arena_add(struct client *client, struct control_message *message);
 void on_arena_remove(struct client *client, struct control_message *message);
 void on_peer_arena(struct client *client, struct control_message *message);
+void on_settle(struct client *client, struct control_message *message);

@@ -3,30 +3,10 @@
 #include "daemon/checkpoints.h"
 #include "daemon/guests.h"
 #include "daemon/network.h"
+#include "daemon/node.h"
 #include "daemon/rank_requests.h"
 
 #include <errno.h>
-#include <stdio.h>
-
-static struct reason bad_setting;
-
-void requests_refuse_network(const struct reason *why)
-{
-    bad_setting = *why;
-}
-
-static void on_node(struct client *client, struct control_message *message)
-{
-    static bool has_logged;
-    struct reason why = bad_setting;
-    control_init(message, CONTROL_REPLY);
-    message->error = why.text[0] != '\0' ? -EINVAL : engine_describe_node(&message->card, &why);
-    copy_text(message->text, sizeof(message->text), why.text);
-    if (message->error == 0 && !message->card.has_verbs && !has_logged)
-        fprintf(stderr, "belayd: %s, so jobs will use TCP\n", why.text);
-    has_logged = message->error == 0 && !message->card.has_verbs;
-    client_send(client, message);
-}
 
 static void on_job_open(struct client *client, struct control_message *message)
 {
@@ -59,7 +39,7 @@ static void on_rank_news(struct client *client, struct control_message *message)
     if (message->rank == job->coordinator.first_rank)
         network_watch_neighbours(job);
     if (message->type == CONTROL_RANK_EXITED)
-        rank_leave(job, message->rank);
+        rank_leave(job, message->rank, NULL);
     else if (rank_phase(job, message->rank) ==
              RANK_ABSENT) /* behind a wrapper, the one that attaches is another */
         job->coordinator.ranks[message->rank].pid = message->process.pid;
@@ -70,6 +50,7 @@ static void describe_job(struct client *client, const struct job *job)
     struct control_message info;
     control_init(&info, CONTROL_JOB_INFO);
     info.job = job->description;
+    info.history = job->history;
     info.job.checkpoint_phase = job->coordinator.phase;
     copy_text(info.text, sizeof(info.text), job->directory);
     client_send(client, &info);
@@ -94,7 +75,7 @@ static bool has_started(const struct job *job)
 
 static void on_status(struct client *client, struct control_message *message)
 {
-    if (message->job.name[0] != '\0' || message->text[0] != '\0') {
+    if (message->job.id != 0 || message->job.name[0] != '\0' || message->text[0] != '\0') {
         const struct job *job = job_find(client, message);
         if (job && has_started(job))
             describe_job(client, job);
@@ -168,16 +149,24 @@ static const struct {
     [CONTROL_CHECKPOINT] = {ROLE_TOOL | ROLE_HOST | ROLE_RANK, on_checkpoint},
     [CONTROL_DUMP] = {ROLE_TOOL, on_dump},
     [CONTROL_NODE] = {ROLE_TOOL, on_node},
-    [CONTROL_JOB_SPREAD] = {ROLE_TOOL, on_job_open},
+    [CONTROL_JOB_HOST] = {ROLE_TOOL, on_job_open},
     [CONTROL_OUTBOX] = {ROLE_CALLS, on_outbox},
     [CONTROL_INQUIRY] = {ROLE_TOOL, on_inquiry},
     [CONTROL_JOIN] = {ROLE_TOOL, on_join},
+    [CONTROL_HELLO] = {ROLE_TOOL, on_hello},
+    [CONTROL_SETTLE] = {ROLE_RANK, on_settle},
+    [CONTROL_NODE_STATUS] = {ROLE_TOOL, on_node_status},
+    [CONTROL_ADMISSION] = {ROLE_TOOL, on_admission},
 };
 
 static void on_message(struct client *client, struct control_message *message)
 {
     bool is_waiting = client->role == ROLE_TOOL && client->job;
-    if ((requests[message->type].roles & client->role) && !is_waiting)
+    /* Replies to calls carry descriptors, of which the kernel lets the daemon have only so many on their way.
+     */
+    if (client->role == ROLE_CALLS && !client_has_caught_up(client))
+        client_drop(client, "it made a call without reading the last reply");
+    else if ((requests[message->type].roles & client->role) && !is_waiting)
         requests[message->type].handle(client, message);
     else
         client_drop(client, "it sent a message that is not its to send");
@@ -186,10 +175,14 @@ static void on_message(struct client *client, struct control_message *message)
 static void on_close(struct client *client)
 {
     list_detach(&client->request);
-    if (client->job && client->role == ROLE_HOST)
+    if (client->job && client->role == ROLE_HOST) {
+        struct reason why;
+        fail(&why, 0, "belayd has dropped the job: %s", client->offence);
+        client_dismiss(client, why.text);
         job_close(client->job);
-    else if (client->job && client->role != ROLE_TOOL)
-        rank_leave(client->job, client->rank);
+    } else if (client->job && client->role != ROLE_TOOL) {
+        rank_leave(client->job, client->rank, client->offence[0] ? client->offence : NULL);
+    }
 }
 
 const struct client_handlers request_handlers = {on_message, on_close};

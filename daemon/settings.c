@@ -1,135 +1,166 @@
 #include "daemon/settings.h"
 
-#include "proto/base/io.h"
+#include "daemon/ini_file.h"
+#include "daemon/log.h"
+#include "daemon/setting_values.h"
+#include "proto/environment.h"
 
+#include <ctype.h>
 #include <errno.h>
-#include <numa.h>
-#include <sodium.h>
+
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
-#define KEY_FILE_MIN 32
-#define KEY_FILE_MAX 4096
+#define AT(field) offsetof(struct settings, field)
 
-static int read_number(const char *text, uint64_t min, uint64_t max, int *number, struct reason *why)
-{
-    uint64_t value;
-    bool is_hexadecimal = strncasecmp(text, "0x", 2) == 0;
-    if (!parse_unsigned(text + (is_hexadecimal ? 2 : 0), is_hexadecimal ? 16 : 10, max, &value) ||
-        value < min)
-        return fail(why, -EINVAL, "it must be a number from %lu to %lu", min, max);
-    *number = (int)value;
-    return 0;
-}
+struct settings settings;
 
-/* Any bytes will do, so that `head -c 32 /dev/urandom` makes one. An editor's line ending is not part of it.
- */
-static int read_key(const char *path, struct engine_settings *settings, struct reason *why)
-{
-    char bytes[KEY_FILE_MAX + 2];
-    struct stat status;
-    ssize_t length = stat(path, &status) < 0 ? -errno : read_text_file(path, bytes, sizeof(bytes));
-    if (length < 0)
-        return fail(why, (int)length, "it cannot be read: %s", errno_text((int)length));
-    if (status.st_mode & S_IRWXO)
-        return fail(why, -EACCES, "other users can use that file; chmod 600 it");
-    if (length < KEY_FILE_MIN || length > KEY_FILE_MAX)
-        return fail(why, -EINVAL, "a key has %d to %d bytes; `head -c 32 /dev/urandom` makes one",
-                    KEY_FILE_MIN, KEY_FILE_MAX);
-    while (length > 0 && (bytes[length - 1] == '\n' || bytes[length - 1] == '\r'))
-        length--;
-    crypto_hash_sha256(settings->key, (unsigned char *)bytes, (size_t)length);
-    sodium_memzero(bytes, sizeof(bytes));
-    settings->has_key = true;
-    return 0;
-}
+static const struct live_settings defaults = {
+    .admin_group = NO_GROUP,
+    .client_timeout = 10,
+    .limits = {[LIMIT_JOBS] = 1024,
+               [LIMIT_ENDPOINTS] = 8192,
+               [LIMIT_CONNECTIONS] = 20000,
+               [LIMIT_SHARED_MEMORY] = 16384 * GIB},
+};
 
-static int read_interface(const char *text, struct engine_settings *settings, struct reason *why)
-{
-    (void)why;
-    settings->interface = text;
-    return 0;
-}
+static const struct setting table[SETTING_COUNT] = {
+    [SETTING_SOCKET] = {"daemon", "socket", "ADDRESS", ENV_SOCKET, "a path, or @name (default: the system's)",
+                        read_text, AT(socket), 0, PATH_MAX},
+    {"daemon", "admin-group", "GROUP", NULL, "whose members may see and save all jobs, as root may",
+     read_group, AT(live.admin_group), 0, 0},
+    {"daemon", "engine-cpu", "LIST", "BELAY_ENGINE_CPU", "where the engine runs (default: near the NIC)",
+     read_cpus, AT(engine.cpus), 0, 0},
+    {"daemon", "client-timeout", "TIME", NULL, "for a new connection to say something (default: 10s)",
+     read_seconds, AT(live.client_timeout), 1, 86400},
 
-static int read_ports(const char *text, struct engine_settings *settings, struct reason *why)
-{
-    char first[16];
-    size_t length = strcspn(text, "-");
-    copy_text(first, min_u64(length + 1, sizeof(first)), text);
-    if (read_number(first, 1, UINT16_MAX, &settings->first_port, why) < 0 ||
-        read_number(text[length] ? text + length + 1 : text, (uint64_t)settings->first_port, UINT16_MAX,
-                    &settings->last_port, why) < 0)
-        return fail(why, -EINVAL, "it must be a port, or a range such as 7400-7499");
-    return 0;
-}
+    {"network", "key", "FILE", "BELAY_KEY", "the cluster's shared key (default: each job brings its own)",
+     read_key, 0, 0, 0},
+    {"network", "interface", "NAME", "BELAY_INTERFACE", "where other daemons reach this one (default: all)",
+     read_text, AT(engine.interface), 0, PATH_MAX},
+    {"network", "ports", "A[-B]", "BELAY_PORTS", "the TCP ports that it may listen on (default: any)",
+     read_ports, 0, 0, 0},
+    {"network", "device", "NAME", "BELAY_DEVICE", "the verbs device (default: the fastest that is up)",
+     read_text, AT(engine.driver.device), 0, PATH_MAX},
+    {"network", "device-port", "N", "BELAY_DEVICE_PORT", "its port (default: the same)", read_int,
+     AT(engine.driver.port), 1, UINT8_MAX},
+    {"network", "gid-index", "N", "BELAY_GID_INDEX", "its address (default: for RoCE, a routable v2 one)",
+     read_int, AT(engine.driver.gid_index), 0, UINT8_MAX},
+    {"network", "pkey", "N", "BELAY_PKEY", "the partition key (default: the port's first)", read_int,
+     AT(engine.driver.partition_key), 1, UINT16_MAX},
+    {"network", "service-level", "N", "BELAY_SERVICE_LEVEL", "0 to 15 (default: 0)", read_int,
+     AT(engine.driver.service_level), 0, 15},
+    {"network", "numa-node", "N", "BELAY_NUMA_NODE", "of the device (default: what the kernel says)",
+     read_numa_node, AT(engine.driver.numa_node), 0, 1023},
 
-static int read_device(const char *text, struct engine_settings *settings, struct reason *why)
-{
-    (void)why;
-    settings->driver.device = text;
-    return 0;
-}
-
-#define NUMBER(field, min, max) NULL, offsetof(struct engine_settings, driver.field), min, max
-
-static const struct {
-    const char *option, *value, *variable, *help;
-    int (*read)(const char *text, struct engine_settings *settings, struct reason *why);
-    size_t offset;
-    uint64_t min, max;
-} table[SETTING_COUNT] = {
-    {"key", "FILE", "BELAY_KEY", "the cluster's shared key (default: each job brings its own)", read_key, 0,
-     0, 0},
-    {"interface", "NAME", "BELAY_INTERFACE", "where other daemons reach this one (default: all)",
-     read_interface, 0, 0, 0},
-    {"ports", "A[-B]", "BELAY_PORTS", "the TCP ports that it may listen on (default: any)", read_ports, 0, 0,
-     0},
-    {"device", "NAME", "BELAY_DEVICE", "the verbs device (default: the fastest that is up)", read_device, 0,
-     0, 0},
-    {"device-port", "N", "BELAY_DEVICE_PORT", "its port (default: the same)", NUMBER(port, 1, UINT8_MAX)},
-    {"gid-index", "N", "BELAY_GID_INDEX", "its address (default: for RoCE, a routable v2 one)",
-     NUMBER(gid_index, 0, UINT8_MAX)},
-    {"pkey", "N", "BELAY_PKEY", "the partition key (default: the port's first)",
-     NUMBER(partition_key, 1, UINT16_MAX)},
-    {"service-level", "N", "BELAY_SERVICE_LEVEL", "0 to 15 (default: 0)", NUMBER(service_level, 0, 15)},
-    {"numa-node", "N", "BELAY_NUMA_NODE", "of the device (default: what the kernel says)",
-     NUMBER(numa_node, 0, 1023)},
+    {"limits", "jobs", "N", NULL, "for each user (default: 1024)", read_count_limit,
+     AT(live.limits[LIMIT_JOBS]), 0, 0},
+    {"limits", "endpoints", "N", NULL, "ranks and guests, for each user (default: 8192)", read_count_limit,
+     AT(live.limits[LIMIT_ENDPOINTS]), 0, 0},
+    {"limits", "connections", "N", NULL, "for each user; a rank has two (default: 20000)", read_count_limit,
+     AT(live.limits[LIMIT_CONNECTIONS]), 0, 0},
+    {"limits", "shared-memory", "SIZE", NULL, "shared heap, for each user (default: 16T)", read_size_limit,
+     AT(live.limits[LIMIT_SHARED_MEMORY]), MIB, 0},
 };
 
 void settings_list_options(struct option *options)
 {
     for (int i = 0; i < SETTING_COUNT; i++)
-        options[i] = (struct option){table[i].option, required_argument, NULL, SETTING_OPTION + i};
+        options[i] = (struct option){table[i].name, required_argument, NULL, SETTING_OPTION + i};
 }
 
 void settings_print_help(FILE *stream)
 {
     for (size_t i = 0; i < SETTING_COUNT; i++) {
         char option[32];
-        snprintf(option, sizeof(option), "--%s %s", table[i].option, table[i].value);
-        fprintf(stream, "  %-19s%-21s%s\n", option, table[i].variable, table[i].help);
+        snprintf(option, sizeof(option), "--%s %s", table[i].name, table[i].value);
+        if (i == 0 || strcmp(table[i].section, table[i - 1].section) != 0)
+            fprintf(stream, "\nSettings of [%s]:\n", table[i].section);
+        fprintf(stream, "  %-23s%s%s%s\n", option, table[i].help, table[i].variable ? "; or $" : "",
+                table[i].variable ? table[i].variable : "");
     }
 }
 
-int settings_read(const char *const given[SETTING_COUNT], struct engine_settings *settings,
-                  struct reason *why)
+/* An empty text leaves the default. */
+static int apply(size_t index, const char *text, struct settings *result, struct reason *why)
 {
-    *settings = (struct engine_settings){
-        .driver = {NULL, DRIVER_CHOOSES, DRIVER_CHOOSES, DRIVER_CHOOSES, DRIVER_CHOOSES, DRIVER_CHOOSES, 0}};
-    for (size_t i = 0; i < SETTING_COUNT; i++) {
-        const char *text = given[i] ? given[i] : getenv(table[i].variable);
-        if (!text || (!given[i] && text[0] == '\0'))
-            continue;
-        int error = table[i].read ? table[i].read(text, settings, why)
-                                  : read_number(text, table[i].min, table[i].max,
-                                                (int *)((char *)settings + table[i].offset), why);
-        if (error < 0)
-            return fail(why, error, "%s%s is \"%s\": %s", given[i] ? "--" : "",
-                        given[i] ? table[i].option : table[i].variable, text, why->text);
+    if (strlen(text) >= sizeof(result->texts[index]))
+        return fail(why, -EINVAL, "it is too long");
+    copy_text(result->texts[index], sizeof(result->texts[index]), text);
+    return text[0] == '\0' ? 0 : table[index].read(&table[index], result->texts[index], result, why);
+}
+
+/* In any letter case, and with an underscore or a space for each hyphen. */
+static bool is_spelling_of(const char *key, const char *name)
+{
+    while (*name != '\0' &&
+           (tolower((unsigned char)*key) == *name || (*name == '-' && (*key == '_' || *key == ' ')))) {
+        key++;
+        name++;
     }
-    int node = settings->driver.numa_node;
-    if (node != DRIVER_CHOOSES && (numa_available() < 0 || node > numa_max_node()))
-        return fail(why, -EINVAL, "this machine has no NUMA node %d", node);
+    return *key == '\0' && *name == '\0';
+}
+
+struct file_reading {
+    struct settings *result;
+    unsigned lines[SETTING_COUNT]; /* where each was set */
+};
+
+static int on_entry(void *context, const struct ini_entry *entry, struct reason *why)
+{
+    struct file_reading *reading = context;
+    size_t index = 0;
+    while (index < SETTING_COUNT && !is_spelling_of(entry->key, table[index].name))
+        index++;
+    if (index == SETTING_COUNT)
+        return fail(why, -EINVAL, "there is no setting \"%s\"; `belayd --help` lists them", entry->key);
+    if (entry->section[0] != '\0' && strcasecmp(entry->section, table[index].section) != 0)
+        return fail(why, -EINVAL, "%s belongs under [%s], and not [%s]", entry->key, table[index].section,
+                    entry->section);
+    if (reading->lines[index] != 0)
+        return fail(why, -EINVAL, "%s is set on line %u too", entry->key, reading->lines[index]);
+    reading->lines[index] = entry->line;
+    int error = apply(index, entry->value, reading->result, why);
+    return error < 0 ? fail(why, error, "%s is \"%s\": %s", entry->key, entry->value, why->text) : 0;
+}
+
+int settings_read(const struct setting_sources *sources, struct settings *result, struct reason *why)
+{
+    memset(result, 0, sizeof(*result));
+    result->live = defaults;
+    result->engine.driver = (struct driver_settings){
+        NULL, DRIVER_CHOOSES, DRIVER_CHOOSES, DRIVER_CHOOSES, DRIVER_CHOOSES, DRIVER_CHOOSES, 0};
+    int first_error =
+        sources->file ? ini_file_read(sources->file, on_entry, &(struct file_reading){.result = result}, why)
+                      : 0;
+    for (size_t i = 0; i < SETTING_COUNT; i++) {
+        const char *option = sources->options[i];
+        const char *text = option ? option : table[i].variable ? getenv(table[i].variable) : NULL;
+        struct reason cause;
+        int error = text && text[0] != '\0' ? apply(i, text, result, &cause) : 0;
+        if (error < 0 && first_error == 0)
+            first_error = fail(why, error, "%s%s is \"%s\": %s", option ? "--" : "",
+                               option ? table[i].name : table[i].variable, text, cause.text);
+    }
+    return first_error;
+}
+
+int settings_reload(const struct setting_sources *sources, struct reason *why)
+{
+    static struct settings fresh;
+    int error = settings_read(sources, &fresh, why);
+    if (error < 0)
+        return error;
+    for (size_t i = 0; i < SETTING_COUNT; i++) {
+        bool is_live = i != SETTING_SOCKET && strcmp(table[i].section, "network") != 0;
+        bool has_changed = table[i].read == read_key
+                               ? memcmp(fresh.engine.key, settings.engine.key, NODE_KEY_BYTES) != 0
+                               : strcmp(fresh.texts[i], settings.texts[i]) != 0;
+        if (has_changed && !is_live)
+            log_line(LOG_NOTICE, "the new %s takes effect when belayd is restarted", table[i].name);
+    }
+    settings.live = fresh.live;
+    settings.engine.cpus = fresh.engine.cpus;
+    engine_review();
     return 0;
 }

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "proto/base/text.h"
+#include "proto/control.h"
 
 #define DRIVER_MESSAGE_MAX (36 * KIB)
 #define DRIVER_MESSAGE_UNIT 8  /* messages are aligned to this, and a multiple of it long */
@@ -124,3 +124,9 @@ struct driver_ops {
 };
 
 extern const struct driver_ops tcp_driver, verbs_driver;
+
+/* Shows every port of every verbs device, usable or not. */
+void verbs_list_ports(void (*show)(void *context, const char *device, const struct device_info *info),
+                      void *context);
+/* The least that the verbs driver must be able to lock, beside its owner's `memory_needed`. */
+uint64_t verbs_memory_needed(void);

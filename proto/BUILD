@@ -19,11 +19,14 @@ cc_library(
     srcs = [
         "address.c",
         "control.c",
+        "hello.c",
         "node.c",
     ],
     hdrs = [
         "address.h",
         "control.h",
+        "hello.h",
+        "ledger.h",
         "node.h",
         "note.h",
     ],
@@ -59,7 +62,7 @@ cc_library(
 cc_library(
     name = "wire",
     hdrs = ["wire.h"],
-    deps = ["//proto/base"],
+    deps = [":segment"],
 )
 
 cc_library(

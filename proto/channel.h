@@ -51,7 +51,7 @@ enum channel_type {
     CHANNEL_NOTICE,       /* value: channel_scope; text for the user */
     CHANNEL_PREPARE, /* value: the attempt. Once all have asked, make a directory for the next generation. */
     CHANNEL_STORED,  /* value: the attempt; a manifest_part for each of its files, all of them durable */
-    CHANNEL_ENDED,   /* its part in the checkpoint is over, committed or not */
+    CHANNEL_ENDED,   /* value: the attempt. Its part in the checkpoint is over, committed or not */
     CHANNEL_ENDING,  /* it is ending the job. value: whether a node is lost, so that none is to be waited for
                       */
     CHANNEL_DONE,
@@ -63,6 +63,8 @@ enum channel_type {
     CHANNEL_NEVER_JOINED, /* value: a rank that has exited without MPI_Init */
     CHANNEL_INQUIRY,      /* inquiry_name */
     CHANNEL_FINDINGS,     /* inquiry_name, and one node's findings */
+    CHANNEL_HALTED, /* the job has stopped at a checkpoint, which a daemon that is replaced just then may not
+                       tell */
 };
 
 enum binding {

@@ -1,10 +1,12 @@
 #include "proto/control.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#define WAIT_SLICE_MS 500
 #define FIXED_BYTES offsetof(struct control_message, text)
 
 _Static_assert(FIXED_BYTES == 208, "the fixed part is the protocol");
@@ -61,7 +63,7 @@ static bool carries_job(unsigned type)
 {
     return type == CONTROL_JOB_OPEN || type == CONTROL_STATUS || type == CONTROL_CHECKPOINT ||
            type == CONTROL_DUMP || type == CONTROL_JOB_INFO || type == CONTROL_OUTCOME ||
-           type == CONTROL_ENDED || type == CONTROL_JOB_SPREAD || type == CONTROL_INQUIRY;
+           type == CONTROL_ENDED || type == CONTROL_JOB_HOST || type == CONTROL_INQUIRY;
 }
 
 static bool has_right_fd_count(const struct control_message *message)
@@ -73,10 +75,11 @@ static bool has_right_fd_count(const struct control_message *message)
     case CONTROL_DUMP:
     case CONTROL_OUTBOX:
     case CONTROL_INQUIRY:
+    case CONTROL_JOB_HOST:
         return message->fd_count == 2;
     case CONTROL_IMAGE:
     case CONTROL_ARENA_ADD:
-    case CONTROL_JOB_SPREAD:
+
         return message->fd_count == 1;
     case CONTROL_CAPTURED:
         return message->fd_count == (message->error == 0 ? 1 : 0);
@@ -124,16 +127,36 @@ int control_receive(int socket, struct control_message *message, struct reason *
     return error;
 }
 
-int control_call(int socket, struct control_message *message, struct reason *why)
+int control_receive_within(int socket, struct control_message *message, uint32_t patience_ms,
+                           struct reason *why)
+{
+    message->fd_count = 0;
+    for (uint32_t waited = 0; patience_ms != CONTROL_FOREVER;) {
+        int slice = (int)min_u64(patience_ms - waited, WAIT_SLICE_MS);
+        int ready = poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, slice);
+        if (ready > 0)
+            break;
+        if (ready == 0 && (waited += (uint32_t)slice) == patience_ms)
+            return fail(why, -ETIMEDOUT, "belayd has not answered for %u s; is it stopped?",
+                        patience_ms / 1000);
+    }
+    return control_receive(socket, message, why);
+}
+
+int control_call_within(int socket, struct control_message *message, uint32_t patience_ms, struct reason *why)
 {
     int error = control_send(socket, message);
-    if (error < 0)
-        return fail(why, error == -EPIPE ? -ECONNRESET : error, "cannot write to belayd: %s",
-                    errno_text(error));
-    error = control_receive(socket, message, why);
+    if (error < 0 && error != -EPIPE) /* a daemon that has hung up may have said why */
+        return fail(why, error, "cannot write to belayd: %s", errno_text(error));
+    error = control_receive_within(socket, message, patience_ms, why);
     if (error < 0)
         return error;
     return message->error < 0 ? fail(why, message->error, "%s", message->text) : 0;
+}
+
+int control_call(int socket, struct control_message *message, struct reason *why)
+{
+    return control_call_within(socket, message, CONTROL_PATIENCE_MS, why);
 }
 
 int job_name_validate(const char *name, struct reason *why)

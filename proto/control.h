@@ -1,7 +1,7 @@
 /* Messages on the daemon's socket. Each is one packet: a fixed part, text, and perhaps descriptors.
  *
- * A connection's first message gives it a role: host (a job's ckptd), rank (the events of its service
- * thread), rank's calls (request and reply, by whoever holds the gate), or tool.
+ * A client says hello (hello.h). Its next message gives it a role: host (a job's ckptd), rank (the events of
+ * its service thread), rank's calls (request and reply, by whoever holds the gate), or tool.
  */
 #pragma once
 
@@ -11,9 +11,11 @@
 
 #include <limits.h>
 
-#define CONTROL_VERSION 1
+#define CONTROL_VERSION 1 /* of the fixed part's layout. What may be said is agreed in the hello. */
 #define CONTROL_FDS_MAX 2
 #define CONTROL_BOOKMARKS_MAX 8
+#define CONTROL_PATIENCE_MS 15000 /* for an answer that a daemon gives at once */
+#define CONTROL_FOREVER UINT32_MAX
 #define JOB_NAME_MAX 128 /* bytes, with the NUL */
 #define JOB_RANKS_MAX 4096
 /* Processes that join from a business card, in a job's whole life. They are numbered on from its ranks. */
@@ -39,7 +41,9 @@ enum control_type {
     CONTROL_IMAGE,   /* rank; a pipe that yields its image */
 
     /* From a rank. */
-    CONTROL_ATTACH,    /* attach, rank; its inbox and its service thread's eventfd -> REPLY with welcome */
+    /* attach, rank; its inbox and its service thread's eventfd -> REPLY with welcome, and the last attempt of
+     * earlier daemons */
+    CONTROL_ATTACH,
     CONTROL_PHASE,     /* phase */
     CONTROL_BOOKMARKS, /* bookmarks: some of the frame counts, before STOPPED */
     CONTROL_STOPPED,   /* or error */
@@ -57,13 +61,13 @@ enum control_type {
     /* A rank's calls. */
     CONTROL_CALLS_OPEN, /* attach.job, rank -> REPLY */
     /* rank -> REPLY with process.pid, the inbox and the eventfd; -EAGAIN if it is not there yet; -EREMOTE if
-     * it is on another node */
+     * it is on another node; -EINPROGRESS, as for PEER_ARENA, until it has come back to a new daemon */
     CONTROL_PEER_INBOX,
     CONTROL_ARENA_ADD,    /* arena; the memfd -> REPLY */
     CONTROL_ARENA_REMOVE, /* arena.id -> REPLY */
     CONTROL_PEER_ARENA,   /* rank, arena.id -> REPLY with arena and the memfd */
 
-    /* From a tool. A job is named by job.name, or by its directory in the text. */
+    /* From a tool. A job is named by job.id and job.uid, or else by job.name or its directory in the text. */
     CONTROL_STATUS,     /* -> JOB_INFO and its RANK_INFOs, for each job or the one named; then REPLY */
     CONTROL_CHECKPOINT, /* job.flags -> OUTCOME. A host or a rank may send it too, for its own job. */
     CONTROL_DUMP, /* rank; a memfd for the text, and a pipe that closes after it -> REPLY. The rank gets it
@@ -76,13 +80,25 @@ enum control_type {
 
     /* Jobs on several nodes. */
     CONTROL_NODE,       /* from a tool -> REPLY with card; the text says why it has no verbs */
-    CONTROL_JOB_SPREAD, /* as JOB_OPEN, with a sealed memfd that holds its layout */
-    CONTROL_JOB_FAILED, /* to a host: error and text. A node is lost, or the network cannot be used. */
+    CONTROL_JOB_HOST,   /* as JOB_OPEN, with sealed memfds that hold its layout and its ledger */
+    CONTROL_JOB_FAILED, /* to a host or a rank: error and text. A node is lost, say, or it is being dropped.
+                         */
     CONTROL_OUTBOX, /* a rank's call: its outbox, and a socket by which it and the engine wake each other */
     /* From a tool -> REPLY. The host gets it too. job, rank (an inquiry_kind); descriptors as for DUMP. */
     CONTROL_INQUIRY,
 
     CONTROL_JOIN, /* from a tool: attach.job -> REPLY with job, and the rank to attach as */
+
+    CONTROL_HELLO,  /* hello, text (the release) -> REPLY with the same of the daemon */
+    CONTROL_SETTLE, /* from a rank, and back to it once all that it has sent has reached other nodes */
+
+    /* From a tool. */
+    CONTROL_NODE_STATUS, /* -> NODE_INFO, DEVICE_INFOs, and LINK_INFOs for the jobs that it may see; then
+                            REPLY */
+    CONTROL_NODE_INFO,   /* node, text (its name) */
+    CONTROL_DEVICE_INFO, /* device, text (its name) */
+    CONTROL_LINK_INFO,   /* link, text (the peer's name) */
+    CONTROL_ADMISSION,   /* is_draining, text (why) -> REPLY */
 
     CONTROL_TYPE_END,
 };
@@ -100,6 +116,7 @@ enum job_flag {
 enum rank_ability {
     RANK_HAS_OUTBOX = 1,
     RANK_MEETS_GUESTS = 2,
+    RANK_OUTLIVES_DAEMON = 4,
 };
 
 enum rank_phase {
@@ -132,6 +149,38 @@ struct control_job {
     char name[JOB_NAME_MAX];
 };
 
+/* Since the job's last start. */
+struct checkpoint_history {
+    int64_t committed_at; /* the last one, in seconds since 1970; or 0 */
+    uint32_t took_ms;
+    uint32_t committed, abandoned;
+    uint32_t reserved;
+};
+
+struct node_info {
+    uint64_t id;
+    uint64_t memlock, memlock_needed; /* bytes, for verbs; UINT64_MAX for no limit */
+    int64_t started_at;
+    int32_t pid;
+    uint8_t is_private, is_draining, has_key;
+    char release[32];
+};
+
+struct device_info {
+    uint32_t port;
+    uint32_t megabits; /* a second */
+    int32_t numa_node;
+    uint8_t is_up, is_infiniband;
+};
+
+struct link_info {
+    uint64_t bytes_sent, bytes_received; /* in messages */
+    uint64_t bytes_accessed;             /* by this node's puts and gets */
+    uint64_t resets;
+    uint32_t driver;
+    uint32_t is_up;
+};
+
 struct control_bookmark {
     uint64_t frames; /* sent since the job began */
     uint32_t rank;
@@ -145,7 +194,19 @@ struct control_message {
     uint32_t rank;
     uint32_t attempt; /* which checkpoint this belongs to, so that late answers are dropped */
     union {
-        struct control_job job;
+        struct {
+            struct control_job job;
+            struct checkpoint_history history; /* in JOB_INFO */
+        };
+        struct {
+            uint32_t oldest, newest; /* protocols */
+            uint64_t job;            /* that the daemon must know, or 0 */
+            uint32_t is_private;
+        } hello;
+        struct node_info node;
+        struct device_info device;
+        struct link_info link;
+        uint32_t is_draining;
         struct {
             uint64_t job;
             uint32_t phase;
@@ -157,6 +218,7 @@ struct control_message {
         struct {
             uint32_t job_flags;
             int32_t host_pid;
+            uint32_t patience_ms; /* for which the job waits for a daemon that has gone */
         } welcome;
         uint32_t phase;
         struct {
@@ -197,8 +259,13 @@ void control_close_fds(struct control_message *message);
 int control_send(int socket, const struct control_message *message);
 /* -ECONNRESET at the end of the stream; -EPROTO or -EBADMSG for what fails validation. */
 int control_receive(int socket, struct control_message *message, struct reason *why);
+/* The same, or -ETIMEDOUT. Time in which this process was frozen does not count. */
+int control_receive_within(int socket, struct control_message *message, uint32_t patience_ms,
+                           struct reason *why);
 /* Sends `message` and replaces it with the answer. Returns the answer's error, with its text in `why`. */
 int control_call(int socket, struct control_message *message, struct reason *why);
+int control_call_within(int socket, struct control_message *message, uint32_t patience_ms,
+                        struct reason *why);
 
 /* A name is printable text with no slash, so that it cannot be taken for a directory's path. */
 int job_name_validate(const char *name, struct reason *why);

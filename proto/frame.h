@@ -21,6 +21,7 @@
 #include <stdatomic.h>
 
 #define FRAME_INLINE_MAX 40
+#define FRAME_GRANULE (2 * MIB) /* daemons touch and register a heap in aligned pieces of this size */
 #define FRAME_COPY_MAX (4 * MIB)
 /* A sender may have this much staged for one peer, and takes it back as the frames' credit comes. */
 #define FRAME_STAGED_MAX (2 * MIB)

@@ -10,8 +10,9 @@
 #include <stdio.h>
 
 enum inquiry_kind {
-    INQUIRY_STATUS = 1, /* from each node: JOB_INFO and RANK_INFOs */
-    INQUIRY_DUMP,       /* from each node, for each rank: DUMPs with its text, or one with an error */
+    INQUIRY_STATUS =
+        1,        /* from each node: JOB_INFO and RANK_INFOs, then NODE_INFO, DEVICE_INFOs and LINK_INFOs */
+    INQUIRY_DUMP, /* from each node, for each rank: DUMPs with its text, or one with an error */
     INQUIRY_CHECKPOINT, /* from the first node: OUTCOME */
     INQUIRY_STOP,       /* the same, with JOB_STOP */
 };

@@ -10,6 +10,7 @@
 #define NODE_NAME_MAX 256 /* bytes, with the NUL */
 #define NODE_KEY_BYTES 32
 #define NODE_TIMEOUT_MIN_MS 200
+#define NODE_TIMEOUT_DEFAULT_MS 30000
 #define NODE_TIMEOUT_MAX_MS (86400 * 1000)
 #define NO_NODE UINT32_MAX
 
@@ -27,12 +28,12 @@ struct node_address {
 
 /* A daemon's business card. */
 struct node_card {
-    uint64_t id;      /* drawn when it starts */
+    uint64_t id;      /* the same for each daemon that follows it at its socket, until the machine reboots */
     uint64_t network; /* the same for daemons that share a loopback interface */
     uint64_t key;     /* a fingerprint of its own key, or 0 if it has none */
     uint8_t has_verbs;
     uint8_t address_count;
-    uint16_t reserved;
+    uint8_t wire_oldest, wire_newest; /* the versions that it speaks */
     struct node_address addresses[NODE_ADDRESSES_MAX];
 };
 
@@ -51,8 +52,9 @@ struct layout {
         start; /* drawn for each start of the job, so that nothing from another start is taken for its own */
     uint32_t node_count;
     uint32_t self;
-    uint32_t timeout_ms; /* of silence, after which a node is lost */
-    uint32_t has_key;    /* some daemon has none of its own, so all use this one */
+    uint32_t
+        timeout_ms;   /* of silence, after which a node is lost; and of waiting for a daemon that has gone */
+    uint32_t has_key; /* some daemon has none of its own, so all use this one */
     unsigned char key[NODE_KEY_BYTES];
     struct layout_node nodes[];
 };

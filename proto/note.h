@@ -1,4 +1,4 @@
-/* Notes: what a job's daemons tell their neighbours in its tree. WIRE_VERSION covers this layout. */
+/* Notes: what a job's daemons tell their neighbours in its tree. The wire's version covers this layout. */
 #pragma once
 
 #include "proto/control.h"
@@ -13,12 +13,16 @@ enum note_type {
     NOTE_FAILED, /* attempt, error, text */
     NOTE_JOIN,   /* node, pid */
 
+    NOTE_RESET, /* text: a daemon has been replaced, so notes may have been lost */
+
     /* Away from it. */
+    NOTE_ABORT, /* attempt (the root's last), text: the answer to that */
     NOTE_ORDER, /* attempt, phase, stop. For DRAINING, the frames that the whole job sent. */
     NOTE_ENDED, /* attempt, stop; or error, text */
     NOTE_GUEST, /* node, pid, rank; or error, text */
 
-    NOTE_GONE, /* rank: to every neighbour but the one that it came from */
+    NOTE_GONE,     /* rank: to every neighbour but the one that it came from */
+    NOTE_RETURNED, /* to each neighbour: this daemon is new, so tell it of guests and ended ranks again */
 };
 
 struct note {

@@ -1,10 +1,12 @@
 #include "proto/registration.h"
 
 #include "proto/base/clock.h"
+#include "proto/hello.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -20,6 +22,7 @@ static void become_daemon(const char *program, const char *address, int listener
     closefrom(PRIVATE_DAEMON_FD + 1);
     /* Not setsid(): Linux schedules each session as a group, and a rank and its engine can yield to each
      * other only within one. */
+    unsetenv("LD_PRELOAD"); /* a ckptd that replaces its daemon has its ranks' by then */
     if (setpgid(0, 0) == 0 && chdir("/") == 0)
         execl(program, "belayd", "--private", "--socket", address, (char *)NULL);
     _exit(EXIT_NOT_STARTED);
@@ -27,7 +30,7 @@ static void become_daemon(const char *program, const char *address, int listener
 
 /* We listen, and the daemon inherits the socket: whoever wins the address starts the only one, and nobody has
  * to wait for it to come up. It is orphaned, since it may go on to serve the user's other jobs. */
-static int start_private_daemon(const char *address, const char *root, struct reason *why)
+int daemon_start_private(const char *address, const char *root, struct reason *why)
 {
     char program[PATH_MAX];
     snprintf(program, sizeof(program), "%s/bin/belayd", root);
@@ -56,20 +59,22 @@ static int connect_or_start(const char *address, const char *root, struct reason
         return fail(why, -EHOSTDOWN,
                     "the system's belayd does not answer at %s; set " ENV_SOCKET "=@name for a private one",
                     address);
-    if (fd == -ECONNREFUSED && (fd = start_private_daemon(address, root, why)) == 0)
+    if (fd == -ECONNREFUSED && (fd = daemon_start_private(address, root, why)) == 0)
         fd = daemon_connect(address, why);
     return fd;
 }
 
 int daemon_ask_or_start(const char *address, const char *root, struct control_message *message,
-                        struct reason *why)
+                        bool *is_private, struct reason *why)
 {
     const struct control_message request = *message;
     /* Another job may be starting the daemon, or an idle one may be leaving. */
     for (int tries = 1;; tries++) {
         *message = request;
         int fd = connect_or_start(address, root, why);
-        int error = fd < 0 ? fd : control_call(fd, message, why);
+        int error = fd < 0 ? fd : hello_exchange(fd, is_private, why);
+        if (error == 0)
+            error = control_call(fd, message, why);
         if (error == 0)
             return fd;
         if (fd >= 0)

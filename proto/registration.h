@@ -1,9 +1,14 @@
-/* Asking a daemon for the first time, which starts a private one if there is none. */
+/* Making a job known to the node's daemon, which is started if there is none. `root` is the installed tree's.
+ */
 #pragma once
 
 #include "proto/address.h"
 #include "proto/control.h"
 
-/* Sends the request, replaces it with the reply, and returns the connection. `root` is the installed tree. */
+/* Sends a request and replaces it with the reply. Returns the connection, or a negative errno. `is_private`
+ * may be NULL. */
 int daemon_ask_or_start(const char *address, const char *root, struct control_message *message,
-                        struct reason *why);
+                        bool *is_private, struct reason *why);
+
+/* -EADDRINUSE if another process has been quicker. */
+int daemon_start_private(const char *address, const char *root, struct reason *why);

@@ -30,7 +30,8 @@ struct ring {
     uint32_t source_rank;
     uint16_t source_endpoint;
     uint16_t target_endpoint;
-    uint32_t target_rank; /* in an outbox */
+    uint32_t target_rank;        /* in an outbox */
+    _Atomic uint32_t is_relayed; /* in an inbox: the engine is its producer. Written last. */
 
     RING_APART _Atomic uint32_t polled; /* the consumer polls this ring: no doorbell is needed */
     _Atomic uint32_t wants_credit;      /* ring_want: the producer sleeps until credit returns */
@@ -112,6 +113,13 @@ static inline bool ring_mark_is_between(uint64_t mark, uint64_t first, uint64_t 
            (uint32_t)(mark - first) <= (uint32_t)(last - first) && mark % CACHE_LINE == 0;
 }
 
+/* Takes a ring up where a mark says. Only the low half of a sequence number is ever compared. */
+static inline void ring_seek(struct ring_end *end, uint64_t mark)
+{
+    end->sequence = mark >> 32;
+    end->position = (uint32_t)mark & ~(uint32_t)(CACHE_LINE - 1);
+}
+
 static inline void ring_return_credit(const struct ring_end *consumer)
 {
     /* Release: the frames have been read. Pairs with the acquire in ring_read_credit(). */
@@ -185,4 +193,12 @@ static inline const struct frame *ring_peek(const struct ring_end *consumer)
     const struct frame *frame = ring_slot(consumer);
     uint32_t stamp = atomic_load_explicit(&frame->stamp, memory_order_acquire);
     return stamp == ring_stamp(consumer->sequence) ? frame : NULL;
+}
+
+/* Steps over all that has been published, in a ring that anyone may have scribbled on. */
+static inline void ring_skip_published(struct ring_end *end)
+{
+    const volatile struct frame *frame;
+    for (unsigned frames = 0; frames < RING_SLOTS && (frame = ring_peek(end)); frames++)
+        ring_step(end, frame->kind, frame->length);
 }

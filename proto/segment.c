@@ -4,8 +4,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
@@ -39,9 +41,16 @@ int64_t sealed_memfd_size(int fd, struct reason *why)
 {
     int seals = fcntl(fd, F_GET_SEALS);
     struct stat status;
-    if (seals < 0 || (seals & SEALS) != SEALS || fstat(fd, &status) < 0)
+    struct statfs system; /* one of huge pages raises SIGBUS when there are none left */
+    if (seals < 0 || (seals & SEALS) != SEALS || fstat(fd, &status) < 0 || fstatfs(fd, &system) < 0 ||
+        system.f_type != TMPFS_MAGIC)
         return fail(why, -EINVAL, "its shared memory is not a sealed memfd");
     return status.st_size;
+}
+
+void sealed_memfd_back(int fd, uint64_t offset, uint64_t length)
+{
+    TEMP_FAILURE_RETRY(fallocate(fd, 0, (off_t)offset, (off_t)length));
 }
 
 int segment_validate(int fd, struct reason *why)

@@ -46,6 +46,9 @@ struct segment {
     RING_APART _Atomic uint64_t doorbell[SEGMENT_RINGS / 64];
     RING_APART _Atomic uint32_t service_kicked; /* the service thread has a wake-up coming */
     RING_APART struct counters counters;
+    /* A page is charged to the cgroup of whoever touches it first. So the engine sets the bit of a ring that
+     * it has claimed, rings the doorbell, and waits for the rank to allocate the ring and clear it. */
+    RING_APART _Atomic uint64_t unbacked[SEGMENT_RINGS / 64];
     _Alignas(PAGE_BYTES) struct segment_region regions[SEGMENT_REGIONS];
 };
 
@@ -61,6 +64,11 @@ static inline void segment_ring_doorbell(struct segment *segment, uint32_t index
     atomic_fetch_or(&segment->doorbell_summary, 1ULL << index / 64);
 }
 
+static inline bool segment_is_unbacked(const struct segment *segment, uint32_t index)
+{
+    return atomic_load(&segment->unbacked[index / 64]) >> index % 64 & 1;
+}
+
 /* Clears the sleep word, wakes threads on it, and returns the flags that were set. */
 uint32_t segment_wake(struct segment *segment);
 
@@ -68,6 +76,9 @@ uint32_t segment_wake(struct segment *segment);
 int sealed_memfd_create(const char *name, uint64_t bytes);
 /* Returns the size of such a memfd. Anything else could vanish under a mapping, and is refused. */
 int64_t sealed_memfd_size(int fd, struct reason *why);
+
+/* Allocates its pages, on this process's account. If that fails they are still allocated when touched. */
+void sealed_memfd_back(int fd, uint64_t offset, uint64_t length);
 
 /* Checks an inbox that another process made. Returns the capacity of its rings, or a negative errno. */
 int segment_validate(int fd, struct reason *why);

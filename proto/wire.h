@@ -12,10 +12,11 @@
  */
 #pragma once
 
-#include "proto/base/macros.h"
+#include "proto/frame.h"
 
 #define WIRE_MAGIC 0x77796c62 /* "blyw" */
-#define WIRE_VERSION 1
+#define WIRE_OLDEST 1
+#define WIRE_NEWEST 1
 
 enum wire_step {
     WIRE_GREETING = 1,
@@ -26,7 +27,9 @@ enum wire_step {
 
 struct wire_handshake {
     uint32_t magic;
-    uint16_t version; /* stays here in every version, as does the greeting's length */
+    /* These two stay here in every version, as does the greeting's length. The greeting gives the range that
+     * the listener speaks, and later messages have the newest that both do in each. */
+    uint8_t oldest, newest;
     uint8_t step;
     uint8_t driver;
     uint64_t from, to; /* daemons' ids */
@@ -40,6 +43,12 @@ struct wire_handshake {
  * back. So a frame stays in its sender's ring until it has been consumed, and no daemon buffers any. */
 enum wire_type {
     WIRE_BEAT = 1,
+
+    /* wire_meeting. A job's two nodes meet on each connection before they say anything else of it. A daemon
+     * that has just started may not know the job yet, and says nothing until it does; the other asks again.
+     */
+    WIRE_MEET,
+    WIRE_MET,
 
     /* `channel` is the number that the sending daemon gave it. */
     WIRE_OPEN,   /* wire_open: where are you? Asked on each new link, and to learn that all has arrived. */
@@ -64,9 +73,14 @@ struct wire_record {
 };
 
 struct wire_job {
-    uint64_t start;
-    uint32_t node; /* the sender's */
+    uint64_t start; /* the layout's, bound to its user */
+    uint32_t node;  /* the sender's */
     uint32_t reserved;
+};
+
+struct wire_meeting {
+    struct wire_job job;
+    uint64_t life; /* drawn when the daemon starts */
 };
 
 struct wire_open {
@@ -83,13 +97,11 @@ struct wire_opened {
     uint64_t is_gone; /* the rank has ended, and takes no more */
 };
 
-#define WIRE_GRANULE (2 * MIB)
-
 struct wire_granule {
     uint64_t start;
     uint32_t rank;
     uint32_t arena;
-    uint64_t number; /* an address in the rank, over WIRE_GRANULE */
+    uint64_t number; /* an address in the rank, over FRAME_GRANULE */
 };
 
 struct wire_lease {
@@ -106,6 +118,6 @@ struct wire_lease {
 
 struct wire_note {
     struct wire_job job;
-    uint32_t number; /* counts from 1 for each job and direction */
+    uint32_t number; /* counts from 1 for each job, direction and pair of lives */
     uint32_t length;
 };

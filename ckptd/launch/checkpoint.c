@@ -69,7 +69,7 @@ static void clear_away_if_over(void)
         return;
     if (job.run_is_gone && attempt.generation != 0)
         store_discard(job.directory, attempt.generation);
-    tell_run(CHANNEL_ENDED, 0, NULL, 0);
+    tell_run(CHANNEL_ENDED, (int)attempt.number, NULL, 0);
     for (uint32_t rank = 0; rank < job.description.size; rank++)
         prologue_free(&attempt.workers[rank].sink.prologue);
     free(attempt.workers);
@@ -215,6 +215,11 @@ void checkpoint_init(void)
     ev_timer_init(&heartbeat, on_heartbeat, 0, HEARTBEAT_SECONDS);
 }
 
+static void halt(void)
+{
+    ranks_end(SIGKILL, EXIT_STOPPED, SCOPE_JOB, "the job was stopped");
+}
+
 static void on_ended(const struct control_message *message)
 {
     if (message->attempt == next_attempt)
@@ -224,7 +229,7 @@ static void on_ended(const struct control_message *message)
     if (message->attempt == attempt.number)
         attempt.ended = true;
     if (message->error == 0 && message->job.flags & JOB_STOP)
-        ranks_end(SIGKILL, EXIT_STOPPED, SCOPE_JOB, "the job was stopped");
+        halt();
     clear_away_if_over();
 }
 
@@ -251,10 +256,14 @@ void checkpoint_on_daemon(struct control_message *message)
 
 void checkpoint_on_run(const struct channel_frame *frame)
 {
+    if (frame->type == CHANNEL_HALTED) {
+        halt();
+        return;
+    }
     if (frame->type == CHANNEL_CHECKPOINT) {
         struct control_message message;
         control_init(&message, CONTROL_CHECKPOINT);
-        if (!asked && !attempt.active && !ranks_are_ending()) {
+        if (!asked && job.daemon >= 0 && !attempt.active && !ranks_are_ending()) {
             tell_daemon(&message);
             asked = true;
         }
@@ -265,16 +274,34 @@ void checkpoint_on_run(const struct channel_frame *frame)
         return;
     if (frame->type == CHANNEL_PREPARED && answer->result > 0)
         attempt.generation = (uint32_t)answer->result;
+    if (frame->type == CHANNEL_COMMITTED && answer->result == 0)
+        job.description.generation = attempt.generation; /* for a new daemon */
     answer_daemon(frame->type == CHANNEL_PREPARED ? CONTROL_PREPARED : CONTROL_COMMITTED,
                   answer->result < 0 ? answer->result : 0, answer->why.text);
+}
+
+static void end_attempts(void)
+{
+    next_attempt = 0;
+    attempt.ended = true;
+    clear_away_if_over();
+}
+
+void checkpoint_forget_daemon(void)
+{
+    if (attempt.active && !attempt.ended && !ranks_are_ending() &&
+        job.description.generation != attempt.generation)
+        notify_of_job(
+            "a checkpoint of job \"%s\" was abandoned: belayd was restarted. The job is still running.",
+            job.description.name);
+    asked = false;
+    end_attempts();
 }
 
 void checkpoint_give_up(void)
 {
     has_given_up = true;
-    next_attempt = 0;
-    attempt.ended = true;
-    clear_away_if_over();
+    end_attempts();
 }
 
 bool checkpoint_is_busy(void)

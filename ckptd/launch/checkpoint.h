@@ -15,3 +15,5 @@ void checkpoint_give_up(void);
 
 /* Whether one is under way, or its files are still being written. */
 bool checkpoint_is_busy(void);
+/* The checkpoint under way is lost with the daemon. */
+void checkpoint_forget_daemon(void);

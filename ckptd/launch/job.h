@@ -17,7 +17,7 @@ struct job {
     char **arguments;    /* NULL on a restart */
     char root[PATH_MAX]; /* of the installed tree */
     char daemon_address[SOCKET_ADDRESS_MAX];
-    int daemon; /* -1 once it is lost */
+    int daemon; /* -1 while it is away */
 };
 
 extern struct job job;

@@ -69,9 +69,9 @@ static void end(int signal)
 
 void ranks_end(int signal, int status, enum channel_scope scope, const char *text)
 {
-    /* Every node hears of a stop from its daemon, and must not be ended before it has. */
-    if (!ending && !(status == EXIT_STOPPED && scope == SCOPE_JOB))
-        tell_run(CHANNEL_ENDING, false, NULL, 0);
+    if (!ending)
+        tell_run(status == EXIT_STOPPED && scope == SCOPE_JOB ? CHANNEL_HALTED : CHANNEL_ENDING, false, NULL,
+                 0);
     record(status, scope, text);
     end(signal);
 }
@@ -169,6 +169,12 @@ void ranks_start(void)
         }
         tell_daemon_of(CONTROL_RANK_STARTED, rank);
     }
+}
+
+void ranks_retell_daemon(void)
+{
+    for (uint32_t rank = job.first_rank; rank < job.end_rank; rank++)
+        tell_daemon_of(pids[rank] != 0 ? CONTROL_RANK_STARTED : CONTROL_RANK_EXITED, rank);
 }
 
 bool ranks_are_ending(void)

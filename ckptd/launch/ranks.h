@@ -16,6 +16,9 @@ void ranks_follow(int signal);
 /* The same with SIGTERM, for something that a rank has done. */
 void ranks_fail(int status, const char *format, ...) PRINTF_LIKE(2);
 
+/* A new daemon hears which of them live. */
+void ranks_retell_daemon(void);
+
 bool ranks_are_ending(void);
 bool ranks_are_gone(void);
 

@@ -9,5 +9,8 @@
 int registration_describe_node(struct node_card *card, struct reason *why);
 /* Sets job.daemon. */
 int registration_open(struct reason *why);
+/* For the running job, whose daemon has gone: shows it to the next one, which it starts if the last was
+ * private. Then one of these is called from the loop. */
+void registration_renew(void (*on_renewed)(void), void (*on_failed)(const char *text));
 /* Frees the job's name, and gives the sum of its ranks' counters. */
 void registration_close(struct counters *counters);

@@ -1,10 +1,12 @@
 #include "ckptd/launch/survey.h"
 
 #include "ckptd/launch/job.h"
-#include "proto/address.h"
+
 #include "proto/base/list.h"
+#include "proto/hello.h"
 #include "proto/inquiry.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -28,10 +30,27 @@ void survey_on_daemon(struct control_message *message)
 static void name_job(struct control_message *message, enum control_type type)
 {
     control_init(message, type);
-    copy_text(message->job.name, sizeof(message->job.name), job.description.name);
+    message->job.id = job.description.id;
+    message->job.uid = geteuid();
 }
 
 /* Returns the error of the daemon's last word. */
+static int copy_answers(int daemon, FILE *findings, struct reason *why)
+{
+    struct control_message message;
+    const char *node = job.layout->nodes[job.layout->self].name;
+    int error;
+    while ((error = control_receive_within(daemon, &message, CONTROL_PATIENCE_MS, why)) == 0 &&
+           message.type != CONTROL_REPLY) {
+        if (message.type == CONTROL_NODE_INFO && node[0] != '\0')
+            copy_text(message.text, sizeof(message.text), node);
+        finding_write(findings, &message);
+        if (message.type == CONTROL_OUTCOME)
+            return 0;
+    }
+    return error < 0 ? error : fail(why, message.error, "%s", message.text);
+}
+
 static int gather(const struct survey *survey, FILE *findings, struct reason *why)
 {
     struct control_message message;
@@ -42,13 +61,12 @@ static int gather(const struct survey *survey, FILE *findings, struct reason *wh
             inquiry_dump_rank(fd, &message, rank, findings);
         return 0;
     }
-    int error;
-    while ((error = control_receive(fd, &message, why)) == 0 && message.type != CONTROL_REPLY) {
-        finding_write(findings, &message);
-        if (message.type == CONTROL_OUTCOME)
-            return 0;
-    }
-    return error < 0 ? error : fail(why, message.error, "%s", message.text);
+    int error = copy_answers(fd, findings, why);
+    if (error < 0 || survey->name.kind != INQUIRY_STATUS)
+        return error;
+    control_init(&message, CONTROL_NODE_STATUS);
+    control_send(fd, &message);
+    return copy_answers(fd, findings, why);
 }
 
 static void report(struct survey *survey, int error, struct reason *why)
@@ -91,7 +109,8 @@ void survey_on_run(const struct channel_frame *frame)
     memcpy(&survey->name, frame->body, min_u64(frame->length, sizeof(survey->name)));
     list_append(&awaiting_outcome, &survey->link);
     struct reason why = {""};
-    int fd = daemon_connect(job.daemon_address, &why);
+    int fd =
+        job.daemon < 0 ? fail(&why, -EHOSTDOWN, "its daemon is away") : daemon_open(job.daemon_address, &why);
     ev_io_init(&survey->daemon, on_outcome, fd, EV_READ);
     uint32_t kind = survey->name.kind;
     struct control_message request;

@@ -15,6 +15,7 @@ cc_library(
     ],
     visibility = ["//daemon:__pkg__"],
     deps = [
+        "//daemon:log",
         "//driver",
         "//proto:control",
         "//proto:wire",

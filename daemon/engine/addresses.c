@@ -48,10 +48,9 @@ static void describe(const struct in6_addr *ip, char text[INET6_ADDRSTRLEN])
               INET6_ADDRSTRLEN);
 }
 
-static int listen_at(struct node_address *address, struct reason *why)
+int addresses_listen(struct node_address *address, int first_port, int last_port, struct reason *why)
 {
-    const struct engine_settings *settings = engine.settings;
-    for (int port = settings->first_port; port <= settings->last_port; port++) {
+    for (int port = first_port; port <= last_port; port++) {
         union socket_address name = socket_address_of(&address->ip, port);
         socklen_t length = sizeof(name);
         int fd = socket(name.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -63,8 +62,7 @@ static int listen_at(struct node_address *address, struct reason *why)
         }
         char text[INET6_ADDRSTRLEN];
         describe(&address->ip, text);
-        fail_errno(why, "belayd cannot listen at %s, ports %d to %d", text, settings->first_port,
-                   settings->last_port);
+        fail_errno(why, "belayd cannot listen at %s, ports %d to %d", text, first_port, last_port);
         close_fd(&fd);
     }
     return -EADDRINUSE;
@@ -83,14 +81,16 @@ static bool belongs_in_turn(const struct ifaddrs *entry, int turn)
     return !IN6_IS_ADDR_LINKLOCAL(&ip) && (turn == 0) == !!(entry->ifa_flags & IFF_LOOPBACK);
 }
 
-int addresses_listen(struct node_card *card, int sockets[NODE_ADDRESSES_MAX], struct reason *why)
+int addresses_survey(struct reason *why)
 {
+    struct node_card *card = &engine.card;
     struct ifaddrs *entries;
     if (getifaddrs(&entries) < 0)
         return fail_errno(why, "belayd cannot list the network interfaces");
     const char *wanted = engine.settings->interface;
     fail(why, 0, "there is no network interface%s%s that is up and has an address", wanted ? " named " : "",
          wanted ? wanted : "");
+    card->address_count = 0;
     for (int turn = 0; turn < 3; turn++) {
         for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
             unsigned at = card->address_count;
@@ -98,8 +98,7 @@ int addresses_listen(struct node_card *card, int sockets[NODE_ADDRESSES_MAX], st
                 continue;
             card->addresses[at].ip = ip_of(entry->ifa_addr);
             masks[at] = ip_of(entry->ifa_netmask);
-            if ((sockets[at] = listen_at(&card->addresses[at], why)) >= 0)
-                card->address_count++;
+            card->address_count++;
         }
     }
     freeifaddrs(entries);

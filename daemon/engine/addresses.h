@@ -1,13 +1,14 @@
-/* Where this daemon listens for others, and at which of its addresses another is called. */
+/* Where daemons listen, and which of a peer's addresses to call. */
 #pragma once
 
 #include "daemon/engine/thread.h"
 
-#include <sys/socket.h>
+/* Puts the addresses that the settings allow into engine.card, with no ports. */
+int addresses_survey(struct reason *why);
+/* Returns a socket that listens at the address's IP and the first free port of the range, and sets that port.
+ */
+int addresses_listen(struct node_address *address, int first_port, int last_port, struct reason *why);
 
-/* Opens a non-blocking socket for each address of the chosen interfaces, and lists them in the card. */
-int addresses_listen(struct node_card *card, int sockets[NODE_ADDRESSES_MAX], struct reason *why);
-
-/* Each try gets the next address that could be the peer's, those on our own subnets first. Returns a socket
- * that is connecting, or a negative errno. */
+/* Returns a socket that is connecting. Successive tries go through the peer's addresses, the likeliest first.
+ */
 int addresses_call(const struct node_card *peer, unsigned try, char described[64], struct reason *why);

@@ -7,8 +7,12 @@
 #pragma once
 
 #include "driver/driver.h"
-#include "proto/counters.h"
-#include "proto/node.h"
+#include "proto/control.h"
+#include "proto/frame.h"
+
+#include <sched.h>
+
+#define ENGINE_MEMORY_NEEDED (2 * FRAME_GRANULE) /* to register: one to send from, and one to lease */
 
 struct engine_settings {
     const char *interface;     /* or NULL for all */
@@ -16,6 +20,7 @@ struct engine_settings {
     bool has_key;
     unsigned char key[NODE_KEY_BYTES];
     struct driver_settings driver;
+    cpu_set_t cpus; /* for its thread, or none to choose. Only this may change, before engine_review(). */
 };
 
 struct engine_events {
@@ -23,6 +28,8 @@ struct engine_events {
     void (*note)(void *job, uint32_t node, const void *bytes, size_t length);
     /* All that a closed rank had sent has arrived. */
     void (*rank_flushed)(void *job, uint32_t rank);
+    /* The same for one that has asked, and is still open. */
+    void (*rank_settled)(void *job, uint32_t rank);
     /* It has scribbled on its rings, and nothing more is taken from them. */
     void (*rank_misbehaved)(void *job, uint32_t rank, const char *text);
     /* A node is lost, or memory cannot be registered. */
@@ -31,15 +38,27 @@ struct engine_events {
 
 struct engine_job;
 
-/* Both last for good. */
-void engine_configure(const struct engine_settings *settings, const struct engine_events *events);
+/* Both last for good. `socket` is the daemon's address, from which the node's id comes. */
+int engine_configure(const struct engine_settings *settings, const struct engine_events *events,
+                     const char *socket, struct reason *why);
+uint64_t engine_node_id(void);
+/* Drawn when the daemon starts. */
+uint64_t engine_life(void);
+/* Places the thread anew, if there is one. It returns only if that thread is alive. */
+void engine_review(void);
 
 /* Starts to listen, if it does not yet. On success `why` says why there is no verbs, or is empty. */
 int engine_describe_node(struct node_card *card, struct reason *why);
 
-/* The layout is valid, and outlasts the job. `flags` are job_flags. */
-int engine_job_open(const struct layout *layout, uint32_t flags, void *context, struct engine_job **job,
-                    struct reason *why);
+struct engine_job_terms {
+    const struct layout *layout; /* is valid, and outlasts the job */
+    uint32_t flags;              /* job_flags */
+    uint32_t uid;
+    bool is_returning; /* from an earlier daemon, whose settings may have been others */
+    void *context;
+};
+
+int engine_job_open(const struct engine_job_terms *terms, struct engine_job **job, struct reason *why);
 /* No event of its comes afterwards. */
 void engine_job_close(struct engine_job *job);
 
@@ -47,6 +66,11 @@ void engine_job_close(struct engine_job *job);
 void engine_watch_node(struct engine_job *job, uint32_t node);
 void engine_send_note(struct engine_job *job, uint32_t node, const void *bytes, size_t length);
 void engine_place_guest(struct engine_job *job, uint32_t rank, uint32_t node);
+
+/* Shows each link of the job that has not been shown under this number, which is not 0. */
+void engine_list_links(struct engine_job *job, uint64_t listing,
+                       void (*show)(void *context, const char *peer, const struct link_info *info),
+                       void *context);
 
 struct engine_rank {
     int inbox, outbox; /* stay the caller's */
@@ -56,6 +80,7 @@ struct engine_rank {
 
 int engine_rank_open(struct engine_job *job, uint32_t rank, const struct engine_rank *given,
                      struct reason *why);
+void engine_rank_settle(struct engine_job *job, uint32_t rank);
 /* Also for one that was never opened. */
 void engine_rank_close(struct engine_job *job, uint32_t rank);
 /* Adds the engine's counters for the rank. */

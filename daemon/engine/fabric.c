@@ -2,10 +2,11 @@
 
 #include "daemon/engine/link.h"
 #include "daemon/engine/outbound.h"
+#include "daemon/log.h"
 
 #include <errno.h>
 #include <sodium.h>
-#include <stdio.h>
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,7 +45,7 @@ int fabric_get(enum driver_kind kind, const unsigned char key[NODE_KEY_BYTES], s
                    ? 0
                    : fail(why, -EEXIST, "another job's key has the same fingerprint");
     struct driver_settings settings = engine.settings->driver;
-    settings.memory_needed = 2 * WIRE_GRANULE; /* one to send from, and one to lease */
+    settings.memory_needed = ENGINE_MEMORY_NEEDED;
     struct driver *driver;
     int error = (kind == DRIVER_VERBS ? &verbs_driver : &tcp_driver)->open(&settings, &events, &driver, why);
     if (error < 0)
@@ -58,7 +59,7 @@ int fabric_get(enum driver_kind kind, const unsigned char key[NODE_KEY_BYTES], s
     ev_io_init(&fabric->waker, on_driver_ready, driver->fd, EV_READ);
     ev_io_start(engine.loop, &fabric->waker);
 
-    fprintf(stderr, "belayd: using %s\n", driver->description);
+    log_line(LOG_INFO, "using %s", driver->description);
     *result = fabric;
     return 0;
 }

@@ -19,6 +19,7 @@ struct handshake {
     struct list stranger; /* empty once it has a link */
     struct link *link;
     enum wire_step awaited;
+    uint8_t version; /* once it is agreed */
     ev_io reader;
     ev_timer patience;
     char address[64]; /* that we called */
@@ -64,7 +65,7 @@ static void give_up(struct handshake *handshake, const char *cause)
     }
     struct reason why;
     fail(&why, 0, "%s%s%s", handshake->address, handshake->address[0] ? ": " : "", cause);
-    link->address_tries += handshake->awaited != WIRE_CARD;
+
     link_go_down(link, why.text);
 }
 
@@ -86,7 +87,10 @@ static bool is_proved(const struct handshake *handshake, const struct fabric *fa
 /* A socket always has room for these few bytes, and one that has failed shows it at the next read. */
 static void say(struct handshake *handshake, enum wire_step step, const struct driver_card *card)
 {
-    struct wire_handshake message = {.magic = WIRE_MAGIC, .version = WIRE_VERSION, .step = (uint8_t)step};
+    struct wire_handshake message = {.magic = WIRE_MAGIC,
+                                     .oldest = handshake->version ? handshake->version : WIRE_OLDEST,
+                                     .newest = handshake->version ? handshake->version : WIRE_NEWEST,
+                                     .step = (uint8_t)step};
     const struct link *link = handshake->link;
     memcpy(message.nonce, handshake->own_nonce, sizeof(message.nonce));
     if (card)
@@ -162,10 +166,12 @@ static void on_message(struct handshake *handshake)
     struct driver_card card;
     if (handshake->awaited <= WIRE_PROOF)
         memcpy(handshake->peer_nonce, message->nonce, sizeof(message->nonce));
+    handshake->version = (uint8_t)min_u64(message->newest, WIRE_NEWEST);
     if (message->magic != WIRE_MAGIC) {
         give_up(handshake, "what answers is not belayd");
-    } else if (message->version != WIRE_VERSION) {
-        fail(&why, 0, "it speaks wire protocol %u, and this belayd %d", message->version, WIRE_VERSION);
+    } else if (handshake->version < max_u64(message->oldest, WIRE_OLDEST)) {
+        fail(&why, 0, "it speaks wire protocols %u to %u, and belayd " RELEASE_VERSION " here %d to %d",
+             message->oldest, message->newest, WIRE_OLDEST, WIRE_NEWEST);
         give_up(handshake, why.text);
     } else if (message->step != handshake->awaited) {
         give_up(handshake, "it broke the handshake");
@@ -218,13 +224,13 @@ static struct handshake *begin(int fd)
     return handshake;
 }
 
-void handshake_call(struct link *link)
+void handshake_call(struct link *link, const struct node_card *card, unsigned try)
 {
     char address[sizeof(link->handshake->address)];
     struct reason why;
-    int fd = addresses_call(&link->peer.card, link->address_tries, address, &why);
+    int fd = addresses_call(card, try, address, &why);
     if (fd < 0) {
-        link->address_tries++;
+
         link_go_down(link, why.text);
         return;
     }
@@ -233,7 +239,7 @@ void handshake_call(struct link *link)
     memcpy(link->handshake->address, address, sizeof(address));
 }
 
-static void on_caller(struct ev_loop *loop, ev_io *watcher, int events)
+void handshake_on_caller(struct ev_loop *loop, ev_io *watcher, int events)
 {
     (void)loop;
     (void)events;
@@ -247,16 +253,4 @@ static void on_caller(struct ev_loop *loop, ev_io *watcher, int events)
     list_append(&strangers, &handshake->stranger);
     stranger_count++;
     say(handshake, WIRE_GREETING, NULL);
-}
-
-int handshake_listen(struct reason *why)
-{
-    static ev_io listeners[NODE_ADDRESSES_MAX];
-    int sockets[NODE_ADDRESSES_MAX];
-    int error = addresses_listen(&engine.card, sockets, why);
-    for (unsigned i = 0; i < engine.card.address_count; i++) {
-        ev_io_init(&listeners[i], on_caller, sockets[i], EV_READ);
-        ev_io_start(engine.loop, &listeners[i]);
-    }
-    return error;
 }

@@ -1,6 +1,9 @@
 #include "daemon/engine/inbound.h"
 
+#include "daemon/engine/relayed.h"
 #include "proto/base/clock.h"
+
+#include <errno.h>
 
 #include <linux/membarrier.h>
 #include <search.h>
@@ -20,11 +23,12 @@
 struct inbound {
     uint64_t channel;
     struct list in_route;
-    struct list watched; /* empty unless it has new frames, owes credit or may need a kick */
+    struct list
+        watched; /* empty unless it waits for its ring, has new frames, owes credit or may need a kick */
     struct port *port;
     struct route *route;
     struct wire_open names;
-    struct ring_end producer; /* has no ring before the port opens, and after it closes */
+    struct ring_end producer; /* has no ring until the port has one ready, and after it closes */
     uint32_t index;
     bool has_new_frames;
     uint64_t returned;                /* the credit that the sender has */
@@ -63,26 +67,35 @@ static void stop_delivering(struct inbound *in)
     list_detach(&in->watched);
 }
 
-static bool claim_ring(struct inbound *in)
+static void watch(struct inbound *in)
+{
+    if (list_is_empty(&in->watched))
+        list_append(&watched, &in->watched);
+}
+
+/* How far an earlier connection, or daemon, had got is read from the ring itself. */
+static bool take_ring_up(struct inbound *in)
 {
     struct port *port = in->port;
-    const struct wire_open *names = &in->names;
-    in->index = atomic_fetch_add(&port->inbox->rings_claimed, 1);
-    if (in->index >= SEGMENT_RINGS || names->capacity != port->capacity) {
-        port_blame(port, names->capacity == port->capacity ? "more endpoints send to it than it has rings"
-                                                           : "its rings are not of its job's size");
-        return false;
+    int index = in->names.capacity == port->capacity ? relayed_get(port, &in->names) : -EINVAL;
+    if (index == -EAGAIN) {
+        watch(in);
+    } else if (index < 0) {
+        stop_delivering(in);
+        port_blame(port, index == -ENOSPC ? "more endpoints send to it than it has rings"
+                                          : "its rings are not of its job's size");
     }
-    struct ring *ring = port_ring(port, port->inbox, in->index);
-    ring->source_rank = names->source_rank;
-    ring->source_endpoint = names->source_endpoint;
-    ring->target_endpoint = names->target_endpoint;
-    in->producer.sequence = names->credit >> 32;
-    ring_open_consumer(&in->producer, ring, port->capacity);
-    ring_return_credit(&in->producer);
+    if (index < 0)
+        return false;
+    in->index = (uint32_t)index;
+    ring_open_consumer(&in->producer, port_ring(port, port->inbox, in->index), port->capacity);
+    ring_seek(&in->producer, atomic_load(&in->producer.ring->credit));
     in->returned = ring_mark(&in->producer);
-    in->last_copy = (uint32_t)in->producer.sequence;
+    ring_skip_published(&in->producer);
     ring_set_credit(&in->producer, in->returned);
+    /* Any of those may be a copy whose sender waits for its credit. */
+    in->last_copy = (uint32_t)in->producer.sequence;
+    watch(in);
     return true;
 }
 
@@ -92,7 +105,7 @@ static void answer_open(struct inbound *in)
     struct port *port = in->port;
     if (port->is_closed)
         stop_delivering(in);
-    else if (!in->producer.ring && (!port->inbox || !claim_ring(in)))
+    else if (!in->producer.ring && (!port->inbox || !take_ring_up(in)))
         return;
     struct wire_opened opened = {ring_mark(&in->producer), in->returned, port->is_closed};
     link_post(in->route->link, WIRE_OPENED, in->channel, &opened, sizeof(opened));
@@ -105,18 +118,17 @@ bool inbound_on_open(struct link *link, const struct wire_record *record)
         return false;
     struct inbound *in = engine_find(&record->channel, &link->inbound, compare_numbers);
     struct route *route = in ? in->route : route_named_by(link, names->job.start, names->job.node);
-    if (!route) {
-        link_post(link, WIRE_OPENED, record->channel, &(struct wire_opened){.is_gone = true},
-                  sizeof(struct wire_opened));
+    if (!route)
         return true;
-    }
     if (!in) {
         struct engine_job *job = route->job;
         /* Word of a guest may be behind its frames. */
         bool is_guest = names->source_rank - job->size < JOB_GUESTS_MAX;
         if ((!is_guest && job_node_of(job, names->source_rank) != route->node) ||
-            job_node_of(job, names->target_rank) != job->layout->self)
-            return false;
+            job_node_of(job, names->target_rank) != job->layout->self) {
+            route_fail_as_corrupt(route);
+            return true;
+        }
         in = engine_allocate(sizeof(*in));
         *in = (struct inbound){.channel = record->channel,
                                .port = job_port(job, names->target_rank),
@@ -142,8 +154,11 @@ bool inbound_on_frame(struct link *link, const struct wire_record *record)
     if (frame.stamp != ring_stamp(in->producer.sequence) ||
         frame.length > ring_payload_max(in->producer.capacity) ||
         (!is_inline && record->length < sizeof(frame) + frame.length) ||
-        !ring_has_room(&in->producer, frame.kind, frame.length, 0))
-        return false;
+        !ring_has_room(&in->producer, frame.kind, frame.length, 0)) {
+        route_fail_as_corrupt(in->route);
+        stop_delivering(in);
+        return true;
+    }
     size_t fields = offsetof(struct frame, kind);
     memcpy((char *)ring_slot(&in->producer) + fields, (char *)&frame + fields, sizeof(frame) - fields);
     if (!is_inline)
@@ -160,8 +175,7 @@ bool inbound_on_frame(struct link *link, const struct wire_record *record)
         in->kick_at = in->kick_at ? in->kick_at : engine.now + KICK_AFTER;
     }
     in->has_new_frames = true;
-    if (list_is_empty(&in->watched))
-        list_append(&watched, &in->watched);
+    watch(in);
     return true;
 }
 
@@ -201,6 +215,10 @@ static bool return_credit(struct inbound *in, uint64_t consumed)
 
 static int serve(struct inbound *in)
 {
+    if (!in->producer.ring) {
+        answer_open(in);
+        return in->producer.ring != NULL;
+    }
     if (in->has_new_frames)
         announce_frames(in);
     if (!in->kick_at && !owes_credit(in)) {
@@ -237,7 +255,8 @@ void inbound_arm(void)
         struct inbound *in = CONTAINER_OF(node, struct inbound, watched);
         in->kick_at = in->kick_at != 0;
         in->copy_due_at = 0;
-        if (owes_credit(in) && !atomic_exchange(&in->producer.ring->wants_credit, RING_WANTS_WAKING))
+        if (in->producer.ring && owes_credit(in) &&
+            !atomic_exchange(&in->producer.ring->wants_credit, RING_WANTS_WAKING))
             needs_fence = true;
     }
     /* A rank reads that word with no fence after it has returned credit. */
@@ -261,6 +280,10 @@ void inbound_close_all(struct route *route)
 {
     for (struct list *node; (node = list_pop(&route->inbound));) {
         struct inbound *in = CONTAINER_OF(node, struct inbound, in_route);
+        if (in->producer.ring && in->has_new_frames)
+            announce_frames(in);
+        if (in->producer.ring && in->kick_at)
+            port_kick(in->port);
         list_remove(&in->watched);
         tdelete(in, &route->link->inbound, compare_numbers);
         free(in);

@@ -14,4 +14,5 @@ void inbound_arm(void);
 
 /* It has been opened, or is being closed. */
 void inbound_port_changed(struct port *port);
+/* Also when the connection goes: the next one finds the rings again. */
 void inbound_close_all(struct route *route);

@@ -1,64 +1,21 @@
 /* The control thread's calls, and the jobs and ports that they make. */
-#include "daemon/engine/handshake.h"
+#include "daemon/engine/addresses.h"
 #include "daemon/engine/inbound.h"
+#include "daemon/engine/listeners.h"
 #include "daemon/engine/memory.h"
 #include "daemon/engine/outbound.h"
 #include "daemon/engine/pace.h"
+#include "daemon/engine/relayed.h"
+#include "daemon/log.h"
 #include "proto/base/io.h"
 
 #include <errno.h>
-#include <sodium.h>
-#include <stdio.h>
+
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #define BELL_READS_MAX 16
-
-void engine_configure(const struct engine_settings *settings, const struct engine_events *events)
-{
-    engine.settings = settings;
-    engine.events = events;
-}
-
-static void identify_node(void)
-{
-    struct {
-        char boot[64];
-        ino_t namespace;
-    } place = {0};
-    struct stat status = {0};
-    read_text_file("/proc/sys/kernel/random/boot_id", place.boot, sizeof(place.boot));
-    stat("/proc/self/ns/net", &status);
-    place.namespace = status.st_ino;
-    uint64_t digest[crypto_generichash_BYTES_MIN / sizeof(uint64_t)];
-    crypto_generichash((unsigned char *)digest, sizeof(digest), (unsigned char *)&place, sizeof(place), NULL,
-                       0);
-    engine.card.network = digest[0];
-    engine.card.key = engine.settings->has_key ? key_fingerprint(engine.settings->key) : 0;
-    randombytes_buf(&engine.card.id, sizeof(engine.card.id));
-}
-
-int engine_describe_node(struct node_card *card, struct reason *why)
-{
-    int error = sodium_init() < 0 ? fail(why, -EIO, "libsodium does not start") : engine_start(why);
-    if (error < 0)
-        return error;
-    engine_borrow();
-    if (engine.card.address_count == 0) {
-        identify_node();
-        error = handshake_listen(why);
-    }
-    *card = engine.card;
-    engine_give_back();
-    if (error < 0)
-        return error;
-    card->has_verbs = verbs_driver.probe(&engine.settings->driver, why) == 0;
-    if (card->has_verbs)
-        why->text[0] = '\0';
-    return 0;
-}
 
 uint32_t job_node_of(const struct engine_job *job, uint32_t rank)
 {
@@ -81,42 +38,75 @@ static struct counters fabric_counters(const struct fabric *fabric)
                               [COUNTER_LINK_RESETS] = fabric->link_resets}};
 }
 
-static int open_job(const struct layout *layout, void *context, struct engine_job **result,
-                    struct reason *why)
+/* A card is a user's word, so a new job's must be one that this daemon could have given. */
+static bool is_allowed(const struct node_address *address)
 {
+    const struct engine_settings *settings = engine.settings;
+    bool is_ours = false;
+    for (unsigned i = 0; i < engine.card.address_count; i++)
+        is_ours |= IN6_ARE_ADDR_EQUAL(&engine.card.addresses[i].ip, &address->ip);
+    return is_ours && (settings->first_port == 0 ||
+                       (address->port >= settings->first_port && address->port <= settings->last_port));
+}
+
+static void listen_for(struct engine_job *job, bool is_returning)
+{
+    const struct node_card *card = &job->layout->nodes[job->layout->self].card;
+    for (unsigned i = 0; i < card->address_count; i++) {
+        struct reason why = {""};
+        if ((is_returning || is_allowed(&card->addresses[i])) &&
+            listeners_hold(&card->addresses[i], &why) == 0)
+            job->listening |= 1U << i;
+        else if (why.text[0] != '\0') /* it can still call out */
+            log_line(LOG_WARNING, "a job's other nodes may not reach this one: %s", why.text);
+    }
+}
+
+static int open_job(const struct engine_job_terms *terms, struct engine_job **result, struct reason *why)
+{
+    const struct layout *layout = terms->layout;
+    /* Under the daemons' own key, users share a fabric, and none must be able to name another's job. */
+    uint64_t start =
+        engine_digest((uint64_t[]){layout->start, layout->has_key ? 0 : terms->uid}, 2 * sizeof(uint64_t));
     struct fabric *fabric;
-    int error =
-        fabric_get(layout->driver, layout->has_key ? layout->key : engine.settings->key, &fabric, why);
-    if (error < 0)
+    int error = engine.card.address_count > 0 ? 0 : addresses_survey(why);
+    if (error < 0 || (error = fabric_get(layout->driver, layout->has_key ? layout->key : engine.settings->key,
+                                         &fabric, why)) < 0)
         return error;
     LIST_FOR_EACH (node, &fabric->jobs)
-        if (((struct engine_job *)node)->layout->start == layout->start)
+        if (((struct engine_job *)node)->start == start)
             return fail(why, -EEXIST, "this start of the job is known already");
     const struct layout_node *last = &layout->nodes[layout->node_count - 1];
     struct engine_job *job = engine_allocate(sizeof(*job));
     job->fabric = fabric;
     job->layout = layout;
-    job->context = context;
+    job->start = start;
+    job->context = terms->context;
+    job->flags = terms->flags;
     job->size = last->first_rank + last->rank_count;
     job->ports = engine_allocate((job->size + JOB_GUESTS_MAX) * sizeof(void *));
     job->routes = engine_allocate(layout->node_count * sizeof(void *));
     job->at_start = fabric_counters(fabric);
     memset(job->guest_nodes, 0xff, sizeof(job->guest_nodes));
     list_append(&fabric->jobs, &job->in_fabric);
+    listen_for(job, terms->is_returning);
     *result = job;
     return 0;
 }
 
-int engine_job_open(const struct layout *layout, uint32_t flags, void *context, struct engine_job **job,
-                    struct reason *why)
+int engine_job_open(const struct engine_job_terms *terms, struct engine_job **job, struct reason *why)
 {
-    if (engine.card.address_count == 0 || layout->nodes[layout->self].card.id != engine.card.id ||
-        (!layout->has_key && !engine.settings->has_key))
-        return fail(why, -EINVAL, "the job's layout is for another daemon");
+    const struct node_card *card = &terms->layout->nodes[terms->layout->self].card;
+    if (card->id != engine.card.id)
+        return fail(why, -EINVAL,
+                    "the job's layout is for a daemon at another socket, or under another host name");
+    if (!terms->layout->has_key && (!engine.settings->has_key || card->key != engine.card.key))
+        return fail(why, -EKEYREJECTED, "the job was started under a key that this belayd does not have");
+    int error = engine_start(why);
+    if (error < 0)
+        return error;
     engine_borrow();
-    int error = open_job(layout, context, job, why);
-    if (error == 0)
-        (*job)->flags = flags;
+    error = open_job(terms, job, why);
     engine_give_back();
     return error;
 }
@@ -148,6 +138,7 @@ static void port_free(struct port *port)
     }
     list_remove(&port->link);
     areas_remove_all(port);
+    relayed_forget_all(port);
     unmap(port, &port->inbox);
     unmap(port, &port->outbox);
     free(port->outbound);
@@ -163,6 +154,9 @@ void engine_job_close(struct engine_job *job)
     for (uint32_t rank = 0; rank < job->size + JOB_GUESTS_MAX; rank++)
         if (job->ports[rank])
             port_free(job->ports[rank]);
+    for (unsigned i = 0; i < NODE_ADDRESSES_MAX; i++)
+        if (job->listening >> i & 1)
+            listeners_release(&job->layout->nodes[job->layout->self].card.addresses[i]);
     list_remove(&job->in_fabric);
     fabric_close_if_unused(job->fabric);
     pace_review();
@@ -245,6 +239,7 @@ static int open_port(struct port *port, const struct engine_rank *given, struct 
     port->pid = given->pid;
     list_append(&engine.ports, &port->link);
     pace_review();
+    relayed_find_all(port);
     inbound_port_changed(port);
     return 0;
 }
@@ -258,6 +253,13 @@ int engine_rank_open(struct engine_job *job, uint32_t rank, const struct engine_
     return error;
 }
 
+void engine_rank_settle(struct engine_job *job, uint32_t rank)
+{
+    engine_borrow();
+    outbound_settle(job_port(job, rank));
+    engine_give_back();
+}
+
 void engine_rank_close(struct engine_job *job, uint32_t rank)
 {
     engine_borrow();
@@ -265,7 +267,7 @@ void engine_rank_close(struct engine_job *job, uint32_t rank)
     port->is_closed = true;
     inbound_port_changed(port);
     unmap(port, &port->inbox);
-    outbound_finish(port);
+    outbound_settle(port);
     pace_review();
     engine_give_back();
 }

@@ -12,12 +12,14 @@ struct port {
     uint32_t rank;
     int pid;
     bool is_closed;
-    bool is_flushed;
+    bool awaits_receipts;
     uint32_t capacity;
     struct segment *inbox, *outbox; /* whole, with their rings; NULL unless it is open */
     ev_io bell;
     struct outbound **outbound; /* by ring */
-    uint32_t unfinished;        /* of those */
+    uint32_t receipts_owed;     /* by those */
+    void *relayed;              /* a tsearch tree */
+    uint32_t relayed_count;
     struct list areas;
     struct counters counters;
 };
@@ -29,6 +31,12 @@ struct route {
     struct link *link;
     struct list outbound, inbound;
 
+    unsigned calls; /* at the addresses in its card, less those that brought the link up */
+    bool is_met;    /* on this connection */
+    ev_timer meeting;
+    double unmet_for; /* seconds in which the link was up */
+    uint64_t peer_life;
+
     struct list notes; /* sent, and not known to have arrived */
     uint32_t notes_sent, notes_received;
 };
@@ -37,7 +45,9 @@ struct engine_job {
     struct list in_fabric;
     struct fabric *fabric;
     const struct layout *layout;
+    uint64_t start;
     void *context;
+    unsigned listening; /* a bit for each address in its card */
     uint32_t size;
     uint32_t flags;
     struct port **ports;   /* by rank, guests included */
@@ -54,7 +64,7 @@ static inline struct ring *port_ring(const struct port *port, struct segment *se
 
 static inline struct wire_job job_on_wire(const struct engine_job *job)
 {
-    return (struct wire_job){.start = job->layout->start, .node = job->layout->self};
+    return (struct wire_job){.start = job->start, .node = job->layout->self};
 }
 
 /* NO_NODE if the job has no such rank. */
@@ -78,7 +88,10 @@ struct route *route_named_by(struct link *link, uint64_t start, uint32_t node);
 void route_close(struct route *route);
 void route_send_note(struct route *route, const void *bytes, size_t length);
 bool route_on_note(struct link *link, const struct wire_record *record);
-/* On a new connection. */
-void route_resume(struct route *route);
+bool route_on_meeting(struct link *link, const struct wire_record *record);
+void route_on_link_up(struct route *route);
+void route_on_link_down(struct route *route);
+/* For what only a rank that scribbles, at either end, can cause. The link may carry other jobs, and stays. */
+void route_fail_as_corrupt(struct route *route);
 /* Fails the job if its link has been silent for too long. Returns how long that is, in seconds. */
 double route_check_silence(struct route *route);

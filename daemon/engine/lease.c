@@ -31,7 +31,7 @@ static void post(struct link *link, enum wire_type type, const struct wire_lease
 struct lease *lease_get(struct route *route, uint32_t rank, uint32_t arena, uint64_t address)
 {
     const struct layout *layout = route->job->layout;
-    struct wire_granule name = {layout->start, rank, arena, address / WIRE_GRANULE};
+    struct wire_granule name = {route->job->start, rank, arena, address / FRAME_GRANULE};
     struct lease *lease = engine_find(&name, &route->link->leases, compare_names);
     if (!lease) {
         lease = engine_allocate(sizeof(*lease));

@@ -4,9 +4,10 @@
 #include "daemon/engine/inbound.h"
 #include "daemon/engine/lease.h"
 #include "daemon/engine/outbound.h"
+#include "daemon/log.h"
 
 #include <errno.h>
-#include <stdio.h>
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,6 +17,8 @@
 #define BEATS_PER_TIMEOUT 10
 /* A new connection is tried well before the node is given up, since TCP backs off for minutes. */
 #define STALL_SHARE 3
+#define STALL_SHORTEST \
+    (2.5 * BEAT_LONGEST)    /* or one job's short timeout could keep breaking a link that others share */
 #define BACKLOG_MAX 1000000 /* above an answer for every channel that two nodes can have in use */
 
 struct backlogged {
@@ -54,6 +57,7 @@ static void send_message(struct link *link)
 {
     if (link->message)
         ops_of(link)->send(link->connection, link->message_length);
+    link->info.bytes_sent += link->message ? link->message_length : 0;
     link->message = NULL;
 }
 
@@ -104,7 +108,10 @@ int link_access(struct link *link, bool puts, struct driver_access *access)
         return -EAGAIN;
     send_message(link);
     mark_unflushed(link);
-    return (puts ? ops_of(link)->put : ops_of(link)->get)(link->connection, access);
+    size_t length = access->length;
+    int error = (puts ? ops_of(link)->put : ops_of(link)->get)(link->connection, access);
+    link->info.bytes_accessed += error == 0 ? length : 0;
+    return error;
 }
 
 static int flush(struct link *link)
@@ -150,6 +157,9 @@ static bool dispatch(struct link *link, const struct wire_record *record)
         return true;
     case WIRE_FRAME:
         return inbound_on_frame(link, record);
+    case WIRE_MEET:
+    case WIRE_MET:
+        return route_on_meeting(link, record);
     case WIRE_OPEN:
         return inbound_on_open(link, record);
     case WIRE_OPENED:
@@ -166,9 +176,10 @@ static bool dispatch(struct link *link, const struct wire_record *record)
 static void go_up(struct link *link)
 {
     if (link->was_up || link->is_logged_down)
-        fprintf(stderr, "belayd: the link to node %s is up again, after: %s\n", link->peer.name,
-                link->trouble.text);
+        log_line(LOG_NOTICE, "the link to node %s is up again, after: %s", link->peer.name,
+                 link->trouble.text);
     link->fabric->link_resets += link->was_up;
+    link->info.resets += link->was_up;
     link->was_up = true;
     link->is_logged_down = false;
     link->trouble.text[0] = '\0';
@@ -176,7 +187,7 @@ static void go_up(struct link *link)
     link->pause = PAUSE_FIRST;
     link_post(link, WIRE_BEAT, 0, "", 0);
     LIST_FOR_EACH (node, &link->routes)
-        route_resume(CONTAINER_OF(node, struct route, in_link));
+        route_on_link_up(CONTAINER_OF(node, struct route, in_link));
 }
 
 void link_on_message(void *context, const void *bytes, size_t length)
@@ -185,6 +196,7 @@ void link_on_message(void *context, const void *bytes, size_t length)
     if (link->state != LINK_UP)
         go_up(link);
     link->bytes_heard += length;
+    link->info.bytes_received += length;
     for (size_t at = 0; at < length && !link->is_broken;) {
         const struct wire_record *record = (const void *)((const char *)bytes + at);
         if (!range_fits(at, sizeof(*record), length) || record->length % DRIVER_MESSAGE_UNIT != 0 ||
@@ -217,7 +229,7 @@ static void disconnect(struct link *link)
         free(node);
     link->backlog_count = 0;
     LIST_FOR_EACH (node, &link->routes)
-        outbound_suspend(CONTAINER_OF(node, struct route, in_link));
+        route_on_link_down(CONTAINER_OF(node, struct route, in_link));
     leases_drop_all(link);
 }
 
@@ -237,8 +249,13 @@ static void on_redial(struct ev_loop *loop, ev_timer *timer, int events)
     (void)loop;
     (void)events;
     struct link *link = CONTAINER_OF(timer, struct link, redial);
-    if (link->state == LINK_DOWN && !link->handshake)
-        handshake_call(link);
+    if (link->state != LINK_DOWN || link->handshake)
+        return;
+    /* Each job's word on the peer's addresses gets its turn, so that one with a wrong card keeps no other
+     * out. */
+    struct route *route = CONTAINER_OF(list_pop(&link->routes), struct route, in_link);
+    list_append(&link->routes, &route->in_link);
+    handshake_call(link, &route->job->layout->nodes[route->node].card, route->calls++);
 }
 
 static void on_beat(struct ev_loop *loop, ev_timer *timer, int events)
@@ -250,7 +267,7 @@ static void on_beat(struct ev_loop *loop, ev_timer *timer, int events)
     link->bytes_heard = 0;
     /* Not at once: at a job's end, one of the two nodes is always the first to leave. */
     if (link->state == LINK_DOWN && link->silence >= BEAT_LONGEST && !link->is_logged_down) {
-        fprintf(stderr, "belayd: the link to node %s is down: %s\n", link->peer.name, link->trouble.text);
+        log_line(LOG_WARNING, "the link to node %s is down: %s", link->peer.name, link->trouble.text);
         link->is_logged_down = true;
     }
     double timeout = NODE_TIMEOUT_MAX_MS;
@@ -258,7 +275,7 @@ static void on_beat(struct ev_loop *loop, ev_timer *timer, int events)
         double own = route_check_silence(CONTAINER_OF(node, struct route, in_link));
         timeout = own < timeout ? own : timeout;
     }
-    double stall = timeout / STALL_SHARE;
+    double stall = timeout / STALL_SHARE > STALL_SHORTEST ? timeout / STALL_SHARE : STALL_SHORTEST;
     if (link->state != LINK_DOWN && link->silence >= stall && ev_now(loop) - link->connected_at >= stall)
         link_go_down(link, "it went silent");
     link_post(link, WIRE_BEAT, 0, "", 0);
@@ -274,7 +291,7 @@ struct link *link_get(struct fabric *fabric, const struct layout_node *peer)
     struct link *link = engine_allocate(sizeof(*link));
     link->fabric = fabric;
     link->peer = *peer;
-    escape_text(link->peer.name, sizeof(link->peer.name), peer->name); /* a user's text, for the log */
+
     link->pause = PAUSE_FIRST;
     list_init(&link->routes);
     list_init(&link->unflushed);

@@ -25,11 +25,13 @@ struct link {
     enum link_state state;
     struct driver_link *connection; /* set from the handshake's middle on */
     struct handshake *handshake;
-    unsigned address_tries;
+
     double pause; /* before the next call */
     ev_timer redial;
     struct reason trouble; /* why it was last down */
     bool was_up, is_logged_down;
+    struct link_info info;
+    uint64_t last_listing;
     bool is_broken; /* and the next flush takes it down */
 
     ev_timer beat;
@@ -44,7 +46,7 @@ struct link {
     size_t backlog_count;
 
     /* tsearch trees. */
-    void *inbound; /* by channel */
+    void *inbound; /* by channel, which counts for this connection alone */
     void *leases;  /* of the peer's memory */
     void *grants;  /* of ours */
 };

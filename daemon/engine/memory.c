@@ -29,7 +29,7 @@ static bool is_short; /* nothing has been let go since a registration failed */
 
 static size_t slot_of(const struct area *area, uint64_t address)
 {
-    return address / WIRE_GRANULE - area->address / WIRE_GRANULE;
+    return address / FRAME_GRANULE - area->address / FRAME_GRANULE;
 }
 
 int area_add(struct port *port, const struct engine_arena *arena, struct reason *why)
@@ -157,8 +157,8 @@ static int make_room(bool for_peer)
 
 static int register_granule(struct port *port, struct area *area, uint64_t address, bool for_peer)
 {
-    uint64_t start = max_u64(address - address % WIRE_GRANULE, area->address);
-    uint64_t end = min_u64(round_up(address + 1, WIRE_GRANULE), area->address + area->length);
+    uint64_t start = max_u64(address - address % FRAME_GRANULE, area->address);
+    uint64_t end = min_u64(round_up(address + 1, FRAME_GRANULE), area->address + area->length);
     struct driver_range range = {area->mapping + (start - area->address), end - start, area->fd,
                                  start - area->address};
     struct driver_memory *memory;
@@ -214,7 +214,7 @@ static bool make_room_for_lease(void)
     LIST_FOR_EACH (node, &pinned)
         if (is_granted((struct granule *)node) && granted++ == 0)
             oldest = (struct granule *)node;
-    if (!oldest || (granted + 1) * WIRE_GRANULE <= limit.rlim_cur / 8 * 3)
+    if (!oldest || (granted + 1) * FRAME_GRANULE <= limit.rlim_cur / 8 * 3)
         return true;
     leases_recall(oldest);
     return false;
@@ -223,10 +223,10 @@ static bool make_room_for_lease(void)
 int granule_get_for_peer(struct port *port, uint32_t arena, uint64_t number, struct granule **granule)
 {
     struct area *area = find_area(port, arena);
-    if (!area || number < area->address / WIRE_GRANULE ||
-        number > (area->address + area->length - 1) / WIRE_GRANULE)
+    if (!area || number < area->address / FRAME_GRANULE ||
+        number > (area->address + area->length - 1) / FRAME_GRANULE)
         return -EFAULT;
-    uint64_t address = max_u64(number * WIRE_GRANULE, area->address);
+    uint64_t address = max_u64(number * FRAME_GRANULE, area->address);
     const struct granule *known = area->granules[slot_of(area, address)];
     if (area->driver->ops->is_rdma && !(known && is_granted(known)) && !make_room_for_lease())
         return -EAGAIN;

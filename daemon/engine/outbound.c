@@ -23,6 +23,7 @@ struct outbound {
     struct route *route;
     struct wire_open names;
     enum flow flow;
+    bool owes_receipt;
     struct ring_end cursor; /* the next frame to send */
     uint64_t credit;
     uint64_t furthest; /* that the cursor has been */
@@ -70,23 +71,33 @@ static void halt(struct outbound *out, enum flow flow)
 static void ask(struct outbound *out)
 {
     halt(out, ASKING);
-    link_post(out->route->link, WIRE_OPEN, out->channel, &out->names, sizeof(out->names));
+    out->names.credit = out->credit;
+    if (out->route->is_met)
+        link_post(out->route->link, WIRE_OPEN, out->channel, &out->names, sizeof(out->names));
 }
 
-static void report_if_flushed(struct port *port)
+static void report_if_all_arrived(struct port *port)
 {
-    if (!port->is_closed || port->unfinished > 0 || port->is_flushed)
+    if (!port->awaits_receipts || port->receipts_owed > 0)
         return;
-    port->is_flushed = true;
-    areas_remove_all(port);
-    engine_report(EVENT_RANK_FLUSHED, port->job->context, port->rank, "", 0);
+    port->awaits_receipts = false;
+    if (port->is_closed)
+        areas_remove_all(port);
+    engine_report(port->is_closed ? EVENT_RANK_FLUSHED : EVENT_RANK_SETTLED, port->job->context, port->rank,
+                  "", 0);
+}
+
+static void take_receipt(struct outbound *out)
+{
+    out->port->receipts_owed -= out->owes_receipt;
+    out->owes_receipt = false;
+    report_if_all_arrived(out->port);
 }
 
 static void finish(struct outbound *out)
 {
     halt(out, FINISHED);
-    out->port->unfinished--;
-    report_if_flushed(out->port);
+    take_receipt(out);
 }
 
 static void open_channel(struct port *port, uint32_t index)
@@ -94,31 +105,29 @@ static void open_channel(struct port *port, uint32_t index)
     struct engine_job *job = port->job;
     struct ring *ring = port_ring(port, port->outbox, index);
     const volatile struct ring *header = ring;
-    struct wire_open names = {job_on_wire(job),
-                              port->rank,
-                              header->target_rank,
-                              header->source_endpoint,
-                              header->target_endpoint,
-                              port->capacity,
-                              atomic_load(&ring->credit) >> 32 << 32};
+    struct wire_open names = {
+        job_on_wire(job), port->rank, header->target_rank, header->source_endpoint, header->target_endpoint,
+        port->capacity,   0};
     uint32_t node = job_node_of(job, names.target_rank);
     if (node == NO_NODE || node == job->layout->self) {
         port_blame(port, SCRIBBLED);
         return;
     }
     struct outbound *out = port->outbound[index] = engine_allocate(sizeof(*out));
-    *out = (struct outbound){
-        .channel = ++last_channel,
-        .port = port,
-        .route = route_get(job, node),
-        .names = names,
-        .cursor = {.ring = ring, .sequence = names.credit >> 32, .capacity = port->capacity},
-        .credit = names.credit,
-        .furthest = names.credit};
+    *out = (struct outbound){.channel = ++last_channel,
+                             .port = port,
+                             .route = route_get(job, node),
+                             .names = names,
+                             .cursor = {.ring = ring, .capacity = port->capacity}};
+    /* An earlier daemon may have sent any of what is there. The other end says how much. */
+    ring_seek(&out->cursor, atomic_load(&ring->credit));
+    out->credit = ring_mark(&out->cursor);
+    ring_skip_published(&out->cursor);
+    out->furthest = ring_mark(&out->cursor);
     list_init(&out->active);
     list_append(&out->route->outbound, &out->in_route);
     engine_index(out, &channels, compare_numbers);
-    port->unfinished++;
+
     ask(out);
 }
 
@@ -253,7 +262,7 @@ static int serve(struct outbound *out)
             return work;
     }
     list_detach(&out->active);
-    if (out->port->is_closed)
+    if (out->owes_receipt)
         ask(out);
     return work;
 }
@@ -279,16 +288,22 @@ void outbound_arm(bool armed)
         atomic_store(&((struct port *)node)->outbox->sleep, armed ? SLEEP_FD : 0);
 }
 
-void outbound_finish(struct port *port)
+void outbound_settle(struct port *port)
 {
-    if (port->outbox) {
+    if (port->outbox)
         answer_doorbell(port);
+    if (port->is_closed)
         list_detach(&port->link);
-        for (uint32_t index = 0; index < SEGMENT_RINGS; index++)
-            if (port->outbound[index])
-                activate(port->outbound[index]);
+    for (uint32_t index = 0; port->outbox && index < SEGMENT_RINGS; index++) {
+        struct outbound *out = port->outbound[index];
+        if (out && out->flow != FINISHED && !out->owes_receipt) {
+            out->owes_receipt = true;
+            port->receipts_owed++;
+            activate(out);
+        }
     }
-    report_if_flushed(port);
+    port->awaits_receipts = true;
+    report_if_all_arrived(port);
 }
 
 static void pass_credit_on(struct outbound *out, uint64_t credit)
@@ -318,14 +333,15 @@ static bool on_opened(struct outbound *out, const struct wire_opened *opened)
     if (!ring_mark_is_between(opened->next, out->credit, out->furthest) ||
         !ring_mark_is_between(opened->credit, out->credit, opened->next))
         return false;
-    out->cursor.sequence = opened->next >> 32;
-    out->cursor.position = (uint32_t)opened->next;
+    ring_seek(&out->cursor, opened->next);
     pass_credit_on(out, opened->credit);
     out->flow = FLOWING;
-    if (out->port->is_closed && !ring_peek(&out->cursor))
+    if (ring_peek(&out->cursor))
+        activate(out);
+    else if (out->port->is_closed)
         finish(out);
     else
-        activate(out);
+        take_receipt(out);
     return true;
 }
 
@@ -337,11 +353,15 @@ bool outbound_on_answer(struct link *link, const struct wire_record *record)
         return false;
     if (!out || out->route->link != link || out->flow != (record->type == WIRE_OPENED ? ASKING : FLOWING))
         return true;
-    if (record->type == WIRE_OPENED)
-        return on_opened(out, (const struct wire_opened *)body);
-    if (!ring_mark_is_between(*body, out->credit, ring_mark(&out->cursor)))
-        return false;
-    pass_credit_on(out, *body);
+    bool is_possible = record->type == WIRE_OPENED
+                           ? on_opened(out, (const struct wire_opened *)body)
+                           : ring_mark_is_between(*body, out->credit, ring_mark(&out->cursor));
+    if (!is_possible) {
+        route_fail_as_corrupt(out->route);
+        finish(out);
+    } else if (record->type == WIRE_CREDIT) {
+        pass_credit_on(out, *body);
+    }
     return true;
 }
 

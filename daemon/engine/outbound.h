@@ -8,8 +8,9 @@
 
 #include "daemon/engine/job.h"
 
-/* For a closed port: sends what is left, and then reports it flushed. */
-void outbound_finish(struct port *port);
+/* Sends what is in its rings, and once that has arrived reports the port flushed if it is closed, or else
+ * settled. */
+void outbound_settle(struct port *port);
 
 /* Returns 0 if there was nothing to do. */
 int outbound_serve(void);

@@ -46,12 +46,13 @@ void pace_review(void)
                   ? ((struct port *)engine.ports.next)->pid
                   : 0;
     /* A yield does not reach another session's or service's process until that one has had its fair share. */
-    bool can_pair = pid != 0 && !(flags & JOB_CROWDED) && getsid(pid) == getsid(0);
+    const cpu_set_t *given = &engine.settings->cpus;
+    bool can_pair = CPU_COUNT(given) == 0 && pid != 0 && !(flags & JOB_CROWDED) && getsid(pid) == getsid(0);
     company = !(flags & JOB_FULL) ? ALONE : can_pair ? PAIRED : AMONG_MANY;
     cpu_set_t cpus;
     sched_getaffinity(company == PAIRED ? pid : getpid(), sizeof(cpus), &cpus);
     keep_near_nic(&cpus, numa_node);
-    pthread_setaffinity_np(engine.thread, sizeof(cpus), &cpus);
+    pthread_setaffinity_np(engine.thread, sizeof(cpus), CPU_COUNT(given) > 0 ? given : &cpus);
 }
 
 bool pace_after_pass(bool has_worked)

@@ -5,11 +5,46 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define MEET_AGAIN_FIRST 0.01
+#define MEET_AGAIN_LONGEST 0.08
+
 struct note {
     struct list link;
     struct wire_note header;
     unsigned char bytes[];
 };
+
+static void post_meeting(const struct route *route, enum wire_type type)
+{
+    struct wire_meeting meeting = {job_on_wire(route->job), engine.life};
+    link_post(route->link, type, 0, &meeting, sizeof(meeting));
+}
+
+static void meet_again(struct ev_loop *loop, ev_timer *timer, int events)
+{
+    (void)events;
+    struct route *route = CONTAINER_OF(timer, struct route, meeting);
+    post_meeting(route, WIRE_MEET);
+    route->unmet_for += timer->repeat;
+    timer->repeat = 2 * timer->repeat < MEET_AGAIN_LONGEST ? 2 * timer->repeat : MEET_AGAIN_LONGEST;
+    ev_timer_again(loop, timer);
+}
+
+void route_on_link_up(struct route *route)
+{
+    route->calls -= route->calls > 0;
+    post_meeting(route, WIRE_MEET);
+    route->meeting.repeat = MEET_AGAIN_FIRST;
+    ev_timer_again(engine.loop, &route->meeting);
+}
+
+void route_on_link_down(struct route *route)
+{
+    route->is_met = false;
+    ev_timer_stop(engine.loop, &route->meeting);
+    outbound_suspend(route);
+    inbound_close_all(route);
+}
 
 struct route *route_get(struct engine_job *job, uint32_t node)
 {
@@ -21,8 +56,11 @@ struct route *route_get(struct engine_job *job, uint32_t node)
     list_init(&route->outbound);
     list_init(&route->inbound);
     list_init(&route->notes);
+    ev_init(&route->meeting, meet_again);
     list_append(&route->link->routes, &route->in_link);
     job->routes[node] = route;
+    if (route->link->state == LINK_UP)
+        route_on_link_up(route);
     return route;
 }
 
@@ -30,9 +68,8 @@ struct route *route_named_by(struct link *link, uint64_t start, uint32_t node)
 {
     LIST_FOR_EACH (entry, &link->fabric->jobs) {
         struct engine_job *job = (struct engine_job *)entry;
-        const struct layout *layout = job->layout;
-        if (layout->start == start && node < layout->node_count &&
-            layout->nodes[node].card.id == link->peer.card.id)
+        if (job->start == start && node < job->layout->node_count &&
+            job->layout->nodes[node].card.id == link->peer.card.id)
             return route_get(job, node);
     }
     return NULL;
@@ -49,12 +86,18 @@ struct link *jobs_link_to(struct fabric *fabric, uint64_t id)
     return NULL;
 }
 
-void route_close(struct route *route)
+static void forget_notes(struct route *route)
 {
-    outbound_close_all(route);
-    inbound_close_all(route);
     for (struct list *node; (node = list_pop(&route->notes));)
         free(node);
+    route->notes_sent = route->notes_received = 0;
+}
+
+void route_close(struct route *route)
+{
+    route_on_link_down(route);
+    outbound_close_all(route);
+    forget_notes(route);
     list_remove(&route->in_link);
     link_close_if_unused(route->link);
     free(route);
@@ -67,7 +110,31 @@ static size_t wire_length(const struct wire_note *header)
 
 static void post(struct route *route, const struct note *note)
 {
-    link_post(route->link, WIRE_NOTE, 0, &note->header, wire_length(&note->header));
+    if (route->is_met)
+        link_post(route->link, WIRE_NOTE, 0, &note->header, wire_length(&note->header));
+}
+
+bool route_on_meeting(struct link *link, const struct wire_record *record)
+{
+    const struct wire_meeting *meeting = (const void *)(record + 1);
+    if (record->length != sizeof(*meeting))
+        return false;
+    struct route *route = route_named_by(link, meeting->job.start, meeting->job.node);
+    if (route && record->type == WIRE_MEET)
+        post_meeting(route, WIRE_MET);
+    if (!route || route->is_met)
+        return true;
+    /* The new daemon asks for whatever still matters. */
+    if (route->peer_life != 0 && route->peer_life != meeting->life)
+        forget_notes(route);
+    route->peer_life = meeting->life;
+    route->is_met = true;
+    route->unmet_for = 0;
+    ev_timer_stop(engine.loop, &route->meeting);
+    LIST_FOR_EACH (node, &route->notes)
+        post(route, (struct note *)node);
+    outbound_resume(route);
+    return true;
 }
 
 void route_send_note(struct route *route, const void *bytes, size_t length)
@@ -100,11 +167,13 @@ bool route_on_note(struct link *link, const struct wire_record *record)
     return true;
 }
 
-void route_resume(struct route *route)
+void route_fail_as_corrupt(struct route *route)
 {
-    LIST_FOR_EACH (node, &route->notes)
-        post(route, (struct note *)node);
-    outbound_resume(route);
+    const struct layout *layout = route->job->layout;
+    struct reason why;
+    fail(&why, 0, "a queue between nodes %s and %s is corrupt; a rank has overwritten shared memory",
+         layout->nodes[layout->self].name, layout->nodes[route->node].name);
+    job_fail(route->job, why.text);
 }
 
 double route_check_silence(struct route *route)
@@ -112,11 +181,13 @@ double route_check_silence(struct route *route)
     const struct layout *layout = route->job->layout;
     const struct link *link = route->link;
     double timeout = layout->timeout_ms / 1e3;
-    if (link->silence >= timeout) {
+    if (link->silence >= timeout || route->unmet_for >= timeout) {
         struct reason why;
         fail(&why, 0, "node %s is lost: node %s has heard nothing from it for %g s (%s)",
              layout->nodes[route->node].name, layout->nodes[layout->self].name, timeout,
-             link->trouble.text[0] ? link->trouble.text : "no answer");
+             link->silence < timeout ? "its daemon does not know the job"
+             : link->trouble.text[0] ? link->trouble.text
+                                     : "no answer");
         job_fail(route->job, why.text);
     }
     return timeout;

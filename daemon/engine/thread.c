@@ -107,6 +107,8 @@ static void deliver_events(struct ev_loop *loop, ev_async *watcher, int flags)
             engine.events->note(event->job, event->subject, event->bytes, event->length);
         else if (event->kind == EVENT_RANK_FLUSHED)
             engine.events->rank_flushed(event->job, event->subject);
+        else if (event->kind == EVENT_RANK_SETTLED)
+            engine.events->rank_settled(event->job, event->subject);
         else if (event->kind == EVENT_RANK_MISBEHAVED)
             engine.events->rank_misbehaved(event->job, event->subject, event->bytes);
         else

@@ -13,7 +13,8 @@ extern struct engine {
     const struct engine_settings *settings;
     const struct engine_events *events;
     struct ev_loop *loop;
-    struct node_card card;
+    struct node_card card; /* without ports */
+    uint64_t life;
     pthread_t thread;
     struct list ports;    /* that are open */
     int64_t now;          /* when this pass began */
@@ -28,6 +29,7 @@ void engine_give_back(void);
 enum event_kind {
     EVENT_NOTE,
     EVENT_RANK_FLUSHED,
+    EVENT_RANK_SETTLED,
     EVENT_RANK_MISBEHAVED,
     EVENT_FAILED,
 };
@@ -36,6 +38,9 @@ enum event_kind {
 void engine_report(enum event_kind kind, void *job_context, uint32_t subject, const void *bytes,
                    size_t length);
 void engine_forget_events(const void *job_context);
+
+/* A hash that nobody can steer. */
+uint64_t engine_digest(const void *bytes, size_t length);
 
 /* For records of a few words. Without them the engine cannot keep its promises, so it ends the daemon. */
 void *engine_allocate(size_t size);

@@ -14,13 +14,18 @@
 #define PARTITION_BITS 0x7fff /* the top one is full membership */
 
 /* Speeds and widths are single bits. Speeds rise with their bit, and widths do not. */
-static uint64_t merit(const struct ibv_port_attr *port)
+static uint32_t megabits(const struct ibv_port_attr *port)
 {
     static const unsigned lanes[] = {1, 4, 8, 12, 2};
     static const unsigned tenths_of_gbit[] = {25, 50, 100, 100, 140, 250, 500, 1000};
     unsigned width = (unsigned)__builtin_ctz(port->active_width | 1U << 4);
     unsigned speed = (unsigned)__builtin_ctz(port->active_speed | 1U << 7);
-    return 2 * (uint64_t)lanes[width] * tenths_of_gbit[speed] + (port->link_layer != IBV_LINK_LAYER_ETHERNET);
+    return 100 * lanes[width] * tenths_of_gbit[speed];
+}
+
+static uint64_t merit(const struct ibv_port_attr *port)
+{
+    return 2 * (uint64_t)megabits(port) + (port->link_layer != IBV_LINK_LAYER_ETHERNET);
 }
 
 /* RoCE v2 can be routed, and of its addresses an IPv4 one is the likeliest to have been set up on purpose. */
@@ -129,6 +134,26 @@ int verbs_device_open(const struct driver_settings *settings, struct verbs_devic
     device->numa_node =
         settings->numa_node == DRIVER_CHOOSES ? numa_node_of(device->context->device) : settings->numa_node;
     return 0;
+}
+
+void verbs_list_ports(void (*show)(void *context, const char *device, const struct device_info *info),
+                      void *context)
+{
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+    for (size_t i = 0; devices && devices[i]; i++) {
+        struct ibv_context *device = ibv_open_device(devices[i]);
+        struct ibv_port_attr port;
+        for (uint8_t number = 1; device && number != 0 && ibv_query_port(device, number, &port) == 0;
+             number++)
+            show(context, ibv_get_device_name(devices[i]),
+                 &(struct device_info){number, megabits(&port), numa_node_of(devices[i]),
+                                       port.state == IBV_PORT_ACTIVE,
+                                       port.link_layer != IBV_LINK_LAYER_ETHERNET});
+        if (device)
+            ibv_close_device(device);
+    }
+    if (devices)
+        ibv_free_device_list(devices);
 }
 
 int verbs_explain_memlock(uint64_t bytes, struct reason *why)

@@ -55,6 +55,11 @@ static void close_driver(struct driver *driver)
     free(verbs);
 }
 
+uint64_t verbs_memory_needed(void)
+{
+    return 2 * DRIVER_MESSAGE_MAX * RECEIVES_MIN + QUEUES_BYTES;
+}
+
 /* Buffers take up to a quarter of what may be locked, so that the rest is there for the ranks' heaps. */
 static int make_buffers(struct verbs *verbs, uint64_t memory_needed, struct reason *why)
 {

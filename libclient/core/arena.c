@@ -24,6 +24,7 @@ static struct arena {
     uint32_t id; /* never used twice, so a peer's stale mapping is never taken for a new one */
     int fd;
     uint64_t address, length;
+    uint64_t *backed; /* a bit for each granule, once another node has reached it */
 } arenas[ARENAS_MAX];
 
 static _Atomic uint32_t used_count; /* entries that have ever been in use */
@@ -94,7 +95,39 @@ static int tell_daemon(enum control_type type, const struct arena *arena, struct
     message.arena.length = arena->length;
     if (type == CONTROL_ARENA_ADD)
         control_add_fd(&message, arena->fd);
-    return daemon_call(&message, why);
+    int error = daemon_call(&message, why);
+    return error == -EEXIST ? 0 : error; /* the daemon was replaced meanwhile, and has been shown them all */
+}
+
+static size_t bitmap_bytes(const struct arena *arena)
+{
+    return round_up(arena->length / FRAME_GRANULE + 2, 64) / 8;
+}
+
+static void forget_backing(struct arena *arena)
+{
+    pool_free(arena->backed, bitmap_bytes(arena));
+    arena->backed = NULL;
+}
+
+void arena_back(struct frame_place place, uint64_t length)
+{
+    struct arena *arena = arenas, *end = arenas + used_count;
+    while (arena < end && (arena->state != SHOWN || arena->id != place.arena))
+        arena++;
+    if (place.arena == 0 || arena == end ||
+        (!arena->backed && !(arena->backed = pool_alloc_zeroed(bitmap_bytes(arena)))))
+        return;
+    for (uint64_t at = place.address & ~(FRAME_GRANULE - 1); at < place.address + length;
+         at += FRAME_GRANULE) {
+        uint64_t granule = at / FRAME_GRANULE - arena->address / FRAME_GRANULE;
+        if (arena->backed[granule / 64] >> granule % 64 & 1)
+            continue;
+        arena->backed[granule / 64] |= 1ULL << granule % 64;
+        uint64_t start = max_u64(at, arena->address) - arena->address;
+        sealed_memfd_back(arena->fd, start,
+                          min_u64(at + FRAME_GRANULE - arena->address, arena->length) - start);
+    }
 }
 
 int arenas_update_daemon(struct reason *why)
@@ -110,6 +143,7 @@ int arenas_update_daemon(struct reason *why)
         } else if (arena->state == REMOVED) {
             struct reason ignored;
             tell_daemon(CONTROL_ARENA_REMOVE, arena, &ignored);
+            forget_backing(arena);
             close(arena->fd);
             arena->state = FREE;
         }
@@ -120,9 +154,12 @@ int arenas_update_daemon(struct reason *why)
 int arenas_show_again(struct reason *why)
 {
     int error = 0;
-    for (const struct arena *arena = arenas; arena < arenas + used_count && error == 0; arena++)
-        if (arena->state == SHOWN && arena->id != 0)
+    for (struct arena *arena = arenas; arena < arenas + used_count && error == 0; arena++) {
+        if (arena->state == SHOWN && arena->id != 0) {
+            forget_backing(arena);
             error = tell_daemon(CONTROL_ARENA_ADD, arena, why);
+        }
+    }
     return error;
 }
 

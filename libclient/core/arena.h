@@ -7,7 +7,11 @@
 /* How a peer would find this buffer. */
 struct frame_place arena_place_of(const struct belay_buffer *buffer);
 
+/* Before another node is told of these bytes: allocates the granules that hold them, so that their pages are
+ * charged to the job and not to the daemon. */
+void arena_back(struct frame_place place, uint64_t length);
+
 /* Shows the daemon what it does not know of, and has it drop what has been removed. */
 int arenas_update_daemon(struct reason *why);
-/* After a restart: the same, for a daemon that knows none. The image has brought them back. */
+/* The same for a daemon that knows none. */
 int arenas_show_again(struct reason *why);

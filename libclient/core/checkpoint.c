@@ -123,6 +123,10 @@ static void on_stop(const struct control_message *message)
     struct reason why;
     int error = stop(clock_now() + message->checkpoint.budget_ms * MILLISECOND, &why);
     stopped = error == 0;
+    if (stopped && session_has_outlived(message->attempt)) {
+        checkpoint_resume();
+        return;
+    }
     if (stopped)
         send_bookmarks(message->attempt);
     else
@@ -193,10 +197,7 @@ static void come_back(const char *daemon_address)
     restored = true;
     conclude_own_request(BELAY_EVENT_RESTART, "");
     /* Its heap and regions are there for peers now. The daemon resumes the job when all have said so. */
-    struct control_message message;
-    control_init(&message, CONTROL_PHASE);
-    message.phase = RANK_RUNNING;
-    control_send(attachment.events, &message);
+    session_announce_phase();
 }
 
 static void on_capture(const struct control_message *message)
@@ -230,6 +231,20 @@ void checkpoint_resume(void)
     restored = false;
 }
 
+void checkpoint_abandon(void)
+{
+    if (!restored)
+        checkpoint_resume();
+}
+
+void checkpoint_forget_daemon(void)
+{
+    if (own.asked != own.answered)
+        conclude_own_request(-ECONNRESET, "the checkpoint was abandoned: belayd was restarted");
+    if (imager)
+        imager->finish();
+}
+
 static void on_outcome(const struct control_message *message)
 {
     checkpoint_ensure_gate();
@@ -255,12 +270,6 @@ void checkpoint_on_message(const struct control_message *message)
 
 /* The application's calls ----------------------------------------------------------------------------------
  */
-
-static int tell_daemon(const struct control_message *message)
-{
-    int error = control_send(attachment.events, message);
-    return error < 0 ? fail(last_error(), error, "cannot write to belayd: %s", errno_text(error)) : 0;
-}
 
 struct own_wait {
     uint64_t request;
@@ -291,10 +300,10 @@ int belay_checkpoint(struct belay_endpoint *endpoint, unsigned flags)
     struct control_message message;
     control_init(&message, CONTROL_CHECKPOINT);
     message.job.flags = flags & BELAY_STOP ? JOB_STOP : 0;
-    error = tell_daemon(&message);
-    struct own_wait wait = {.request = own.asked += error == 0};
-    if (gate_leave(error) == 0)
-        error = progress_until_locked(is_answered, &wait, BELAY_FOREVER);
+    control_send(attachment.events, &message); /* if the daemon has gone, forgetting it ends the wait */
+    struct own_wait wait = {.request = ++own.asked};
+    gate_leave(0);
+    error = progress_until_locked(is_answered, &wait, BELAY_FOREVER);
     return error < 0 ? error : wait.result;
 }
 
@@ -308,11 +317,9 @@ int belay_phase_set(struct belay_endpoint *endpoint, enum belay_phase phase)
         return error;
     if ((int)phase < (int)attachment.phase || phase > BELAY_PHASE_FINISHING)
         return gate_leave(fail(last_error(), -EINVAL, "phases only go forward"));
-    struct control_message message;
-    control_init(&message, CONTROL_PHASE);
     attachment.phase = (enum rank_phase)phase;
-    message.phase = phase;
-    return gate_leave(tell_daemon(&message));
+    session_announce_phase();
+    return gate_leave(0);
 }
 
 static int change_holds(int change)

@@ -20,3 +20,9 @@ void checkpoint_drain(void);
 
 /* Lets a stopped process go on. */
 void checkpoint_resume(void);
+
+/* The daemon has gone. Lets the ranks go on, unless they have been restored and wait for the others. */
+void checkpoint_abandon(void);
+/* Under the gate, on any thread: ends what the process had asked of that daemon, and the snapshot made for
+ * it. */
+void checkpoint_forget_daemon(void);

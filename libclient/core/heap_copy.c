@@ -18,6 +18,8 @@ static int64_t publish(struct peer *peer, unsigned kind, const struct stream_job
 {
     struct frame *frame = ring_slot(&peer->out);
     struct frame_place theirs = peers_place(job);
+    if (peer->link->is_remote)
+        arena_back(own, length);
     frame->cookie = job->cookie;
     frame->data = 0;
     frame->copy =

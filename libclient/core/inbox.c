@@ -130,6 +130,12 @@ static ALWAYS_INLINE int take_frames(struct peer *peer, const struct frame *fram
 static struct peer *open_ring(uint32_t index)
 {
     uint32_t capacity = core.inbox->ring_capacity;
+    if (core.outbox && segment_is_unbacked(core.inbox, index)) {
+        sealed_memfd_back(attachment.inbox, segment_ring_offset(capacity, index), ring_bytes(capacity));
+        atomic_fetch_and(&core.inbox->unbacked[index / 64], ~(1ULL << index % 64));
+        engine_wake();
+        return NULL;
+    }
     struct ring *ring =
         transient_map(attachment.inbox, segment_ring_offset(capacity, index), ring_bytes(capacity));
     if (!ring) {

@@ -88,17 +88,25 @@ struct ring *link_claim_ring(struct link *link, uint32_t *index)
                                     segment_ring_offset(link->ring_capacity, *index),
                                     ring_bytes(link->ring_capacity))))
         break_over(link, fail_errno(&why, "mmap"), &why);
+    else if (link->is_remote) /* the engine reads a slot ahead, and must not be the first to touch it */
+        sealed_memfd_back(attachment.outbox, segment_ring_offset(link->ring_capacity, *index), sizeof(*ring));
     control_close_fds(&reply);
     return ring;
 }
 
+void engine_wake(void)
+{
+    if (segment_wake(core.outbox) & SLEEP_FD)
+        send(attachment.bell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
 void link_wake(struct link *link)
 {
-    if (!link_connect(link) || !(segment_wake(link->inbox) & SLEEP_FD))
+    if (!link_connect(link))
         return;
     if (link->is_remote)
-        send(attachment.bell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
-    else
+        engine_wake();
+    else if (segment_wake(link->inbox) & SLEEP_FD)
         link_kick(link);
 }
 

@@ -43,6 +43,7 @@ struct ring *link_claim_ring(struct link *link, uint32_t *index);
 /* Wakes the rank's threads if any is asleep, or else the engine that stands in for it. The caller has fenced
  * after the change that they wait for. */
 void link_wake(struct link *link);
+void engine_wake(void);
 /* Has the rank's service thread look at its rings, unless the application does so first. On another
  * node its daemon sees to that. */
 void link_kick(struct link *link);

@@ -226,6 +226,8 @@ bool rma_write_request(struct op *op)
     struct frame *frame = transmit_reserve(peer, kind, length);
     if (!frame || (op->cookie == 0 && !op_await(op)))
         return false;
+    if (peer->link->is_remote)
+        arena_back(place, op->buffer.user.length);
     frame->tag = op->match.key.tag;
     frame->cookie = op->cookie;
     if (kind == FRAME_ATOMIC)

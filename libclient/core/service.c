@@ -57,6 +57,8 @@ static void on_message(struct control_message *message)
 {
     if (message->type == CONTROL_PEER_GONE || message->type == CONTROL_PEER_ARRIVED) {
         on_peer_news(message);
+    } else if (message->type == CONTROL_SETTLE) {
+        session_on_settled();
     } else if (message->type == CONTROL_DUMP) {
         checkpoint_ensure_gate();
         dump_state(message->fds[0]);
@@ -67,10 +69,31 @@ static void on_message(struct control_message *message)
     control_close_fds(message);
 }
 
+/* Returns false if the library is of no more use. */
+static bool on_daemon(void)
+{
+    struct control_message message;
+    struct reason why;
+    int error = control_receive_within(attachment.events, &message, 0, &why);
+    if (error == 0 && message.type == CONTROL_JOB_FAILED) {
+        core_break(-ECONNRESET, message.text);
+        return false;
+    }
+    if (error == 0)
+        on_message(&message);
+    if (error == 0 || error == -ETIMEDOUT) /* another thread has put a new connection in its place */
+        return true;
+    if (error != -ECONNRESET) {
+        core_break(error, why.text);
+        return false;
+    }
+    checkpoint_abandon();
+    return session_mend(checkpoint_is_stopped() ? NULL : on_kick, &why) == 0;
+}
+
 static void *serve(void *unused)
 {
     prctl(PR_SET_NAME, "belay-service");
-    struct reason why;
     for (;;) {
         /* Read afresh each time, since a restart replaces them. A stopped rank sends nothing, so kicks wait.
          */
@@ -79,18 +102,15 @@ static void *serve(void *unused)
                                {.fd = attachment.bell, .events = POLLIN}};
         poll(fds, checkpoint_is_stopped() ? 1 : ARRAY_LENGTH(fds),
              checkpoint_is_draining() ? DRAIN_PAUSE_MS : -1);
-        struct control_message message;
         if (fds[0].revents) {
-            if (control_receive(attachment.events, &message, &why) < 0)
+            if (!on_daemon())
                 break;
-            on_message(&message);
         } else if (fds[1].revents || fds[2].revents) {
             on_kick();
         } else if (checkpoint_is_draining()) {
             checkpoint_drain();
         }
     }
-    core_break(-ECONNRESET, why.text);
     checkpoint_resume();
     return unused;
 }

@@ -109,6 +109,7 @@ static void ask_into_window(struct op *op, uint64_t emptied)
             request_frame(op, FRAME_CTS, pull->next, min_u64(pull->limit - pull->next, WINDOW / 2));
         struct belay_buffer half = belay_bytes(op->window + pull->next % WINDOW, frame.span.length);
         frame.span.place = arena_place_of(&half);
+        arena_back(frame.span.place, frame.span.length);
         frame.span.place.address -= pull->next;
         spare_answer_if_possible(op, &frame);
         transmit_control(op->peer, &frame);
@@ -129,6 +130,8 @@ static void ask_for_the_rest(struct op *op)
         ask_into_window(op, 0);
         return;
     }
+    if (link->is_remote)
+        arena_back(frame.span.place, op->pull.limit);
     spare_answer_if_possible(op, &frame);
     transmit_control(op->peer, &frame);
 }

@@ -93,3 +93,13 @@ bool parse_unsigned(const char *text, int base, uint64_t max, uint64_t *value)
     *value = strtoull(text, &end, base);
     return errno == 0 && *end == '\0' && *value <= max;
 }
+
+int check_text_line(const char *line, size_t length, struct reason *why)
+{
+    const char *carriage_return = strchr(line, '\r');
+    if (strlen(line) != length)
+        return fail(why, -EINVAL, "it is not plain text; if it is UTF-16, save it as UTF-8");
+    if (carriage_return && carriage_return[strspn(carriage_return, " \t\r\n")] != '\0')
+        return fail(why, -EINVAL, "its lines end with a carriage return alone; save it with LF or CRLF");
+    return 0;
+}

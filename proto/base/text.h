@@ -29,5 +29,8 @@ size_t printable_length(const char *text);
 /* Copies `source`, writing each byte that is not printable UTF-8 as \xNN. */
 void escape_text(char *target, size_t capacity, const char *source);
 
+/* Fails for a line from getline() that is not of a plain text file, and says how to save that. */
+int check_text_line(const char *line, size_t length, struct reason *why);
+
 /* Parses a whole string as a number in [0, max]. */
 bool parse_unsigned(const char *text, int base, uint64_t max, uint64_t *value);

@@ -201,6 +201,69 @@ static void last_words_arrive(void)
         CHECK_EQUAL(belay_wait(&never, BELAY_FOREVER), -EHOSTDOWN);
 }
 
+/* Rank 0 sends no more than its ring holds, so it needs nobody, and exits. */
+static void leaves_on_cue(void)
+{
+    barrier();
+    say("ready");
+    if (rank == 0)
+        wait_for_file("leave");
+    for (uint64_t i = 0, got; i < 200; i++) {
+        if (rank == 0) {
+            send_bytes(1, 1, &i, sizeof(i));
+        } else {
+            receive_bytes(0, 1, &got, sizeof(got));
+            CHECK_EQUAL(got, i);
+        }
+    }
+    if (rank == 0)
+        say("leaving");
+}
+
+static void scribble_on_queues(uint64_t seed)
+{
+    FILE *maps = fopen("/proc/self/maps", "r");
+    CHECK(maps);
+    for (char line[512]; fgets(line, sizeof(line), maps);) {
+        char *rest;
+        uint64_t *start = (uint64_t *)strtoul(line, &rest, 16),
+                 *end = (uint64_t *)strtoul(rest + 1, NULL, 16);
+        for (uint64_t *word = start; strstr(line, "box (deleted)") && word < end && word < start + 4096;
+             word++)
+            if ((seed = mix(seed)) % 4 == 0)
+                *word = mix(seed) >> (seed >> 8) % 64;
+    }
+    fclose(maps);
+}
+
+/* Rank 0 overwrites its queues while rank 1 goes on sending, and never calls the library again. */
+static void scribbles(void)
+{
+    for (int turn = 0; turn < 100; turn++)
+        barrier();
+    const char *seed = getenv("SEED");
+    for (uint64_t turn = 0; seed && !file_exists("leave"); turn++) {
+        if (rank == 0)
+            scribble_on_queues(strtoul(seed, NULL, 10) + turn);
+        else if (turn < 200)
+            send_bytes(0, 1, &turn, sizeof(turn));
+        usleep(2000);
+    }
+    _exit(0);
+}
+
+static void allocates_until_refused(void)
+{
+    void *memory[64];
+    size_t count = 0;
+    while (count < LENGTH(memory) && belay_alloc(endpoint, 100 * MIB, &memory[count]) == 0)
+        count++;
+    printf("%zu, and then: %s\n", count, belay_error());
+    while (count > 0)
+        OK(belay_free(endpoint, memory[--count]));
+    OK(belay_alloc(endpoint, 100 * MIB, memory));
+}
+
 /* Rank 0 leaves its card in a file. Every rank sends back what any guest sends, until a guest sends nothing.
  */
 static void serves_guests(void)
@@ -263,6 +326,9 @@ int main(int argc, char **argv)
         SCENARIO(stalled_receiver),
         SCENARIO(last_words_arrive),
         SCENARIO(serves_guests),
+        SCENARIO(leaves_on_cue),
+        SCENARIO(scribbles),
+        SCENARIO(allocates_until_refused),
     };
     if (argc == 3 && strcmp(argv[1], "guest") == 0) {
         visit(argv[2]);

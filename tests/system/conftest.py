@@ -2,7 +2,7 @@ import os
 import random
 
 import pytest
-from harness import Sandbox
+from harness import PREFIX, Sandbox, wait_until
 
 OUTCOMES = ("passed", "failed", "error", "skipped")
 
@@ -31,6 +31,32 @@ def box(request):
     passed = getattr(request.node, "passed", False)
     left = sandbox.close(expect_quiet=passed)
     assert not (passed and left), f"processes were left behind: {left}"
+
+
+@pytest.fixture
+def service(box):
+    """Starts daemons that stay, as an administrator's would: for a node of box.hosts(), or else for the box itself."""
+    started = []
+    box.root.chmod(0o755)
+
+    def start(node=None, *options, key=None, **more):
+        if node is None:
+            box.environment["BELAY_SOCKET"] = str(box.root / "belayd.sock")
+        if key:
+            box.write(f"{node}.key", key).chmod(0o600)
+            options = ("--key", f"{node}.key", *options)
+        address = (box.on_node(node) if node else box.environment)["BELAY_SOCKET"]
+        daemon = box.spawn(PREFIX / "bin/belayd", "--socket", address, "--interface", "lo", *options, **more)
+        started.append(daemon)
+        wait_until(lambda: "serves at" in daemon.stderr or daemon.popen.poll() is not None, "the daemon to listen")
+        assert daemon.popen.poll() is None, daemon.stderr
+        return daemon
+
+    yield start
+    for daemon in started:
+        if daemon.popen.poll() is None:
+            daemon.popen.terminate()
+            daemon.finish()
 
 
 @pytest.fixture

@@ -10,23 +10,18 @@ from pathlib import Path
 
 import network
 import pytest
-from harness import BELAY, NOBODY, PREFIX, program, read_proc, wait_until
+from harness import BELAY, NOBODY, program, read_proc, wait_until
 
 ATTACH, STATUS, JOB_CLOSE = 13, 30, 3
 
 
 @pytest.fixture
-def daemon(box):
-    """A daemon that stays, as an administrator's would."""
-    box.root.chmod(0o755)
-    path = box.root / "belayd.sock"
-    box.environment["BELAY_SOCKET"] = str(path)
-    process = box.spawn(PREFIX / "bin/belayd")
-    wait_until(lambda: "eventpoll" in "".join(descriptors(process.pid)), "the daemon to listen")
+def daemon(box, service):
+    process = service()
     yield process
     process.popen.terminate()
     process.finish()
-    assert not path.exists()
+    assert not os.path.exists(box.environment["BELAY_SOCKET"])
 
 
 def descriptors(pid):
@@ -58,7 +53,7 @@ def kill_part(box, job, victim):
 
 
 @pytest.mark.parametrize("moment", ["running", "committing"])
-@pytest.mark.parametrize("victim", ["run", "belay-ckptd", "belayd", "rank"])
+@pytest.mark.parametrize("victim", ["run", "belay-ckptd", "rank"])
 def test_nothing_is_left_after_sigkill(box, victim, moment):
     shared_before = set(os.listdir("/dev/shm"))
     script = f"(sleep 1000 &); exec {program('mpi_cases')} waits"
@@ -73,7 +68,6 @@ def test_nothing_is_left_after_sigkill(box, victim, moment):
     status, message = {
         "run": (-signal.SIGKILL, ""),
         "belay-ckptd": (1, f"belay-ckptd (pid {pid}) was killed by signal 9"),
-        "belayd": (1, "the job has lost its daemon"),
         "rank": (137, f"rank 1 (pid {pid}) was killed by signal 9"),
     }[victim]
     assert message in job.finish(status).stderr
@@ -152,7 +146,7 @@ def test_bad_input_ends_that_client_alone(box, daemon, dice):
     assert "malformed" in exchange(box, packet(ATTACH))
     assert exchange(box, packet(JOB_CLOSE)) is None
     for _ in range(300):
-        exchange(box, packet(dice.randrange(45), fields=dice.randbytes(dice.choice([0, 16, 40, 192]))))
+        exchange(box, packet(dice.randrange(55), fields=dice.randbytes(dice.choice([0, 16, 40, 192]))))
     box.belay("checkpoint", "job")
     box.write("stop")
     job.finish()

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import NOBODY, PREFIX, program, read_proc, traffic, wait_until
+from harness import NOBODY, program, read_proc, traffic, wait_until
 from network import assert_windows_as_unbroken, break_connections, descriptors, is_listening, tcp_sockets
 from test_api import MEMORY_SCENARIOS, MESSAGE_SCENARIOS
 from test_checkpoint import assert_same_as_unbroken
@@ -169,7 +169,7 @@ def test_idle_engine_sleeps(box):
     job.finish()
 
 
-@pytest.mark.parametrize("victim", ["belayd", "belay-ckptd", "rank", "run"])
+@pytest.mark.parametrize("victim", ["belay-ckptd", "rank", "run"])
 def test_loss_on_one_node_ends_the_job_names_it_and_leaves_nothing(box, victim):
     job = run_on(box, "abc", 3, program("mpi_windows"))
     job.wait_for_output("step")
@@ -177,7 +177,6 @@ def test_loss_on_one_node_ends_the_job_names_it_and_leaves_nothing(box, victim):
     pid = {"run": job.pid, "rank": box.rank_pids()[1]}.get(victim) or box.pid_on("b", victim)
     os.kill(pid, signal.SIGKILL)
     status, message = {
-        "belayd": (1, "node b: the job has lost its daemon"),
         "belay-ckptd": (1, "node b is lost: its launcher"),
         "rank": (137, f"node b: rank 1 (pid {pid}) was killed by signal 9"),
         "run": (-signal.SIGKILL, ""),
@@ -199,28 +198,8 @@ def test_node_that_stops_answering_is_named(box):
         os.kill(daemon, signal.SIGKILL)
 
 
-@pytest.fixture
-def start_daemon(box):
-    """Daemons that stay, as an administrator's would."""
-    started = []
-
-    def start(node, key, *options):
-        path = box.write(f"{node}.key", key)
-        path.chmod(0o600)
-        address = box.on_node(node)["BELAY_SOCKET"]
-        options = ("--socket", address, "--key", path, "--interface", "lo", *options)
-        started.append(box.spawn(PREFIX / "bin/belayd", *options))
-        wait_until(lambda: f"{address}\n" in Path("/proc/net/unix").read_text(), "the daemon to listen")
-        return started[-1]
-
-    yield start
-    for daemon in started:
-        daemon.popen.terminate()
-        daemon.finish()
-
-
-def test_jobs_share_one_link_between_daemons_that_have_the_key_and_leave_nothing(box, start_daemon):
-    daemons = [start_daemon("a", "k" * 40 + "\n", "--device", "absent0"), start_daemon("b", "k" * 40 + "\r\n")]
+def test_jobs_share_one_link_between_daemons_that_have_the_key_and_leave_nothing(box, service):
+    daemons = [service("a", "--device", "absent0", key="k" * 40 + "\n"), service("b", key="k" * 40 + "\r\n")]
     box.belay("run", "-n", 2, *box.hosts("a", "b"), program("mpi_windows"), 2)
     assert "there is no verbs device named absent0, so jobs will use TCP" in daemons[0].stderr
     wait_until(lambda: "memfd" not in read_proc(daemons[0].pid, "maps"), "the daemon to let go")
@@ -251,10 +230,10 @@ def sign(key, data):
     return hmac.digest(hashlib.sha256(key).digest(), data, "sha512")[:32]
 
 
-def test_only_a_fresh_proof_of_the_key_gets_an_answer(box, start_daemon, dice):
+def test_only_a_fresh_proof_of_the_key_gets_an_answer(box, service, dice):
     key = b"k" * 40
-    start_daemon("a", key.decode(), "--ports", "27400-27499")
-    start_daemon("b", key.decode())
+    service("a", "--ports", "27400-27499", key=key.decode())
+    service("b", key=key.decode())
     job = run_on(box, "ab", 2, program("mpi_windows"))
     job.wait_for_output("step", 20)
     (listener, address), (caller, _) = daemon_card(box, "a"), daemon_card(box, "b")
@@ -264,8 +243,8 @@ def test_only_a_fresh_proof_of_the_key_gets_an_answer(box, start_daemon, dice):
     def answer_to(signing_key, stale_nonce=None):
         with socket.create_connection(address, timeout=60) as call:
             magic, version, step, *rest, nonce, card, proof = HANDSHAKE.unpack(call.recv(HANDSHAKE.size))
-            assert (version, step) == (1, 1) and not any([*rest, *card, *proof])
-            fields = (magic, 1, 2, 1, caller, listener, fingerprint, dice.randbytes(32), card)
+            assert (version, step) == (0x0101, 1) and not any([*rest, *card, *proof])
+            fields = (magic, version, 2, 1, caller, listener, fingerprint, dice.randbytes(32), card)
             call.sendall(HANDSHAKE.pack(*fields, sign(signing_key, HANDSHAKE.pack(*fields, stale_nonce or nonce))))
             return call.recv(HANDSHAKE.size), nonce
 
@@ -277,9 +256,9 @@ def test_only_a_fresh_proof_of_the_key_gets_an_answer(box, start_daemon, dice):
     assert_windows_as_unbroken(box, 2, [job.finish().stdout])
 
 
-def test_host_with_no_daemon_works_beside_one_with_a_key_and_two_keys_are_refused(box, start_daemon):
-    start_daemon("a", "k" * 40)
-    start_daemon("b", "other" * 8)
+def test_host_with_no_daemon_works_beside_one_with_a_key_and_two_keys_are_refused(box, service):
+    service("a", key="k" * 40)
+    service("b", key="other" * 8)
     box.belay("run", "-n", 2, *box.hosts("a", "private"), program("mpi_windows"), 2)
     refused = box.belay("run", "-n", 2, *box.hosts("a", "b"), "true", status=125)
     assert "nodes a and b have different keys" in refused.stderr
@@ -308,17 +287,14 @@ def test_process_joins_from_a_card_and_holds_checkpoints_off_only_while_it_stays
     assert job.finish().stdout.count("passed") == 4
 
 
-def test_another_user_cannot_join(box):
+def test_another_user_cannot_join(box, service):
     if os.geteuid() != 0:
         pytest.skip("a second user needs root")
-    box.root.chmod(0o755)
-    box.environment["BELAY_SOCKET"] = str(box.root / "belayd.sock")
-    daemon = box.spawn(PREFIX / "bin/belayd")
-    wait_until((box.root / "belayd.sock").exists, "the daemon to listen")
+    service()
     job = box.start(2, program("api_network"), "serves_guests")
     job.wait_for_output("ready", 2)
     stranger = box.spawn(program("api_network"), "guest", "ends", user=NOBODY - 1).finish(3)
     assert "not one of this user's" in stranger.stderr
     box.spawn(program("api_network"), "guest", "ends").finish()
     job.finish()
-    daemon.popen.terminate()
+

@@ -14,6 +14,7 @@ static struct {
     uint32_t number;
     uint32_t asked, stored; /* nodes */
     uint32_t generation;
+    bool is_over;
     size_t part_count;
     struct manifest_part parts[JOB_RANKS_MAX + 1];
 } attempt;
@@ -86,6 +87,8 @@ bool commit_on_frame(const struct channel_frame *frame)
 {
     uint32_t number = (uint32_t)frame->value;
     if (frame->type == CHANNEL_ENDED) {
+        /* That node's ranks have gone on, perhaps before the others were captured. */
+        attempt.is_over |= number == attempt.number;
         if (--busy_nodes == 0)
             commit_sweep();
         return busy_nodes == 0;
@@ -96,6 +99,7 @@ bool commit_on_frame(const struct channel_frame *frame)
             attempt.number = number;
             attempt.asked = attempt.stored = 0;
             attempt.part_count = 0;
+            attempt.is_over = false;
         }
         if (number == attempt.number && ++attempt.asked == roster.count)
             prepare_generation();
@@ -106,7 +110,7 @@ bool commit_on_frame(const struct channel_frame *frame)
         return false;
     memcpy(attempt.parts + attempt.part_count, frame->body, count * sizeof(*attempt.parts));
     attempt.part_count += count;
-    if (++attempt.stored == roster.count)
+    if (++attempt.stored == roster.count && !attempt.is_over)
         commit_generation();
     return false;
 }

@@ -3,6 +3,7 @@
 #include "proto/address.h"
 #include "proto/base/clock.h"
 #include "proto/base/io.h"
+#include "proto/hello.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/mailbox.h"
 
@@ -19,7 +20,7 @@ int connect_to_daemon(struct reason *why)
 {
     char address[SOCKET_ADDRESS_MAX];
     int error = daemon_address(address, why);
-    return error < 0 ? error : daemon_connect(address, why);
+    return error < 0 ? error : daemon_open(address, why);
 }
 
 void init_request(struct control_message *message, enum control_type type, const char *job)

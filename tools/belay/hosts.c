@@ -96,11 +96,7 @@ int hosts_add_file(struct hosts *hosts, const char *path, struct reason *why)
     unsigned number = 0;
     for (ssize_t length; error == 0 && (length = getline(&line, &room, file)) >= 0;) {
         bool has_mark = number++ == 0 && strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0;
-        if (strlen(line) != (size_t)length)
-            error = fail(why, -EINVAL, "it is not plain text; if it is UTF-16, save it as UTF-8");
-        else if (strchr(line, '\r') && strchr(line, '\r')[strspn(strchr(line, '\r'), BLANKS)] != '\0')
-            error = fail(why, -EINVAL, "its lines end with a carriage return alone; save it with LF or CRLF");
-        else
+        if ((error = check_text_line(line, (size_t)length, why)) == 0)
             error = add_line(hosts, line + (has_mark ? strlen(BYTE_ORDER_MARK) : 0), why);
     }
     if (error < 0)

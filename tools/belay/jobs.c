@@ -46,7 +46,7 @@ static int checkpoint(int argc, char **argv)
     struct control_message message = request;
     struct reason why;
     int daemon = connect_to_daemon(&why);
-    int error = daemon < 0 ? daemon : control_call(daemon, &message, &why);
+    int error = daemon < 0 ? daemon : control_call_within(daemon, &message, CONTROL_FOREVER, &why);
     if (error == -ECONNREFUSED || ((error == -ESRCH || error == -EREMOTE) && message.type == CONTROL_REPLY)) {
         message = request;
         error = checkpoint_elsewhere(error == -EREMOTE ? daemon : -1, &message, &why);

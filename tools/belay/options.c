@@ -1,43 +1,16 @@
 #include "tools/belay/options.h"
 
+#include "proto/base/units.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <wordexp.h>
 
-#define NODE_TIMEOUT_DEFAULT_MS 30000
 #define SIZE_LIMIT ((uint64_t)1 << 46)
-
-struct unit {
-    const char *name;
-    double factor;
-};
-
-/* Returns a negative number if it is not one with a unit. */
-static double parse_amount(const char *text, const struct unit *units, size_t count)
-{
-    char *unit;
-    double amount = strtod(text, &unit);
-    bool has_number = unit != text;
-    unit += strspn(unit, " ");
-    for (size_t i = 0; has_number && i < count; i++)
-        if (strcasecmp(unit, units[i].name) == 0)
-            return amount * units[i].factor;
-    return -1;
-}
-
-static double parse_milliseconds(const char *text)
-{
-    static const struct unit units[] = {{"", 1e3},   {"ms", 1},     {"s", 1e3},    {"sec", 1e3},
-                                        {"m", 60e3}, {"min", 60e3}, {"h", 3600e3}, {"d", 86400e3}};
-    return parse_amount(text, units, ARRAY_LENGTH(units));
-}
 
 uint64_t parse_size(const char *option, const char *text, uint64_t min)
 {
-    static const struct unit units[] = {{"", 1},      {"b", 1},    {"k", KIB},  {"kb", KIB},
-                                        {"kib", KIB}, {"m", MIB},  {"mb", MIB}, {"mib", MIB},
-                                        {"g", GIB},   {"gb", GIB}, {"gib", GIB}};
-    double bytes = parse_amount(text, units, ARRAY_LENGTH(units));
+    double bytes = parse_bytes(text);
     if (!(bytes >= (double)min && bytes <= (double)SIZE_LIMIT))
         usage_error("%s must be a size of at least %lu bytes, such as 64K or 1M, and is \"%s\"", option, min,
                     text);

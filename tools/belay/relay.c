@@ -11,6 +11,7 @@
 #include <string.h>
 
 static int daemon_fd = -1;
+static bool is_private, has_lost_daemon;
 
 static void on_barrier(const struct channel_frame *frame)
 {
@@ -68,9 +69,21 @@ int relay_register(struct reason *why)
     message.job = roster.launch->manifest.job;
     message.job.flags = JOB_ELSEWHERE;
     copy_text(message.text, sizeof(message.text), roster.launch->directory);
-    result = daemon_ask_or_start(address, root, &message, why);
+    result = daemon_ask_or_start(address, root, &message, &is_private, why);
     daemon_fd = result < 0 ? -1 : result;
     return result < 0 && result != -EALREADY ? result : 0; /* this host may be one of its nodes */
+}
+
+void relay_renew(void)
+{
+    char address[SOCKET_ADDRESS_MAX];
+    struct reason ignored;
+    if (!has_lost_daemon || daemon_address(address, &ignored) < 0)
+        return;
+    int probe = daemon_connect(address, &ignored);
+    if (probe >= 0 || is_private) /* an administrator's must find its socket free */
+        has_lost_daemon = relay_register(&ignored) < 0;
+    close_fd(&probe);
 }
 
 int relay_daemon_fd(void)
@@ -82,12 +95,14 @@ void relay_on_daemon(void)
 {
     struct control_message message;
     struct reason why;
-    if (control_receive(daemon_fd, &message, &why) < 0)
+    if (control_receive(daemon_fd, &message, &why) < 0) {
         close_fd(&daemon_fd);
-    else if (message.type == CONTROL_INQUIRY)
+        has_lost_daemon = true;
+    } else if (message.type == CONTROL_INQUIRY) {
         ask_nodes(inquiry_open(NO_NODE, message.rank, message.fds[0], message.fds[1], roster.count));
-    else
+    } else {
         control_close_fds(&message);
+    }
 }
 
 static void on_letter(uint32_t kind, int file)

@@ -8,6 +8,8 @@ void relay_on_frame(const struct channel_frame *frame);
 
 /* Makes a job that runs on other hosts known to this one's daemon, so that tools find it here. */
 int relay_register(struct reason *why);
+/* Does so again if that daemon has gone. The job runs on whether or not this works. */
+void relay_renew(void);
 /* The connection to that daemon, or -1; and what to call when it is readable. */
 int relay_daemon_fd(void);
 void relay_on_daemon(void);

@@ -124,6 +124,22 @@ static void place_ranks(struct layout *layout)
     free(slots);
 }
 
+static int check_versions(const struct layout *layout, struct reason *why)
+{
+    const struct layout_node *oldest = layout->nodes, *newest = layout->nodes;
+    for (const struct layout_node *node = layout->nodes; node < layout->nodes + layout->node_count; node++) {
+        oldest = node->card.wire_newest < oldest->card.wire_newest ? node : oldest;
+        newest = node->card.wire_oldest > newest->card.wire_oldest ? node : newest;
+    }
+    if (oldest->card.wire_newest >= newest->card.wire_oldest)
+        return 0;
+    return fail(why, -EPROTO,
+                "the daemon of node %s speaks wire protocols %u to %u, and that of node %s %u to %u; upgrade "
+                "the first",
+                oldest->name, oldest->card.wire_oldest, oldest->card.wire_newest, newest->name,
+                newest->card.wire_oldest, newest->card.wire_newest);
+}
+
 static int choose_network(struct layout *layout, struct reason *why)
 {
     const struct node *without_verbs = NULL;
@@ -190,7 +206,9 @@ static int on_hello(struct node *node, const struct channel_frame *frame, struct
     roster.layout = or_exit(calloc(1, layout_bytes((uint32_t)roster.called_count)));
     roster.layout->version = LAYOUT_VERSION;
     place_ranks(roster.layout);
-    int error = choose_network(roster.layout, why);
+    int error = check_versions(roster.layout, why);
+    if (error == 0)
+        error = choose_network(roster.layout, why);
     for (size_t i = 0; i < roster.called_count && error == 0; i++) {
         if (roster.called[i].index == NO_NODE)
             node_send(&roster.called[i], CHANNEL_CLOSE, 0, NULL, 0);

@@ -22,6 +22,7 @@
 static struct {
     bool is_running;
     bool is_ending;
+    bool is_halted;
     bool is_closed;
     const struct node *first_to_end;
     pid_t group; /* of the ranks, if they are on this machine */
@@ -153,6 +154,11 @@ static void on_frame(struct node *node, const struct channel_frame *frame)
     case CHANNEL_ENDING:
         end_job(node, frame->value);
         break;
+    case CHANNEL_HALTED:
+        if (!job.is_halted)
+            roster_send(CHANNEL_HALTED, 0, NULL, 0);
+        job.is_halted = true;
+        break;
     case CHANNEL_DONE:
         node->stage = NODE_DONE;
         if (roster_has_reached(NODE_DONE))
@@ -236,6 +242,7 @@ static bool on_time(int64_t now)
     }
     if (now >= job.next_mailbox) {
         relay_read_mailbox();
+        relay_renew();
         job.next_mailbox = now + MAILBOX_EVERY;
     }
     for (size_t i = 0; now >= job.give_up_at && !job.is_ending && i < roster.called_count; i++) {

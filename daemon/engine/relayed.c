@@ -1,0 +1,79 @@
+#include "daemon/engine/relayed.h"
+
+#include <errno.h>
+#include <search.h>
+#include <stdlib.h>
+
+struct relayed {
+    uint64_t name;
+    uint32_t index;
+    bool has_header;
+};
+
+static uint64_t name_of(uint32_t source_rank, uint16_t source_endpoint, uint16_t target_endpoint)
+{
+    return (uint64_t)source_rank << 32 | (uint32_t)source_endpoint << 16 | target_endpoint;
+}
+
+static struct relayed *add(struct port *port, struct relayed relayed)
+{
+    struct relayed *kept = engine_allocate(sizeof(*kept));
+    *kept = relayed;
+    engine_index(kept, &port->relayed, compare_numbers);
+    port->relayed_count++;
+    return kept;
+}
+
+void relayed_find_all(struct port *port)
+{
+    uint32_t count = (uint32_t)min_u64(atomic_load(&port->inbox->rings_claimed), SEGMENT_RINGS);
+    for (uint32_t index = 0; index < count; index++) {
+        const volatile struct ring *ring = port_ring(port, port->inbox, index);
+        if (!ring->is_relayed)
+            continue;
+        uint32_t source = ring->source_rank, node = job_node_of(port->job, source);
+        uint64_t name = name_of(source, ring->source_endpoint, ring->target_endpoint);
+        if (!engine_find(&name, &port->relayed, compare_numbers))
+            add(port, (struct relayed){name, index, true});
+        segment_ring_doorbell(port->inbox, index); /* the last daemon may not have got to that */
+        if (node != NO_NODE && node != port->job->layout->self)
+            route_get(port->job, node);
+    }
+}
+
+void relayed_forget_all(struct port *port)
+{
+    tdestroy(port->relayed, free);
+    port->relayed = NULL;
+}
+
+static struct relayed *claim(struct port *port, uint64_t name)
+{
+    uint32_t index = atomic_fetch_add(&port->inbox->rings_claimed, 1);
+    if (index >= SEGMENT_RINGS || port->relayed_count >= SEGMENT_RINGS)
+        return NULL;
+    atomic_fetch_or(&port->inbox->unbacked[index / 64], 1ULL << index % 64);
+    segment_ring_doorbell(port->inbox, index);
+    port_wake(port);
+    port_kick(port);
+    return add(port, (struct relayed){name, index, false});
+}
+
+int relayed_get(struct port *port, const struct wire_open *names)
+{
+    uint64_t name = name_of(names->source_rank, names->source_endpoint, names->target_endpoint);
+    struct relayed *relayed = engine_find(&name, &port->relayed, compare_numbers);
+    if (!relayed && !(relayed = claim(port, name)))
+        return -ENOSPC;
+    if (relayed->has_header)
+        return (int)relayed->index;
+    if (segment_is_unbacked(port->inbox, relayed->index))
+        return -EAGAIN;
+    struct ring *ring = port_ring(port, port->inbox, relayed->index);
+    ring->source_rank = names->source_rank;
+    ring->source_endpoint = names->source_endpoint;
+    ring->target_endpoint = names->target_endpoint;
+    ring->credit = names->credit;
+    ring->is_relayed = relayed->has_header = true;
+    return (int)relayed->index;
+}

@@ -1,0 +1,13 @@
+/* The rings that the engine has claimed in a rank's inbox, by who sends on them. Their headers say the same,
+ * which is how a new daemon finds them. */
+#pragma once
+
+#include "daemon/engine/job.h"
+
+/* For a port that has just opened. It also meets the nodes that they come from. */
+void relayed_find_all(struct port *port);
+void relayed_forget_all(struct port *port);
+
+/* Finds or claims the ring, and returns its index. -EAGAIN until the rank has allocated it, and -ENOSPC if
+ * there is none. */
+int relayed_get(struct port *port, const struct wire_open *names);

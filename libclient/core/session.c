@@ -1,0 +1,330 @@
+#include "libclient/core/session.h"
+
+#include "libclient/core/arena.h"
+#include "libclient/core/attach.h"
+#include "libclient/core/checkpoint.h"
+#include "libclient/core/peer.h"
+#include "libclient/core/progress.h"
+#include "proto/address.h"
+#include "proto/base/futex.h"
+#include "proto/hello.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+#define IDLE_PASSES_PER_YIELD 1024
+#define PAUSE_FIRST_MS 2
+#define PAUSE_LONGEST_MS 40
+/* Beyond the job's own patience, so that its host is the one to give up and say why. */
+#define PATIENCE_SLACK_MS 5000
+
+static char address[SOCKET_ADDRESS_MAX];
+static uint32_t patience_ms = NODE_TIMEOUT_DEFAULT_MS;
+static uint32_t last_dead_attempt;
+static bool is_presenting;
+static _Atomic uint32_t is_settling;
+
+/* Waiting for a daemon */
+
+struct wait {
+    void (*on_kick)(void); /* or NULL */
+    uint64_t left_ms;      /* counted in pauses, so that time spent frozen is not held against the daemon */
+    int pause_ms;
+};
+
+static bool means_away(int error)
+{
+    /* Connections are at their most while ranks come back. */
+    return !(atomic_load(&gate.flags) & GATE_BROKEN) &&
+           (error == -ECONNREFUSED || error == -ECONNRESET || error == -ENOENT ||
+            (error == -EDQUOT && core.attached && !is_presenting));
+}
+
+/* Returns true as soon as `fd`, which may be negative, is readable. */
+static bool pause_once(struct wait *wait, int fd)
+{
+    wait->pause_ms =
+        wait->pause_ms == 0 ? PAUSE_FIRST_MS : (int)min_u64((uint64_t)wait->pause_ms + 1, PAUSE_LONGEST_MS);
+    struct pollfd fds[] = {{.fd = fd, .events = POLLIN},
+                           {.fd = wait->on_kick ? attachment.kick : -1, .events = POLLIN}};
+    for (int64_t end = clock_now() + wait->pause_ms * MILLISECOND, left; (left = end - clock_now()) > 0;) {
+        poll(fds, ARRAY_LENGTH(fds), (int)(left / MILLISECOND) + 1);
+        if (fds[0].revents)
+            return true;
+        if (fds[1].revents && wait->on_kick)
+            wait->on_kick();
+    }
+    wait->left_ms -= min_u64(wait->left_ms, (uint64_t)wait->pause_ms);
+    return false;
+}
+
+/* Returns a connection to a daemon that knows the job. */
+static int await_daemon(struct wait *wait, struct reason *why)
+{
+    for (;; pause_once(wait, -1)) {
+        int fd = daemon_connect(address, why), error = fd;
+        if (fd >= 0) {
+            hello_send(fd, core.job);
+            while (wait->left_ms > 0 && !pause_once(wait, fd))
+                continue;
+            if ((error = hello_receive(fd, NULL, why)) == 0)
+                return fd;
+            close(fd);
+        }
+        if (!means_away(error) || wait->left_ms == 0)
+            return error;
+    }
+}
+
+/* Showing it the process */
+
+/* Takes `fd`. */
+static int tie(int *descriptor, int fd, struct reason *why)
+{
+    if (*descriptor < 0)
+        return (*descriptor = transient_fd(fd)) < 0 ? fail(why, -ENOMEM, "out of memory") : 0;
+    dup3(fd, *descriptor, O_CLOEXEC);
+    close(fd);
+    return 0;
+}
+
+static uint32_t guests_met(void)
+{
+    uint32_t count = core.links ? JOB_GUESTS_MAX : 0;
+    while (count > 0 && !core.links[core.size + count - 1])
+        count--;
+    return count;
+}
+
+static void introduce(struct control_message *message, enum control_type type)
+{
+    control_init(message, type);
+    message->rank = core.rank;
+    message->attach.job = core.job;
+}
+
+/* Returns the job's flags. */
+static int show_inbox(int events, struct reason *why)
+{
+    struct control_message message;
+    introduce(&message, CONTROL_ATTACH);
+    message.attach.phase = attachment.phase;
+    message.attach.cpu = (uint32_t)sched_getcpu();
+    message.attach.abilities = RANK_HAS_OUTBOX | RANK_MEETS_GUESTS | RANK_OUTLIVES_DAEMON;
+    message.attach.guests_met = guests_met();
+    control_add_fd(&message, attachment.inbox);
+    control_add_fd(&message, attachment.kick);
+    int error = control_call_within(events, &message, patience_ms, why);
+    if (error < 0)
+        return error;
+    uint32_t flags = message.welcome.job_flags;
+    patience_ms = message.welcome.patience_ms + PATIENCE_SLACK_MS;
+    last_dead_attempt = message.attempt;
+    core.crowded = flags & JOB_CROWDED;
+    core.node_is_full = flags & JOB_FULL;
+    /* Under Yama, this lets ckptd's other children attach. Without Yama it fails and is not needed. */
+    prctl(PR_SET_PTRACER, message.welcome.host_pid, 0, 0, 0);
+    return (int)(flags & INT_MAX);
+}
+
+static int open_calls(struct reason *why)
+{
+    struct control_message message;
+    introduce(&message, CONTROL_CALLS_OPEN);
+    int fd = daemon_connect(address, why);
+    int error = fd < 0 ? fd : tie(&attachment.calls, fd, why);
+    return error < 0 ? error : daemon_call(&message, why);
+}
+
+/* Other nodes reach the rank from here on. */
+static int show_outbox(struct reason *why)
+{
+    int ends[2];
+    int error = core.outbox ? 0 : attach_make_outbox(why);
+    if (error < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return error < 0 ? error : fail_errno(why, "cannot make a socket");
+    struct control_message message;
+    control_init(&message, CONTROL_OUTBOX);
+    control_add_fd(&message, attachment.outbox);
+    control_add_fd(&message, ends[1]);
+    if ((error = tie(&attachment.bell, ends[0], why)) == 0)
+        error = daemon_call(&message, why);
+    close(ends[1]);
+    return error;
+}
+
+/* Takes `events`. The service thread may be reading the last one, and must not get this one's reply. */
+static int present(int events, struct reason *why)
+{
+    is_presenting = true;
+    int flags = show_inbox(events, why);
+    int error = flags < 0 ? flags : open_calls(why);
+    if (error == 0)
+        error = arenas_show_again(why);
+    if (error == 0 && flags & JOB_SPREAD)
+        error = show_outbox(why);
+    is_presenting = false;
+    if (error == 0)
+        return tie(&attachment.events, events, why);
+    close(events);
+    return error;
+}
+
+/* `events` is a connection to begin with, or -ECONNREFUSED. */
+static int present_to_next_daemon(int events, uint64_t wait_ms, struct reason *why)
+{
+    struct wait wait = {.left_ms = wait_ms};
+    for (;; events = -ECONNREFUSED) {
+        if (events < 0 && (events = await_daemon(&wait, why)) < 0)
+            return events;
+        int error = present(events, why);
+        if (!means_away(error) || wait.left_ms == 0)
+            return error;
+        pause_once(&wait, -1);
+    }
+}
+
+static int begin(int events, uint64_t wait_ms, struct reason *why)
+{
+    int error = present_to_next_daemon(events, wait_ms, why);
+    core.yield_mask = core.crowded ? 0 : IDLE_PASSES_PER_YIELD - 1;
+    return error;
+}
+
+int session_open(const char *given, bool may_wait, struct reason *why)
+{
+    copy_text(address, sizeof(address), given);
+    return begin(-ECONNREFUSED, may_wait ? patience_ms : 0, why);
+}
+
+int session_join(const char *given, struct reason *why)
+{
+    copy_text(address, sizeof(address), given);
+    int events = daemon_open(address, why), error = events;
+    struct control_message message;
+    for (; events >= 0; clock_nap(PAUSE_LONGEST_MS * MILLISECOND)) {
+        introduce(&message, CONTROL_JOIN);
+        if ((error = control_call_within(events, &message, CONTROL_FOREVER, why)) != -EAGAIN)
+            break;
+    }
+    if (error < 0 && events >= 0)
+        close(events);
+    if (error < 0)
+        return error == -ECONNREFUSED ? fail(why, -EHOSTUNREACH, "no job runs on this node: %s", why->text)
+                                      : error;
+    core.rank = message.rank;
+    core.size = message.job.size;
+    return events;
+}
+
+int session_open_admitted(int connection, struct reason *why)
+{
+    return begin(connection, patience_ms, why);
+}
+
+static void tell(enum control_type type)
+{
+    struct control_message message;
+    control_init(&message, type);
+    message.phase = attachment.phase;
+    control_send(attachment.events, &message); /* the next daemon is told again, if this one has gone */
+}
+
+void session_announce_phase(void)
+{
+    tell(CONTROL_PHASE);
+    if (is_settling)
+        tell(CONTROL_SETTLE);
+}
+
+/* Going on with another */
+
+/* The last daemon may have died with any doorbell answered and not acted on, and any wake-up half made. */
+static void rouse_everyone(void)
+{
+    LIST_FOR_EACH (node, &core.peers) {
+        const struct peer *peer = CONTAINER_OF(node, struct peer, all);
+        peer->link->absent = false;
+        if (peer->link->is_remote && peer->out.ring)
+            segment_ring_doorbell(core.outbox, peer->out_index);
+    }
+    if (core.outbox)
+        engine_wake();
+    atomic_fetch_add(&core.inbox->sleep, SLEEP_TICK);
+    futex_wake(&core.inbox->sleep, INT_MAX);
+    progress_signal_fd();
+    eventfd_write(attachment.kick, 1); /* which also has the service thread poll the new sockets */
+}
+
+static int give_up(int error, struct reason *why)
+{
+    if (means_away(error) || error == -ETIMEDOUT)
+        fail(why, 0, "belayd has not come back within %u s: %s", patience_ms / 1000, why->text);
+    core_break(-ECONNRESET, why->text);
+    return -ECONNRESET;
+}
+
+static int go_on_with(int events, struct reason *why)
+{
+    checkpoint_forget_daemon();
+    int error = present_to_next_daemon(events, patience_ms, why);
+    if (error < 0)
+        return give_up(error, why);
+    session_announce_phase();
+    rouse_everyone();
+    return 0;
+}
+
+int daemon_call(struct control_message *message, struct reason *why)
+{
+    const struct control_message request = *message;
+    for (struct wait wait = {0};; *message = request) {
+        int error = control_call_within(attachment.calls, message, patience_ms, why);
+        if (error == -ETIMEDOUT) /* a late reply would be taken for the next */
+            core_break(error, why->text);
+        if (error == -EINPROGRESS)
+            pause_once(&wait, -1);
+        else if (error != -ECONNRESET || is_presenting || (error = go_on_with(-ECONNREFUSED, why)) < 0)
+            return error;
+    }
+}
+
+int session_mend(void (*on_kick)(void), struct reason *why)
+{
+    int events = await_daemon(&(struct wait){.on_kick = on_kick, .left_ms = patience_ms}, why);
+    if (events < 0)
+        return give_up(events, why);
+    checkpoint_ensure_gate();
+    int error = atomic_load(&gate.flags) & GATE_BROKEN ? -ECONNRESET : 0;
+    if (error == 0 && poll(&(struct pollfd){.fd = attachment.events}, 1, 0) == 1)
+        error = go_on_with(events, why);
+    else
+        close(events);
+    checkpoint_yield_gate();
+    return error;
+}
+
+bool session_has_outlived(uint32_t attempt)
+{
+    return attempt <= last_dead_attempt;
+}
+
+void session_settle(int status, void *unused)
+{
+    (void)unused;
+    if (status != 0 || attachment.outbox < 0) /* a failure ends the job, and must not wait to do so */
+        return;
+    is_settling = true;
+    tell(CONTROL_SETTLE);
+    while (is_settling && !(atomic_load(&gate.flags) & GATE_BROKEN))
+        futex_wait(&is_settling, true, SECOND);
+}
+
+void session_on_settled(void)
+{
+    futex_store_and_wake(&is_settling, false);
+}

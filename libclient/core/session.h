@@ -1,0 +1,28 @@
+/* The process's session with a daemon. When the daemon is replaced, the process shows the next one the same
+ * queues and heap, and goes on. Whichever thread misses the daemon first does that, under the gate. */
+#pragma once
+
+#include "proto/control.h"
+
+/* Attaches to the daemon there. With `may_wait`, one that is away or does not know the job is waited for. */
+int session_open(const char *address, bool may_wait, struct reason *why);
+/* A guest first learns its rank and the job's size. It gets the connection that is admitted, and attaches on
+ * that. */
+int session_join(const char *address, struct reason *why);
+int session_open_admitted(int connection, struct reason *why);
+/* Ends the attachment's making: from here on peers may look for its heap. Also after each change of phase. */
+void session_announce_phase(void);
+
+/* Sends a request and replaces it with the reply. It outwaits a daemon that is replaced, so that one may get
+ * it again. */
+int daemon_call(struct control_message *message, struct reason *why);
+
+/* For the service thread, which has seen the daemon go. It serves kicks while it waits, without the gate. */
+int session_mend(void (*on_kick)(void), struct reason *why);
+/* Whether a checkpoint was begun by a daemon that has since been replaced. Under the gate. */
+bool session_has_outlived(uint32_t attempt);
+
+/* At an exit: waits until what was sent has reached other nodes, since a new daemon could not get it from us.
+ */
+void session_settle(int status, void *unused);
+void session_on_settled(void);

@@ -1,0 +1,62 @@
+#include "proto/hello.h"
+
+#include "proto/address.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+void hello_send(int socket, uint64_t job)
+{
+    struct control_message hello;
+    control_init(&hello, CONTROL_HELLO);
+    hello.hello.oldest = hello.hello.newest = PROTOCOL_NEWEST;
+    hello.hello.job = job;
+    copy_text(hello.text, sizeof(hello.text), RELEASE_VERSION);
+    control_send(socket, &hello); /* a failure shows at the read, after any reason for it */
+}
+
+int hello_receive(int socket, bool *is_private, struct reason *why)
+{
+    struct control_message reply;
+    int error = control_receive_within(socket, &reply, CONTROL_PATIENCE_MS, why);
+    if (error < 0)
+        return error;
+    control_close_fds(&reply);
+    if (reply.error == -EBADMSG) /* to the one release that knew no hello */
+        return fail(why, -EPROTO,
+                    "belayd 0.1.0 speaks protocol 1, and Belay " RELEASE_VERSION
+                    " needs %d; upgrade it, or set " ENV_SOCKET "=@name for a private one",
+                    PROTOCOL_NEWEST);
+    if (is_private)
+        *is_private = reply.hello.is_private;
+    return reply.error < 0 ? fail(why, reply.error, "%s", reply.text) : 0;
+}
+
+int hello_exchange(int socket, bool *is_private, struct reason *why)
+{
+    hello_send(socket, 0);
+    return hello_receive(socket, is_private, why);
+}
+
+int hello_check(const struct control_message *hello, struct reason *why)
+{
+    char release[32];
+    escape_text(release, sizeof(release), hello->text);
+    if (hello->hello.oldest <= PROTOCOL_NEWEST && hello->hello.newest >= PROTOCOL_OLDEST_SERVED)
+        return 0;
+    return fail(
+        why, -EPROTO,
+        "belayd " RELEASE_VERSION
+        " speaks protocols %d to %d, and Belay %s speaks %u to %u; upgrade the older, or set " ENV_SOCKET
+        "=@name for a private daemon",
+        PROTOCOL_OLDEST_SERVED, PROTOCOL_NEWEST, release, hello->hello.oldest, hello->hello.newest);
+}
+
+int daemon_open(const char *address, struct reason *why)
+{
+    int fd = daemon_connect(address, why);
+    int error = fd < 0 ? fd : hello_exchange(fd, NULL, why);
+    if (error < 0 && fd >= 0)
+        close(fd);
+    return error < 0 ? error : fd;
+}
