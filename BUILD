@@ -5,7 +5,7 @@ filegroup(
     srcs = glob(["docs/*.md"]),
 )
 
-# What deploy/install copies.
+# What deploy/install copies, and the packages hold.
 tree(
     name = "tree",
     files = {
@@ -14,6 +14,13 @@ tree(
         "//ckptd:belay-ckptd": "lib/belay",
         "//ckptd/restore:restorer": "lib/belay",
         "//daemon:belayd": "bin",
+        "//deploy:belayd.8": "share/man/man8",
+        "//deploy:belayd.conf": "share/belay",
+        "//deploy:belayd.conf.5": "share/man/man5",
+        "//deploy:command_pages": "share/man/man1",
+        "//deploy:completions": "share/bash-completion/completions",
+        "//deploy:systemd/belay.conf": "lib/sysusers.d",
+        "//deploy:units": "lib/systemd/system",
         "//libclient/core:libbelay.so.1": "lib",
         "//libclient/heap:libbelay-heap.so": "lib/belay",
         "//libclient/image:libbelay-image.so": "lib/belay",
@@ -26,4 +33,5 @@ tree(
         "//tools/belay": "bin",
         "//tools/bench:belay-bench-mpi": "lib/belay",
     },
+    visibility = ["//deploy:__pkg__"],
 )

@@ -1,3 +1,5 @@
+load("//tools/bazel:link.bzl", "bundled_libraries")
+
 cc_library(
     name = "coordinator",
     srcs = ["coordinator.c"],
@@ -31,8 +33,11 @@ cc_binary(
         "-linih",
         "-lnuma",
         "-lsystemd",
+    ] + bundled_libraries("../lib/belay"),
+    visibility = [
+        "//:__pkg__",
+        "//deploy:__pkg__",
     ],
-    visibility = ["//:__pkg__"],
     deps = [
         ":coordinator",
         ":log",

@@ -5,13 +5,18 @@
 #include <errno.h>
 #include <unistd.h>
 
+void hello_init(struct control_message *hello, uint64_t job)
+{
+    control_init(hello, CONTROL_HELLO);
+    hello->hello.oldest = hello->hello.newest = PROTOCOL_NEWEST;
+    hello->hello.job = job;
+    copy_text(hello->text, sizeof(hello->text), RELEASE_VERSION);
+}
+
 void hello_send(int socket, uint64_t job)
 {
     struct control_message hello;
-    control_init(&hello, CONTROL_HELLO);
-    hello.hello.oldest = hello.hello.newest = PROTOCOL_NEWEST;
-    hello.hello.job = job;
-    copy_text(hello.text, sizeof(hello.text), RELEASE_VERSION);
+    hello_init(&hello, job);
     control_send(socket, &hello); /* a failure shows at the read, after any reason for it */
 }
 

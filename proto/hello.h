@@ -14,6 +14,7 @@
 int hello_exchange(int socket, bool *is_private, struct reason *why);
 
 /* The same in two halves. With a `job`, the answer is -ENOENT unless the daemon knows it. */
+void hello_init(struct control_message *hello, uint64_t job);
 void hello_send(int socket, uint64_t job);
 int hello_receive(int socket, bool *is_private, struct reason *why);
 

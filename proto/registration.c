@@ -19,6 +19,7 @@ static void become_daemon(const char *program, const char *address, int listener
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
         dup2(null, fd);
     dup2(listener, PRIVATE_DAEMON_FD);
+    fcntl(PRIVATE_DAEMON_FD, F_SETFD, 0); /* it may have had that number already */
     closefrom(PRIVATE_DAEMON_FD + 1);
     /* Not setsid(): Linux schedules each session as a group, and a rank and its engine can yield to each
      * other only within one. */

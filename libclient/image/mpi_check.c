@@ -21,7 +21,7 @@ void mpi_check(void)
     int (*get_version)(char *, int *) = dlsym(RTLD_DEFAULT, "PMPI_Get_library_version");
     static char version[VERSION_TEXT_MAX];
     int length;
-    if (!get_version || get_version(version, &length) != 0 || starts_with(version, "Open MPI v4.1."))
+    if (!get_version || get_version(version, &length) != 0 || starts_with(version, SERVED_MPI))
         return;
     version[strcspn(version, ",\n")] = '\0';
     for (char *tab; (tab = strchr(version, '\t'));)

@@ -97,4 +97,4 @@ def test_mpi_job_survives_port_down_and_moves_between_verbs_and_tcp(box, nodes):
         counters = traffic(job.finish(75 if driver == "tcp" else 0).stderr)
         assert counters[used] > 0 == counters[unused]
         outputs.append(job.stdout)
-    print("outputs:", json.dumps(outputs))  # mpirun is too slow here, so the host compares them
+    print("moved:", json.dumps(outputs))  # mpirun is too slow here, so the host compares them

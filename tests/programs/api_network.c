@@ -252,6 +252,22 @@ static void scribbles(void)
     _exit(0);
 }
 
+/* Rank 2 sends with a tag that rank 1 does not wait for, and rank 3 does nothing. */
+static void deadlocks(void)
+{
+    struct belay_request answer;
+    barrier();
+    if (rank == 2) {
+        send_bytes(1, 8, NULL, 0);
+        OK(start_receive(1, 7, belay_bytes(NULL, 0), &answer));
+    }
+    say("ready");
+    if (rank == 3)
+        wait_for_file("leave");
+    else
+        receive_bytes(rank + 1, 7, NULL, 0);
+}
+
 static void allocates_until_refused(void)
 {
     void *memory[64];
@@ -328,6 +344,7 @@ int main(int argc, char **argv)
         SCENARIO(serves_guests),
         SCENARIO(leaves_on_cue),
         SCENARIO(scribbles),
+        SCENARIO(deadlocks),
         SCENARIO(allocates_until_refused),
     };
     if (argc == 3 && strcmp(argv[1], "guest") == 0) {

@@ -106,11 +106,11 @@ class Sandbox:
         }
         self.started = 0
 
-    def spawn(self, *command, env=None, user=None, **options):
+    def spawn(self, *command, env=None, user=None, groups=(), **options):
         self.started += 1
         paths = [self.root / f"{self.started}.{name}" for name in ("out", "err")]
         if os.geteuid() == 0:
-            options.update(user=user or self.uid, group=NOBODY, extra_groups=[])
+            options.update(user=self.uid if user is None else user, group=NOBODY, extra_groups=list(groups))
         with open(paths[0], "wb") as stdout, open(paths[1], "wb") as stderr:
             defaults = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr, "cwd": self.work}
             popen = subprocess.Popen(
@@ -137,6 +137,13 @@ class Sandbox:
             launcher.write_text(LOOPBACK_LAUNCHER)
             launcher.chmod(0o755)
         return ["--hosts", ",".join(names), "--launcher", launcher]
+
+    def home_of(self, uid):
+        """Options that run a command as another user, in a directory of theirs."""
+        home = self.root / f"home-{uid}"
+        home.mkdir(exist_ok=True)
+        os.chown(home, uid, -1)
+        return {"user": uid, "cwd": home, "env": {"HOME": str(home), "TMPDIR": str(home)}}
 
     def on_node(self, name):
         """The environment in which a tool asks that node's daemon."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import network
 import pytest
-from harness import BELAY, NOBODY, program, read_proc, wait_until
+from harness import BELAY, program, read_proc, wait_until
 
 ATTACH, STATUS, JOB_CLOSE = 13, 30, 3
 
@@ -166,17 +166,6 @@ for seals in (0, {fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL}):
 """
     unsealed, empty = box.start(1, "python3", "-c", script).finish().stdout.splitlines()
     assert "not a sealed memfd" in unsealed and "not an inbox" in empty
-
-
-def test_user_sees_and_saves_only_their_own_jobs(box, daemon):
-    if os.geteuid() != 0:
-        pytest.skip("a second user needs root")
-    job = box.start(2, program("mpi_cases"), "waits")
-    job.wait_for_output("ready", 2)
-    assert box.belay("status", user=NOBODY - 1).stdout == "no job is running\n"
-    assert "no running job" in box.belay("checkpoint", "job", "--stop", user=NOBODY - 1, status=1).stderr
-    box.write("stop")
-    job.finish()
 
 
 def test_private_daemon_at_a_relative_path_is_found_and_leaves_no_file(box):

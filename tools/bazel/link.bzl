@@ -10,3 +10,7 @@ def libbelay_binary(name, rpath, linkopts = [], **attributes):
         linkopts = ["$(location %s)" % _LIBBELAY, "-Wl,-rpath,$$ORIGIN/" + rpath] + linkopts,
         **attributes
     )
+
+def bundled_libraries(directory):
+    """Options that have a program look first where the tarball keeps its libraries, for their dependencies too."""
+    return ["-Wl,--disable-new-dtags,-rpath,$$ORIGIN/%s/bundled" % directory]

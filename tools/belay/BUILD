@@ -1,10 +1,16 @@
+load("//tools/bazel:link.bzl", "bundled_libraries")
+
 cc_binary(
     name = "belay",
     srcs = glob([
         "*.c",
         "*.h",
     ]),
-    visibility = ["//:__pkg__"],
+    linkopts = bundled_libraries("../lib/belay"),
+    visibility = [
+        "//:__pkg__",
+        "//deploy:__pkg__",
+    ],
     deps = [
         "//ckptd/store",
         "//proto:launch",

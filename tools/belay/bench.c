@@ -248,6 +248,8 @@ const struct command bench_command = {
     "  --mpirun CMD      the site's way to start one rank on each, to which -n 2 PROGRAM is added\n"
     "                    (default: mpirun --host A,B)\n"
     "\n"
+    "Exit status: 0; 1 if a run fails; 2 for a bad command line.\n"
+    "\n"
     "Example: belay bench --rounds 5\n",
     run_bench,
 };

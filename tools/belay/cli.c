@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <libgen.h>
+#include <pwd.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -72,6 +73,12 @@ const char *only_operand(int argc, char **argv, const char *name, bool optional)
     return argv[optind];
 }
 
+void no_operand(int argc, char **argv)
+{
+    if (optind < argc)
+        usage_error("unexpected argument \"%s\"", argv[optind]);
+}
+
 uint32_t number_option(const char *name, uint32_t min, uint32_t max)
 {
     uint64_t value;
@@ -138,4 +145,25 @@ const char *format_bytes(uint64_t bytes, char text[16])
         value /= 1024;
     snprintf(text, 16, "%.*f %s", unit > 0, value, units[unit]);
     return text;
+}
+
+const char *format_seconds(int64_t seconds, char text[16])
+{
+    static const struct {
+        int64_t length;
+        char name;
+    } units[] = {{86400, 'd'}, {3600, 'h'}, {60, 'm'}, {1, 's'}};
+    size_t unit = 0;
+    while (unit + 1 < ARRAY_LENGTH(units) && seconds < 2 * units[unit].length)
+        unit++;
+    snprintf(text, 16, "%ld%c", seconds < 0 ? 0 : seconds / units[unit].length, units[unit].name);
+    return text;
+}
+
+const char *user_name(uid_t uid)
+{
+    static char number[16];
+    const struct passwd *entry = getpwuid(uid);
+    snprintf(number, sizeof(number), "%u", uid);
+    return entry ? entry->pw_name : number;
 }

@@ -6,6 +6,7 @@
 #include <getopt.h>
 #include <jansson.h>
 #include <limits.h>
+#include <sys/types.h>
 
 #define EXIT_USAGE 2
 
@@ -17,7 +18,7 @@ struct command {
 };
 
 extern const struct command run_command, restart_command, checkpoint_command, status_command, dump_command,
-    list_command, verify_command, bench_command;
+    list_command, verify_command, bench_command, top_command, metrics_command, drain_command, doctor_command;
 
 /* The one that is running. */
 extern const struct command *command;
@@ -40,6 +41,7 @@ void *or_exit(void *memory) __attribute__((returns_nonnull));
 int next_option(int argc, char **argv, const char *letters, const struct option *options);
 /* Returns the only operand, or NULL if it is `optional` and missing. */
 const char *only_operand(int argc, char **argv, const char *name, bool optional);
+void no_operand(int argc, char **argv);
 uint32_t number_option(const char *name, uint32_t min, uint32_t max);
 
 /* With symbolic links resolved as far as it exists. */
@@ -53,3 +55,6 @@ void print_json(json_t *value);
 /* Pads text to a number of characters, and not of bytes. */
 void print_column(const char *text, int width);
 const char *format_bytes(uint64_t bytes, char text[16]);
+const char *format_seconds(int64_t seconds, char text[16]);
+/* Or its number. It lasts until the next call. */
+const char *user_name(uid_t uid);

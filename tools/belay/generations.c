@@ -124,6 +124,8 @@ const struct command list_command = {
     "\n"
     "Lists the committed checkpoints in DIR, oldest first.\n"
     "\n"
+    "Exit status: 0; 1 if the directory or a manifest cannot be read; 2 for a bad command line.\n"
+    "\n"
     "Example: belay list ck\n",
     list,
 };
@@ -133,8 +135,9 @@ const struct command verify_command = {
     "check every byte of the checkpoints in a directory",
     "Usage: belay verify DIR [--generation G]\n"
     "\n"
-    "Reads each checkpoint in DIR, or one, against its checksums. Exits with 1 and names the file if any is "
-    "damaged.\n"
+    "Reads each checkpoint in DIR, or one, against its checksums, and names any file that is damaged.\n"
+    "\n"
+    "Exit status: 0; 1 if a checkpoint is damaged or there is none; 2 for a bad command line.\n"
     "\n"
     "Example: belay verify ck\n",
     verify,

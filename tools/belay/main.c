@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 static const struct command *const commands[] = {
-    &run_command,  &checkpoint_command, &restart_command, &status_command,
-    &list_command, &verify_command,     &dump_command,    &bench_command,
+    &run_command, &checkpoint_command, &restart_command, &list_command,  &verify_command, &status_command,
+    &top_command, &dump_command,       &metrics_command, &drain_command, &doctor_command, &bench_command,
 };
 
 static void print_help(FILE *stream)
@@ -18,7 +18,9 @@ static void print_help(FILE *stream)
           stream);
     for (size_t i = 0; i < ARRAY_LENGTH(commands); i++)
         fprintf(stream, "  %-12s%s\n", commands[i]->name, commands[i]->summary);
-    fputs("\n`belay COMMAND --help` says more. `belay --version` gives the release.\n", stream);
+    fputs("\n`belay COMMAND --help` says more, with its exit statuses. `belay --version` gives the release.\n"
+          "\nExample: belay run -n 4 --name melt --dir ck -- lmp -in in.melt\n",
+          stream);
 }
 
 /* Or the first files that we open would take their numbers, and be written to. */

@@ -14,6 +14,11 @@
 #include <unistd.h>
 
 #define KEEP_DEFAULT 3
+#define RUN_STATUS_HELP                                                                                      \
+    "Exit status: the program's, or 128 + its signal; 75 if it was stopped at a checkpoint; 1 if it lost a " \
+    "node or\n"                                                                                              \
+    "a daemon; 125 if Belay could not start it; 126 or 127 if the program cannot be run; 2 for a bad "       \
+    "command line.\n"
 
 /* The ranks' environment carries it, so it lasts across restarts. */
 static void set_heap_min(const char *text)
@@ -182,7 +187,7 @@ const struct command run_command = {
     "  --name JOB        its name (default: PROGRAM-PID)\n"
     "  --dir DIR         where its checkpoints go (default: JOB.belay)\n"
     "  --heap-min SIZE   put allocations of at least this size in the shared heap, such as 64K\n" SHARED_HELP
-    "\n"
+    "\n" RUN_STATUS_HELP "\n"
     "Example: belay run -n 4 --name melt --dir ck -- lmp -in in.melt\n",
     run,
 };
@@ -196,7 +201,7 @@ const struct command restart_command = {
     "The job keeps its --every and --keep, unless they are given again.\n"
     "It runs on this host unless others are given, wherever it ran before.\n"
     "\n"
-    "  --generation G    restore this one instead\n" SHARED_HELP "\n"
+    "  --generation G    restore this one instead\n" SHARED_HELP "\n" RUN_STATUS_HELP "\n"
     "Example: belay restart ck\n",
     restart,
 };

@@ -42,6 +42,8 @@ static void destroy(struct window *window, const struct exposure *own)
     if (window->comm)
         ompi_comm_free(&window->comm);
     OBJ_DESTRUCT(&window->locking);
+    OBJ_DESTRUCT(&window->batching);
+    free(window->batch);
     free(window->exposures);
     free(window->targets);
     free(window);
@@ -103,6 +105,7 @@ static int create(ompi_win_t *handle, void **base, size_t size, int unit, ompi_c
     osc_add_epochs(&window->module);
     window->flavor = flavor;
     OBJ_CONSTRUCT(&window->locking, opal_mutex_t);
+    OBJ_CONSTRUCT(&window->batching, opal_mutex_t);
     window->exposures = calloc((size_t)ompi_comm_size(comm), sizeof(*window->exposures));
     window->targets = calloc((size_t)ompi_comm_size(comm), sizeof(*window->targets));
     struct exposure own = {.size = flavor == MPI_WIN_FLAVOR_DYNAMIC ? ADDRESS_SPACE : size, .unit = unit};

@@ -19,7 +19,8 @@ enum tag {
 static int flush(int rank, ompi_win_t *handle)
 {
     struct window *window = window_of(handle);
-    int end = rank == EVERY_RANK ? ompi_comm_size(window->comm) : rank + 1, error = MPI_SUCCESS;
+    int end = rank == EVERY_RANK ? ompi_comm_size(window->comm) : rank + 1;
+    int error = osc_finish_accumulations(window);
     bool has_waited = false;
     for (int next = rank == EVERY_RANK ? 0 : rank; next < end && error == MPI_SUCCESS; next++) {
         struct belay_counter *counter = &window->targets[next].counter;
@@ -40,10 +41,10 @@ static int flush_all(ompi_win_t *handle)
 
 static int sync_memory(ompi_win_t *handle)
 {
-    (void)handle;
+    int error = osc_finish_accumulations(window_of(handle));
     atomic_thread_fence(memory_order_seq_cst);
     opal_progress();
-    return MPI_SUCCESS;
+    return error;
 }
 
 static int fence(int assertions, ompi_win_t *handle)

@@ -53,6 +53,8 @@ struct window {
 
     enum hold all;        /* MPI_Win_lock_all, which takes each lock when it first needs it */
     opal_mutex_t locking; /* for that */
+    struct batch *batch;  /* of accumulations, or NULL */
+    opal_mutex_t batching;
     bool has_fenced;
     ompi_group_t *access_group, *exposure_group; /* of MPI_Win_start and MPI_Win_post */
 };
@@ -89,6 +91,9 @@ int osc_atomic(struct window *window, int rank, size_t offset, struct belay_atom
 void osc_settle_requests(const ompi_win_t *handle);
 /* Open MPI's progress callback. */
 int osc_complete_requests(void);
+
+/* accumulate.c: carries out those that have been put off. */
+int osc_finish_accumulations(struct window *window);
 
 /* epochs.c: MPI_ERR_RMA_SYNC unless the rank may be accessed now. */
 int osc_enter_epoch(struct window *window, int rank);
