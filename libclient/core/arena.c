@@ -36,6 +36,16 @@ static bool move(struct arena *arena, uint32_t from, enum state to)
     return atomic_compare_exchange_strong(&arena->state, &from, to);
 }
 
+/* A hint for mmap. Only where addresses and offsets agree can a granule be one huge page. */
+static void *aligned_gap(uint64_t length)
+{
+    void *gap = mmap(NULL, length + FRAME_GRANULE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (gap == MAP_FAILED)
+        return NULL;
+    munmap(gap, length + FRAME_GRANULE);
+    return (void *)round_up((uintptr_t)gap, FRAME_GRANULE);
+}
+
 int belay_layer_arena_add(uint64_t length, void **memory)
 {
     uint32_t handle = 0;
@@ -45,8 +55,9 @@ int belay_layer_arena_add(uint64_t length, void **memory)
         return -ENOSPC;
     struct arena *arena = &arenas[handle];
     arena->fd = sealed_memfd_create("belay-heap", length);
-    *memory =
-        arena->fd < 0 ? MAP_FAILED : mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, arena->fd, 0);
+    *memory = arena->fd < 0
+                  ? MAP_FAILED
+                  : mmap(aligned_gap(length), length, PROT_READ | PROT_WRITE, MAP_SHARED, arena->fd, 0);
     if (*memory == MAP_FAILED) {
         int error = arena->fd < 0 ? arena->fd : -ENOMEM;
         if (arena->fd >= 0)

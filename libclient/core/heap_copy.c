@@ -5,6 +5,7 @@
 
 #define LOCAL_PIECE (512 * KIB) /* bounds a checkpoint's wait */
 #define STAGED_PIECE (512 * KIB)
+#define LAST_PIECE (128 * KIB) /* nothing overlaps the receiver's copy of that one */
 
 static struct frame_place peers_place(const struct stream_job *job)
 {
@@ -32,6 +33,8 @@ static int64_t push_staged(struct peer *peer, unsigned kind, const struct stream
                            struct buffer *source)
 {
     uint64_t length = min_u64(job->span.length, STAGED_PIECE);
+    if (length == job->span.length && length > 2 * LAST_PIECE)
+        length -= LAST_PIECE;
     unsigned char *staged;
     int error = staging_lend(peer, length, &staged);
     if (error < 0)

@@ -2,10 +2,12 @@
 
 #include "libclient/core/heap.h"
 
+#include <linux/mman.h>
+#include <sys/mman.h>
+
 #define UNIT (64 * KIB)
 #define UNITS 512
-#define ALIGNMENT \
-    (2 * MIB) /* the daemon registers memory in such granules, and splits a piece that spans two */
+#define ALIGNMENT FRAME_GRANULE /* the daemon splits a piece that spans two */
 
 struct loan {
     struct list link;
@@ -15,6 +17,7 @@ struct loan {
 
 static unsigned char *area;
 static uint16_t run_length[UNITS]; /* at the first unit of each piece that is taken */
+static uint64_t huge_bytes;
 static struct loan loans[UNITS];
 static struct list lent = {&lent, &lent};
 
@@ -40,6 +43,16 @@ static void end_repaid_loans(void)
     }
 }
 
+/* A socket takes a huge page much faster than 512 small ones. Where the kernel has none to give, those serve.
+ */
+static void make_huge_up_to(uint64_t end)
+{
+    for (; huge_bytes < end; huge_bytes += FRAME_GRANULE) {
+        (void)*(volatile unsigned char *)(area + huge_bytes); /* it leaves an empty range alone */
+        madvise(area + huge_bytes, FRAME_GRANULE, MADV_COLLAPSE);
+    }
+}
+
 /* The lowest that fits, which is the likeliest to be in cache and registered. */
 static unsigned char *find_room(uint64_t length)
 {
@@ -53,6 +66,7 @@ static unsigned char *find_room(uint64_t length)
             start = at += run_length[at];
         } else if (++at - start == wanted) {
             run_length[start] = (uint16_t)wanted;
+            make_huge_up_to(at * UNIT);
             return area + start * UNIT;
         }
     }
@@ -86,6 +100,7 @@ int staging_lend(struct peer *peer, uint64_t length, unsigned char **memory)
 
 void staging_end_loans(void)
 {
+    huge_bytes = 0;
     LIST_FOR_EACH (node, &lent)
         end_loan((struct loan *)node);
 }

@@ -141,7 +141,7 @@ def test_doctor_checks_each_part_and_says_how_to_mend_it(box, service):
     healthy = box.belay("doctor")
     assert {verdict(healthy, part)[0] for part in ("daemon", "memlock", "key", "MPI")} == {"ok"}
     assert "Open MPI v4.1" in verdict(healthy, "MPI")[1] and str(box.work) in verdict(healthy, "disk")[1]
-    denied = box.belay("doctor", through=[program("deny_attach")])
+    denied = box.belay("doctor", through=[program("deny_attach"), "both"])
     assert verdict(denied, "cross-memory attach")[0] == "warning"
     assert verdict(box.belay("doctor", "--dir", "/proc/new/ck", status=1), "disk")[0] == "FAILED"
     box.write("libmpi.so.40", "not a library")

@@ -22,7 +22,7 @@ def test_moved_tarball_saves_and_restarts_a_job_with_its_own_libraries_and_the_h
     job = in_module(box, unpacked, f"exec belay run -n 2 --name job --dir ck {program('mpi_churn')}")
     job.wait_for_output("step", 3)
     for name in ("belay", "belay-ckptd", "belayd"):
-        mapped = set(re.findall(r"(/\S+/lib[^/\s]+\.so\S*)", read_proc(box.pid_of(name), "maps")))
+        mapped = set(re.findall(r"(/\S+/lib[a-z][^/\s]*\.so\S*)", read_proc(box.pid_of(name), "maps")))
         hosts = {re.search(r"/lib([a-z]+)[^/]*$", path)[1] for path in mapped if not path.startswith(str(unpacked))}
         assert mapped and (name == "belay-ckptd" or hosts <= {"c", "m", "ibverbs", "nl"})  # hwloc's plugins are the host's
         assert ("ibverbs" in hosts) == (name == "belayd")
