@@ -3,8 +3,10 @@
 #include "libclient/core/arena.h"
 #include "libclient/core/staging.h"
 
+#include <sched.h>
+
 #define LOCAL_PIECE (512 * KIB) /* bounds a checkpoint's wait */
-#define STAGED_PIECE (512 * KIB)
+#define STAGED_PIECE (448 * KIB)
 #define LAST_PIECE (128 * KIB) /* nothing overlaps the receiver's copy of that one */
 
 static struct frame_place peers_place(const struct stream_job *job)
@@ -29,17 +31,65 @@ static int64_t publish(struct peer *peer, unsigned kind, const struct stream_job
     return (int64_t)length;
 }
 
+static uint64_t next_piece(uint64_t remaining)
+{
+    return remaining > STAGED_PIECE     ? STAGED_PIECE
+           : remaining > 2 * LAST_PIECE ? remaining - LAST_PIECE
+                                        : remaining;
+}
+
+/* One at a time, since its receive may be a long way off. */
+static struct {
+    struct peer *peer;
+    uint32_t cookie;
+    unsigned char *bytes; /* or NULL */
+    uint64_t length;
+} early;
+
+static const struct op *early_send(void)
+{
+    return early.bytes ? op_awaiting(early.peer, early.cookie) : NULL;
+}
+
+void heap_copy_stage_early(struct op *op)
+{
+    if (early_send() || op->buffer.user.length < LAST_PIECE || !buffer_is_contiguous(&op->buffer.user))
+        return;
+    if (early.bytes)
+        staging_give_back(early.bytes);
+    early.peer = op->peer;
+    early.cookie = op->cookie;
+    early.length = next_piece(op->buffer.user.length);
+    if (!(early.bytes = staging_take(early.length)))
+        return;
+    if (core.node_is_full && !core.crowded)
+        sched_yield(); /* the request leaves first */
+    buffer_read(&op->buffer, 0, early.bytes, early.length);
+}
+
+static int stage(struct peer *peer, struct buffer *source, uint64_t offset, uint64_t length,
+                 unsigned char **staged)
+{
+    const struct op *op = early_send();
+    if (op && &op->buffer == source && offset == 0 && length <= early.length) {
+        staging_lend_taken(peer, *staged = early.bytes);
+        early.bytes = NULL;
+        return 0;
+    }
+    int error = staging_lend(peer, length, staged);
+    if (error == 0)
+        buffer_read(source, offset, *staged, length);
+    return error;
+}
+
 static int64_t push_staged(struct peer *peer, unsigned kind, const struct stream_job *job,
                            struct buffer *source)
 {
-    uint64_t length = min_u64(job->span.length, STAGED_PIECE);
-    if (length == job->span.length && length > 2 * LAST_PIECE)
-        length -= LAST_PIECE;
+    uint64_t length = next_piece(job->span.length);
     unsigned char *staged;
-    int error = staging_lend(peer, length, &staged);
+    int error = stage(peer, source, job->span.offset, length, &staged);
     if (error < 0)
         return error == -EAGAIN ? error : 0;
-    buffer_read(source, job->span.offset, staged, length);
     core_count(COUNTER_STAGED_BYTES, length);
     core.owes_yield = core.node_is_full && !core.crowded;
     struct belay_buffer piece = belay_bytes(staged, length);

@@ -13,6 +13,10 @@
 /* Below this, copies through the rings cost less than a transfer of its own. */
 #define HEAP_COPY_MIN (4 * KIB)
 
+/* For a send to another node that has just asked, and is not in the heap: stages its first piece while it
+ * waits. */
+void heap_copy_stage_early(struct op *op);
+
 /* `source` begins at the transfer's first byte. With the job's `whole`, it is the caller's again at once. */
 int64_t heap_copy_push(struct peer *peer, unsigned kind, const struct stream_job *job, struct buffer *source);
 /* `target` is the place of the piece, in our heap. */

@@ -2,6 +2,7 @@
 
 #include "libclient/core/arena.h"
 #include "libclient/core/heap.h"
+#include "libclient/core/heap_copy.h"
 #include "libclient/core/transmit.h"
 
 /* Above this, one copy out of a descriptor beats two through the ring. */
@@ -66,7 +67,10 @@ bool send_write_frame(struct op *op)
             (struct frame_span){.length = op->buffer.user.length, .place = arena_place_of(&op->buffer.user)};
     else
         buffer_read(&op->buffer, 0, ring_payload(&peer->out, kind, length), length);
+    bool will_stage = kind == FRAME_RTS && peer->link->is_remote && frame->span.place.arena == 0;
     publish_message(peer, frame, kind, op->match.key.tag, op->data, length);
+    if (will_stage)
+        heap_copy_stage_early(op);
     if (!answered)
         op_finish(op, 0);
     return true;

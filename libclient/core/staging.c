@@ -84,6 +84,14 @@ void staging_give_back(const unsigned char *memory)
     run_length[unit_of(memory)] = 0;
 }
 
+void staging_lend_taken(struct peer *peer, const unsigned char *memory)
+{
+    struct loan *loan = &loans[unit_of(memory)];
+    *loan = (struct loan){.peer = peer, .sequence = peer->out.sequence};
+    list_append(&lent, &loan->link);
+    peer->staged_bytes += run_length[unit_of(memory)] * UNIT;
+}
+
 int staging_lend(struct peer *peer, uint64_t length, unsigned char **memory)
 {
     end_repaid_loans();
@@ -91,10 +99,7 @@ int staging_lend(struct peer *peer, uint64_t length, unsigned char **memory)
         return -EAGAIN;
     if (!(*memory = find_room(length)))
         return -ENOSPC;
-    struct loan *loan = &loans[unit_of(*memory)];
-    *loan = (struct loan){.peer = peer, .sequence = peer->out.sequence};
-    list_append(&lent, &loan->link);
-    peer->staged_bytes += round_up(length, UNIT);
+    staging_lend_taken(peer, *memory);
     return 0;
 }
 

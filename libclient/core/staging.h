@@ -12,5 +12,8 @@ void staging_give_back(const unsigned char *memory);
  * its share already, or -ENOSPC. */
 int staging_lend(struct peer *peer, uint64_t length, unsigned char **memory);
 
+/* The same for what staging_take() gave. */
+void staging_lend_taken(struct peer *peer, const unsigned char *memory);
+
 /* After a restart: every frame has arrived. */
 void staging_end_loans(void);
