@@ -3,6 +3,7 @@
  *
  *     belay-bench-mpi pair SKEW [SIZE...]    two ranks; buffers begin SKEW bytes into a page
  *     belay-bench-mpi crowd                  any number of ranks
+ *     belay-bench-mpi pauses CUE LINES       any number of ranks
  *     belay-bench-mpi count one-way|stream malloc|heap SIZE ITERATIONS      two ranks; it only makes traffic
  */
 #include <mpi.h>
@@ -144,6 +145,23 @@ static void run_count(char **words)
     (streams ? stream : ping_pong)(bytes, (int)strtol(words[3], NULL, 10));
 }
 
+/* Prints the longest round trip since the last line, whenever the file has been made, and removes it. */
+static void run_pauses(const char *cue, int lines)
+{
+    for (double longest = 0; lines > 0;) {
+        double start = MPI_Wtime();
+        int is_due = rank == 0 && remove(cue) == 0;
+        MPI_Allreduce(MPI_IN_PLACE, &is_due, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+        double seconds = MPI_Wtime() - start;
+        longest = seconds > longest ? seconds : longest;
+        if (is_due) {
+            report("pause", 4, longest);
+            longest = 0;
+            lines--;
+        }
+    }
+}
+
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
@@ -153,6 +171,8 @@ int main(int argc, char **argv)
         run_pair(strtoul(argv[2], NULL, 10), argc - 3, argv + 3);
     } else if (argc == 6 && strcmp(argv[1], "count") == 0 && size == 2) {
         run_count(argv + 2);
+    } else if (argc == 4 && strcmp(argv[1], "pauses") == 0) {
+        run_pauses(argv[2], (int)strtol(argv[3], NULL, 10));
     } else if (argc == 2 && strcmp(argv[1], "crowd") == 0) {
         allocate((size_t)2 * HALO_BYTES, 0);
         report("crowd", HALO_BYTES, measure(halo_and_allreduce, HALO_BYTES, 4 * REPEAT_SECONDS));
