@@ -101,5 +101,8 @@ int check_text_line(const char *line, size_t length, struct reason *why)
         return fail(why, -EINVAL, "it is not plain text; if it is UTF-16, save it as UTF-8");
     if (carriage_return && carriage_return[strspn(carriage_return, " \t\r\n")] != '\0')
         return fail(why, -EINVAL, "its lines end with a carriage return alone; save it with LF or CRLF");
+    if (memmem(line, strcspn(line, "#;"), "\xc2\xa0", 2))
+        return fail(why, -EINVAL,
+                    "it has a no-break space, as text copied from a web page may; type a plain one");
     return 0;
 }

@@ -55,6 +55,7 @@ def test_file_is_read_as_people_type_it(box, service, content):
         ("engine_cpu = 0,99999\n", 1, "this machine has 0 to"),
         ("[limits\njobs = 1\n", 1, "it is not [SECTION]"),
         ("[limits]\njobs 1\n", 2, "KEY = VALUE"),
+        ("[limits]\njobs =\u00a01\n", 2, "no-break space"),
         ("[limits]\rjobs = 1\r", 1, "carriage return alone"),
         ("[limits]\n".encode("utf-16"), 1, "save it as UTF-8"),
         ("\n# " + "x" * 5000 + "\n", 2, "a line can have"),

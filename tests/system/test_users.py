@@ -2,15 +2,17 @@
 
 import json
 import os
+import signal
 import socket
 import struct
+from pathlib import Path
 
 import pytest
-from harness import NOBODY, program, wait_until
-from network import assert_windows_as_unbroken
+from harness import NOBODY, program, read_proc, wait_until
+from network import assert_windows_as_unbroken, descriptors
 
 ALICE, BOB, OPERATOR, ADMINS = NOBODY - 1, NOBODY - 2, NOBODY - 3, 54321
-CALLS_OPEN, ATTACH, JOIN, HELLO = 25, 13, 42, 43
+CALLS_OPEN, ATTACH, JOB_HOST, JOIN, HELLO = 25, 13, 38, 42, 43
 
 
 @pytest.fixture(autouse=True)
@@ -80,6 +82,47 @@ for kind, fds in (({ATTACH}, [0, 1]), ({CALLS_OPEN}, []), ({JOIN}, [])):
 """
     assert box.spawn("python3", "-c", script, **box.home_of(BOB)).finish().stdout == "True []\n" * 3
     stop(box, ALICE, job)
+
+
+def test_job_that_copies_anothers_layout_reaches_nothing_of_it(box, cluster):
+    job = box.start(2, program("mpi_windows"), options=[*cluster, "--node-timeout", "5s"], **box.home_of(ALICE))
+    job.wait_for_output("step")
+    host = next(pid for pid in box.pids_of("belay-ckptd") if f"={box.root}/b\0" in read_proc(pid, "environ"))
+    memfds = {name.split()[0]: Path(f"/proc/{host}/fd/{fd}") for fd, name in descriptors(host).items()}
+    layout, ledger_bytes = memfds["/memfd:belay-layout"].read_bytes(), memfds["/memfd:belay-ledger"].stat().st_size
+    script = f"""
+import fcntl, os, socket, struct, subprocess
+def sealed(content):
+    fd = os.memfd_create("copy", os.MFD_ALLOW_SEALING)
+    os.write(fd, content)
+    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
+    return fd
+host = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+host.connect("{box.root}/b")
+request = struct.pack("<HH12xQI20x128s33x", 1, {JOB_HOST}, 7, 2, b"copy")
+socket.send_fds(host, [request], [sealed({layout!r}), sealed(bytes({ledger_bytes}))])
+assert host.recv(8192)[4:8] == bytes(4)
+names = dict(os.environ, BELAY_SOCKET="{box.root}/b", BELAY_JOB_ID="7", BELAY_RANK="1", BELAY_SIZE="2")
+rank = subprocess.Popen(["{program('api_network')}", "heap_to_heap"], env=names)
+print(host.recv(8192)[208:-1].decode())
+rank.kill()
+"""
+    assert "its daemon does not know the job" in box.spawn("python3", "-c", script, **box.home_of(BOB)).finish().stdout
+    assert_windows_as_unbroken(box, 2, [stop(box, ALICE, job).stdout])
+
+
+def test_ranks_frozen_in_the_middle_of_transfers_hold_up_no_other_job(box, cluster, dice):
+    jobs = {uid: box.start(2, program("mpi_windows"), options=cluster, **box.home_of(uid)) for uid in (ALICE, BOB)}
+    jobs[BOB].wait_for_output("step")
+    ranks = json.loads(box.belay("status", "--json", **box.home_of(BOB)).stdout)["jobs"][0]["ranks"]
+    for _ in range(6):
+        frozen = dice.choice(ranks)["pid"]
+        os.kill(frozen, signal.SIGSTOP)
+        jobs[ALICE].wait_for_output("step", jobs[ALICE].stdout.count("step") + 2)
+        os.kill(frozen, signal.SIGCONT)
+        jobs[BOB].wait_for_more("step")
+    for uid, job in jobs.items():
+        stop(box, uid, job)
 
 
 def test_scribbler_is_dropped_alone_while_another_users_job_shares_its_link(box, cluster, dice, full):

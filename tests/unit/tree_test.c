@@ -41,6 +41,7 @@ static struct world {
     struct rank ranks[RANKS];
     uint64_t dice, failure_odds;
     int64_t now;
+    bool is_losing_daemons; /* so the root may not know yet that its attempt is over */
     unsigned notes, commits, failures;
     char last_failure[REASON_MAX];
 } world;
@@ -60,7 +61,8 @@ static void to_rank(void *context, uint32_t rank, const struct control_message *
     uint64_t frames = 0;
     /* An order for an attempt that the root has since given up may find others going again. */
     const struct coordinator *root = &world.nodes[0].coordinator;
-    bool is_live = root->attempt == message->attempt && root->phase != CHECKPOINT_IDLE;
+    bool is_live =
+        !world.is_losing_daemons && root->attempt == message->attempt && root->phase != CHECKPOINT_IDLE;
     for (const struct rank *other = world.ranks; other < world.ranks + RANKS && is_live; other++) {
         frames += other->sent[rank];
         if (message->type == CONTROL_DRAIN)
@@ -97,7 +99,7 @@ static void ended(void *context, int error, const char *text)
     node->awaits_outcome = false;
     if (node != world.nodes)
         return;
-    for (size_t i = 0; i < NODES && error == 0; i++)
+    for (size_t i = 0; i < NODES && error == 0 && !world.is_losing_daemons; i++)
         assert_int_equal(world.nodes[i].committed_in, node->coordinator.attempt);
     world.commits += error == 0;
     world.failures += error < 0;
@@ -272,6 +274,53 @@ TEST(test_any_order_of_notes_failures_and_timeouts_answers_every_request)
     assert_true(world.commits > 20 && world.failures > 20);
 }
 
+/* As its ranks, its host and its neighbours see it. Notes to it that had not been taken are lost. */
+static void replace_daemon(uint32_t index)
+{
+    struct node *node = &world.nodes[index];
+    struct coordinator old = node->coordinator;
+    coordinator_destroy(&node->coordinator);
+    assert_int_equal(coordinator_init(&node->coordinator, node->layout, old.actions, node), 0);
+    node->coordinator.attempt = old.attempt;
+    node->awaits_outcome = false;
+    node->stored_in = 0;
+    node->host.head = node->host.tail;
+    for (uint32_t other = 1; other < NODES; other++) {
+        struct node *child = &world.nodes[other];
+        if (other == index || tree_parent(other) == index) {
+            child->up.head = child->up.tail;
+            child->down.head = child->down.tail;
+        }
+    }
+    for (uint32_t rank = index * RANKS_EACH; rank < (index + 1) * RANKS_EACH; rank++) {
+        world.ranks[rank].orders.head = world.ranks[rank].orders.tail;
+        world.ranks[rank].stopped = false;
+        coordinator_set_rank_phase(&node->coordinator, rank, RANK_RUNNING, world.now);
+    }
+    coordinator_reset(&node->coordinator);
+}
+
+TEST(test_daemons_replaced_at_any_moment_leave_all_running_and_able_to_checkpoint)
+{
+    for (int round = 0; round < 3000; round++) {
+        world.is_losing_daemons = true;
+        coordinator_request(&world.nodes[roll(&world.dice, NODES)].coordinator, false, world.now);
+        for (uint64_t losses = 1 + roll(&world.dice, 3); losses > 0; losses--) {
+            for (uint64_t steps = roll(&world.dice, 1200); steps > 0; steps--)
+                step((uint32_t)roll(&world.dice, NODES), (uint32_t)roll(&world.dice, PARTS));
+            replace_daemon((uint32_t)roll(&world.dice, NODES));
+        }
+        settle(NO_NODE);
+        assert_all_in(CHECKPOINT_IDLE);
+        world.is_losing_daemons = false;
+        unsigned commits = world.commits;
+        request((uint32_t)roll(&world.dice, NODES), false);
+        settle(NO_NODE);
+        assert_int_equal(world.commits, commits + 1);
+    }
+    assert_true(world.failures > 100);
+}
+
 TEST(test_a_checkpoint_costs_each_node_the_same_few_notes)
 {
     request(0, false);
@@ -308,6 +357,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         IN_WORLD(test_any_order_of_notes_failures_and_timeouts_answers_every_request),
+        IN_WORLD(test_daemons_replaced_at_any_moment_leave_all_running_and_able_to_checkpoint),
         IN_WORLD(test_a_checkpoint_costs_each_node_the_same_few_notes),
         IN_WORLD(test_stop_from_a_leaf_joins_a_checkpoint_that_is_under_way),
         IN_WORLD(test_silent_node_is_named_by_its_parent),
