@@ -60,10 +60,12 @@ genrule(
 
 [genrule(
     name = name,
-    srcs = ["//:tree"] + glob([
+    srcs = [
         "belayd.conf",
-        "debian/*",
         "modulefile",
+        "//:tree",
+    ] + glob([
+        "debian/*",
         "packaging/*",
     ]),
     outs = [output],

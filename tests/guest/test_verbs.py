@@ -30,7 +30,7 @@ def memlock(mib):
 
 
 def has_device_open(pid):
-    return any("/infiniband/" in target for target in descriptors(pid).values()) or "infiniband" in read_proc(pid, "maps")
+    return any("/infiniband/" in text for text in (*descriptors(pid).values(), read_proc(pid, "maps")))
 
 
 def test_conformance(box):

@@ -35,7 +35,8 @@ class Cluster:
         for index, node in enumerate(self.nodes):
             self._add_namespace(node)
             port = f"port{index}"
-            self._ip(self.switch, f"link add {port} type veth peer eth0 netns {node}", f"link set {port} master fabric up")
+            self._ip(self.switch, f"link add {port} type veth peer eth0 netns {node}")
+            self._ip(self.switch, f"link set {port} master fabric up")
             self._ip(node, "link set lo up", f"addr add 10.78.0.{index + 1}/24 dev eth0", "link set eth0 up")
 
     def hosts(self, *indexes):

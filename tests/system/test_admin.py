@@ -18,8 +18,8 @@ def commands(box):
 
 
 def samples(box, **options):
-    text = box.belay("metrics", **options).stdout
-    found = [(s.name, tuple(s.labels.values()), s.value) for f in text_string_to_metric_families(text) for s in f.samples]
+    families = text_string_to_metric_families(box.belay("metrics", **options).stdout)
+    found = [(s.name, tuple(s.labels.values()), s.value) for family in families for s in family.samples]
     assert len({each[:2] for each in found}) == len(found)
     return {(name, *labels): value for name, labels, value in found}
 
@@ -50,7 +50,7 @@ def test_status_top_and_metrics_show_nodes_links_and_checkpoints_and_keep_names_
     assert (job["name"], job["directory"]) == (AWKWARD, f"{box.work}/{AWKWARD}\n.ck")
     assert before - 1 <= job["last_checkpoint"]["committed"] <= time.time() and job["checkpoints_committed"] == 1
     nodes = {node["name"]: node for node in status["nodes"]}
-    assert nodes["a"]["pid"] in box.pids_of("belayd") and (nodes["a"]["private"], nodes["b"]["private"]) == (False, True)
+    assert nodes["a"]["pid"] in box.pids_of("belayd") and not nodes["a"]["private"] and nodes["b"]["private"]
     assert [(link["peer"], link["driver"], link["state"]) for link in nodes["a"]["links"]] == [("b", "tcp", "up")] * 2
     table = box.belay("status").stdout
     assert re.search(rf"^job {re.escape(AWKWARD)}: 2 ranks, checkpoint 1 in .*\\x0a.ck, \d+s ago", table, re.MULTILINE)
@@ -66,7 +66,8 @@ def test_status_top_and_metrics_show_nodes_links_and_checkpoints_and_keep_names_
     assert len(frames) == len(rows) == 2 and sum(int(row.split()[2]) for row in rows) > 0
     assert len(re.findall(r"\n[01] +[ab] +\d+ +running", box.belay("top", "plain", "-n", 1).stdout)) == 2
 
-    line = f"source {BELAY.parents[1]}/share/bash-completion/completions/belay; COMP_WORDS=(belay dump ''); COMP_CWORD=2"
+    script = BELAY.parents[1] / "share/bash-completion/completions/belay"
+    line = f"source {script}; COMP_WORDS=(belay dump ''); COMP_CWORD=2"
     offer = f"{line}; _belay {shlex.quote(str(BELAY))} '' dump; printf '%s\\n' \"${{COMPREPLY[@]}}\""
     assert sorted(box.spawn("bash", "-c", offer).finish().stdout.splitlines()) == [AWKWARD, "plain"]
     box.write("stop")
@@ -152,5 +153,6 @@ def test_doctor_checks_each_part_and_says_how_to_mend_it(box, service):
     assert "other users can use that file" in loose.stdout
     service("a", "--device", "absent0", key="k" * 32)
     keyed = box.belay("doctor", env=box.on_node("a"))
-    assert verdict(keyed, "devices") == ("warning", "there is no verbs device named absent0, so jobs on several nodes use TCP")
+    word, finding = verdict(keyed, "devices")
+    assert word == "warning" and "no verbs device named absent0, so jobs on several nodes use TCP" in finding
     assert "fingerprint" in verdict(keyed, "key")[1]

@@ -19,8 +19,10 @@ def test_tcp_conforms(box):
 @pytest.fixture(scope="module")
 def guest_report(tmp_path_factory):
     settings = [f"BELAY_TEST_PREFIX={PREFIX}", "BELAY_TEST_PATIENCE=400", f"PYTHONPATH={SOURCE}/tests/system"]
-    tests = ["/usr/bin/python3", "-B", "-m", "pytest", "-p", "conftest", "-p", "no:cacheprovider", "-rA", *GUEST_TESTS]
-    command = [SOURCE / "tests/softroce-vm", "--systemd", "--timeout", str(GUEST_SECONDS), "--", "env", *settings, *tests]
+    tests = ["/usr/bin/python3", "-B", "-m", "pytest", "-p", "conftest", "-p", "no:cacheprovider"]
+    tests += ["--rootdir=.", "-rA", "--tb=short", *GUEST_TESTS]
+    command = [SOURCE / "tests/softroce-vm", "--systemd", "--timeout", str(GUEST_SECONDS), "--"]
+    command += ["env", *settings, *tests]
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.run(command, cwd=tmp_path_factory.mktemp("guest"), **output).stdout
 

@@ -91,7 +91,8 @@ def test_paths_arguments_environment_and_stdin_get_through_a_launcher_like_ssh(b
 def test_tcp_is_chosen_with_a_notice_and_verbs_is_refused_with_the_cause(box):
     options = ["run", "-n", 2, *box.hosts("a", "b")]
     absent = {"BELAY_DEVICE": "absent0"}
-    assert "using TCP: on node a, there is no verbs device named absent0" in box.belay(*options, "true", env=absent).stderr
+    notice = box.belay(*options, "true", env=absent).stderr
+    assert "using TCP: on node a, there is no verbs device named absent0" in notice
     assert box.belay(*options, "--driver", "TCP", "true", env=absent).stderr == ""
     refusal = box.belay(*options, "--driver", "verbs", "true", env=absent, status=125).stderr
     assert "--driver verbs cannot be used: on node a, there is no verbs device" in refusal

@@ -26,7 +26,8 @@ def cluster():
 def as_root(cluster, box):
     """For `ip netns exec`."""
     box.uid = 0
-    box.environment.update(PATH="/usr/sbin:/usr/bin:/bin", OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+    box.environment.update(PATH="/usr/sbin:/usr/bin:/bin")
+    box.environment.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
 
 
 def daemon_on(box, cluster, index):

@@ -297,4 +297,3 @@ def test_another_user_cannot_join(box, service):
     assert "not one of this user's" in stranger.stderr
     box.spawn(program("api_network"), "guest", "ends").finish()
     job.finish()
-

@@ -35,7 +35,7 @@ CHURNS = [("api_memory", ["churn"]), ("mpi_churn", []), ("mpi_windows", [])]
 
 @pytest.mark.parametrize("nodes", ["", "abcd"])
 @pytest.mark.parametrize("name, arguments", CHURNS)
-def test_daemons_killed_at_random_from_the_start_and_in_checkpoints_lose_nothing(box, dice, full, name, arguments, nodes):
+def test_daemons_killed_at_start_up_and_in_checkpoints_lose_nothing(box, dice, full, name, arguments, nodes):
     hosts = box.hosts(*nodes) if nodes else []
     job = box.start(5, program(name), *arguments, options=[*hosts, "--every", "150ms"])
     wait_until(lambda: len(box.pids_of(name)) == 5, "the ranks to start")

@@ -1,7 +1,7 @@
 """Lays files out as they are installed, since Belay's programs find each other by relative paths."""
 
 def _tree(context):
-    outputs = []
+    outputs, paths = [], []
     for target, directory in context.attr.files.items():
         for source in target.files.to_list():
             output = context.actions.declare_file("/".join([context.label.name, directory, source.basename]))
@@ -14,7 +14,12 @@ def _tree(context):
                 arguments = [source.path, output.path],
             )
             outputs.append(output)
-    return [DefaultInfo(files = depset(outputs))]
+            paths.append("%s/%s\n" % (directory, source.basename))
+
+    # The directory itself also keeps the files of earlier builds.
+    listing = context.actions.declare_file(context.label.name + ".list")
+    context.actions.write(listing, "".join(paths))
+    return [DefaultInfo(files = depset(outputs + [listing]))]
 
 tree = rule(
     implementation = _tree,
