@@ -12,6 +12,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#define SETTLING (200 * MILLISECOND) /* many times the pause between a host's tries */
 #define YOUTH (60 * SECOND)
 
 static struct {
@@ -64,6 +65,8 @@ void on_hello(struct client *client, struct control_message *message)
     control_init(message, CONTROL_REPLY);
     message->hello.oldest = message->hello.newest = agreed;
     message->hello.is_private = node.is_private;
+    int64_t age = clock_now() - node.born;
+    message->hello.unsettled_ms = age < SETTLING ? (uint32_t)((SETTLING - age) / MILLISECOND) : 0;
     copy_text(message->text, sizeof(message->text), RELEASE_VERSION);
     control_set_error(message, error, why.text);
     client_send(client, message);

@@ -202,6 +202,7 @@ struct control_message {
             uint32_t oldest, newest; /* protocols */
             uint64_t job;            /* that the daemon must know, or 0 */
             uint32_t is_private;
+            uint32_t unsettled_ms; /* for which the last daemon's jobs may still be coming back */
         } hello;
         struct node_info node;
         struct device_info device;

@@ -1,6 +1,7 @@
 #include "proto/hello.h"
 
 #include "proto/address.h"
+#include "proto/base/clock.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -20,21 +21,27 @@ void hello_send(int socket, uint64_t job)
     control_send(socket, &hello); /* a failure shows at the read, after any reason for it */
 }
 
-int hello_receive(int socket, bool *is_private, struct reason *why)
+static int receive(int socket, struct control_message *reply, struct reason *why)
 {
-    struct control_message reply;
-    int error = control_receive_within(socket, &reply, CONTROL_PATIENCE_MS, why);
+    int error = control_receive_within(socket, reply, CONTROL_PATIENCE_MS, why);
     if (error < 0)
         return error;
-    control_close_fds(&reply);
-    if (reply.error == -EBADMSG) /* to the one release that knew no hello */
+    control_close_fds(reply);
+    if (reply->error == -EBADMSG) /* from the one release that knew no hello */
         return fail(why, -EPROTO,
                     "belayd 0.1.0 speaks protocol 1, and Belay " RELEASE_VERSION
                     " needs %d; upgrade it, or set " ENV_SOCKET "=@name for a private one",
                     PROTOCOL_NEWEST);
-    if (is_private)
+    return reply->error < 0 ? fail(why, reply->error, "%s", reply->text) : 0;
+}
+
+int hello_receive(int socket, bool *is_private, struct reason *why)
+{
+    struct control_message reply;
+    int error = receive(socket, &reply, why);
+    if (error == 0 && is_private)
         *is_private = reply.hello.is_private;
-    return reply.error < 0 ? fail(why, reply.error, "%s", reply.text) : 0;
+    return error;
 }
 
 int hello_exchange(int socket, bool *is_private, struct reason *why)
@@ -60,8 +67,14 @@ int hello_check(const struct control_message *hello, struct reason *why)
 int daemon_open(const char *address, struct reason *why)
 {
     int fd = daemon_connect(address, why);
-    int error = fd < 0 ? fd : hello_exchange(fd, NULL, why);
-    if (error < 0 && fd >= 0)
+    if (fd < 0)
+        return fd;
+    struct control_message reply;
+    hello_send(fd, 0);
+    int error = receive(fd, &reply, why);
+    if (error < 0)
         close(fd);
+    else
+        clock_nap(reply.hello.unsettled_ms * MILLISECOND);
     return error < 0 ? error : fd;
 }

@@ -21,5 +21,6 @@ int hello_receive(int socket, bool *is_private, struct reason *why);
 /* For the daemon: -EPROTO, naming both, if it speaks nothing that the client does. */
 int hello_check(const struct control_message *hello, struct reason *why);
 
-/* Connects and says hello. Returns the socket, or a negative errno as daemon_connect() does. */
+/* For a tool: connects, says hello, and gives a daemon that has just started the time to get its jobs back.
+ * Returns the socket, or a negative errno as daemon_connect() does. */
 int daemon_open(const char *address, struct reason *why);

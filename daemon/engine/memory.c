@@ -155,7 +155,8 @@ static int make_room(bool for_peer)
     return result;
 }
 
-static int register_granule(struct port *port, struct area *area, uint64_t address, bool for_peer)
+/* Leaves its slot empty if it fails, for now or for good. */
+static void register_granule(struct port *port, struct area *area, uint64_t address, bool for_peer)
 {
     uint64_t start = max_u64(address - address % FRAME_GRANULE, area->address);
     uint64_t end = min_u64(round_up(address + 1, FRAME_GRANULE), area->address + area->length);
@@ -172,13 +173,12 @@ static int register_granule(struct port *port, struct area *area, uint64_t addre
         job_fail(port->job, why.text);
     }
     if (error < 0)
-        return -EAGAIN;
+        return;
     struct granule *granule = area->granules[slot_of(area, address)] = engine_allocate(sizeof(*granule));
     *granule = (struct granule){.area = area, .address = start, .memory = memory};
     list_init(&granule->age);
     list_init(&granule->grants);
     area->granule_count++;
-    return 0;
 }
 
 static int get(struct port *port, struct area *area, uint64_t address, bool for_peer, struct granule **result)
@@ -186,7 +186,9 @@ static int get(struct port *port, struct area *area, uint64_t address, bool for_
     if (!area || address - area->address >= area->length)
         return -EFAULT;
     struct granule **slot = &area->granules[slot_of(area, address)];
-    if (!*slot && (port->job->has_failed || register_granule(port, area, address, for_peer) < 0))
+    if (!*slot && !port->job->has_failed)
+        register_granule(port, area, address, for_peer);
+    if (!*slot)
         return -EAGAIN;
     *result = *slot;
     (*slot)->users++;

@@ -84,8 +84,10 @@ def test_drained_node_refuses_new_jobs_across_a_restart_and_keeps_running_ones(b
     assert "1 still runs" in box.belay("drain", "--reason", "new kernel").stdout
     daemon.popen.kill()
     daemon.finish(None)
+    assert "its jobs cannot be saved" in box.belay("checkpoint", "--all", status=1).stderr
     service()
     box.rank_pids()
+
     assert "takes no new jobs: new kernel" in box.belay("run", "true", status=125).stderr
     assert samples(box)["belay_draining",] == 1 and "drain --undo" in box.belay("doctor", status=1).stdout
     box.belay("checkpoint", "--all", "--stop")

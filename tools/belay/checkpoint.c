@@ -1,4 +1,5 @@
 /* `belay checkpoint`. */
+#include "proto/address.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/findings.h"
 #include "tools/belay/survey.h"
@@ -29,6 +30,7 @@ static int save(struct control_message *message, struct reason *why)
 {
     const struct control_message request = *message;
     int daemon = connect_to_daemon(why);
+    daemon = daemon == -ECONNRESET ? -ECONNREFUSED : daemon; /* an idle private one has just left */
     int error = daemon < 0 ? daemon : control_call_within(daemon, message, CONTROL_FOREVER, why);
     if (error == -ECONNRESET && message->type != CONTROL_OUTCOME)
         return fail(why, error,
@@ -72,6 +74,9 @@ static bool reap_failure(void)
 static int save_all(uint32_t flags)
 {
     struct survey survey = survey_take(NULL, SURVEY_THIS_NODE);
+    char address[SOCKET_ADDRESS_MAX];
+    if (survey.daemon < 0 && daemon_address(address, &(struct reason){""}) == 0 && access(address, F_OK) == 0)
+        exit(complain(1, "belayd does not answer at %s, so its jobs cannot be saved", address));
     size_t running = 0, failed = 0, count = survey.count;
     for (struct surveyed_job *job = survey.jobs; job < survey.jobs + count; job++) {
         if (running == AT_ONCE_MAX) {
