@@ -97,16 +97,22 @@ void belay_layer_arena_remove(int handle)
     munmap(memory, length);
 }
 
+static struct control_message *describe(const struct arena *arena, enum control_type type,
+                                        struct control_message *message)
+{
+    control_init(message, type);
+    message->arena.id = arena->id;
+    message->arena.address = arena->address;
+    message->arena.length = arena->length;
+    if (type == CONTROL_ARENA_ADD)
+        control_add_fd(message, arena->fd);
+    return message;
+}
+
 static int tell_daemon(enum control_type type, const struct arena *arena, struct reason *why)
 {
     struct control_message message;
-    control_init(&message, type);
-    message.arena.id = arena->id;
-    message.arena.address = arena->address;
-    message.arena.length = arena->length;
-    if (type == CONTROL_ARENA_ADD)
-        control_add_fd(&message, arena->fd);
-    int error = daemon_call(&message, why);
+    int error = daemon_call(describe(arena, type, &message), why);
     return error == -EEXIST ? 0 : error; /* the daemon was replaced meanwhile, and has been shown them all */
 }
 
@@ -167,8 +173,9 @@ int arenas_show_again(struct reason *why)
     int error = 0;
     for (struct arena *arena = arenas; arena < arenas + used_count && error == 0; arena++) {
         if (arena->state == SHOWN && arena->id != 0) {
+            struct control_message message;
             forget_backing(arena);
-            error = tell_daemon(CONTROL_ARENA_ADD, arena, why);
+            error = daemon_call_once(describe(arena, CONTROL_ARENA_ADD, &message), why);
         }
     }
     return error;

@@ -25,7 +25,7 @@
 static char address[SOCKET_ADDRESS_MAX];
 static uint32_t patience_ms = NODE_TIMEOUT_DEFAULT_MS;
 static uint32_t last_dead_attempt;
-static bool is_presenting;
+
 static _Atomic uint32_t is_settling;
 
 /* Waiting for a daemon */
@@ -38,10 +38,8 @@ struct wait {
 
 static bool means_away(int error)
 {
-    /* Connections are at their most while ranks come back. */
     return !(atomic_load(&gate.flags) & GATE_BROKEN) &&
-           (error == -ECONNREFUSED || error == -ECONNRESET || error == -ENOENT ||
-            (error == -EDQUOT && core.attached && !is_presenting));
+           (error == -ECONNREFUSED || error == -ECONNRESET || error == -ENOENT);
 }
 
 /* Returns true as soon as `fd`, which may be negative, is readable. */
@@ -75,7 +73,8 @@ static int await_daemon(struct wait *wait, struct reason *why)
                 return fd;
             close(fd);
         }
-        if (!means_away(error) || wait->left_ms == 0)
+        /* Connections are at their most while ranks come back. */
+        if (!(means_away(error) || (error == -EDQUOT && core.attached)) || wait->left_ms == 0)
             return error;
     }
 }
@@ -131,13 +130,18 @@ static int show_inbox(int events, struct reason *why)
     return (int)(flags & INT_MAX);
 }
 
+int daemon_call_once(struct control_message *message, struct reason *why)
+{
+    return control_call_within(attachment.calls, message, patience_ms, why);
+}
+
 static int open_calls(struct reason *why)
 {
     struct control_message message;
     introduce(&message, CONTROL_CALLS_OPEN);
     int fd = daemon_connect(address, why);
     int error = fd < 0 ? fd : tie(&attachment.calls, fd, why);
-    return error < 0 ? error : daemon_call(&message, why);
+    return error < 0 ? error : daemon_call_once(&message, why);
 }
 
 /* Other nodes reach the rank from here on. */
@@ -152,7 +156,7 @@ static int show_outbox(struct reason *why)
     control_add_fd(&message, attachment.outbox);
     control_add_fd(&message, ends[1]);
     if ((error = tie(&attachment.bell, ends[0], why)) == 0)
-        error = daemon_call(&message, why);
+        error = daemon_call_once(&message, why);
     close(ends[1]);
     return error;
 }
@@ -160,14 +164,14 @@ static int show_outbox(struct reason *why)
 /* Takes `events`. The service thread may be reading the last one, and must not get this one's reply. */
 static int present(int events, struct reason *why)
 {
-    is_presenting = true;
+
     int flags = show_inbox(events, why);
     int error = flags < 0 ? flags : open_calls(why);
     if (error == 0)
         error = arenas_show_again(why);
     if (error == 0 && flags & JOB_SPREAD)
         error = show_outbox(why);
-    is_presenting = false;
+
     if (error == 0)
         return tie(&attachment.events, events, why);
     close(events);
@@ -283,12 +287,12 @@ int daemon_call(struct control_message *message, struct reason *why)
 {
     const struct control_message request = *message;
     for (struct wait wait = {0};; *message = request) {
-        int error = control_call_within(attachment.calls, message, patience_ms, why);
+        int error = daemon_call_once(message, why);
         if (error == -ETIMEDOUT) /* a late reply would be taken for the next */
             core_break(error, why->text);
         if (error == -EINPROGRESS)
             pause_once(&wait, -1);
-        else if (error != -ECONNRESET || is_presenting || (error = go_on_with(-ECONNREFUSED, why)) < 0)
+        else if (error != -ECONNRESET || (error = go_on_with(-ECONNREFUSED, why)) < 0)
             return error;
     }
 }

@@ -17,6 +17,9 @@ void session_announce_phase(void);
  * it again. */
 int daemon_call(struct control_message *message, struct reason *why);
 
+/* The same while the process is being shown to a daemon: -ECONNRESET if that has gone. */
+int daemon_call_once(struct control_message *message, struct reason *why);
+
 /* For the service thread, which has seen the daemon go. It serves kicks while it waits, without the gate. */
 int session_mend(void (*on_kick)(void), struct reason *why);
 /* Whether a checkpoint was begun by a daemon that has since been replaced. Under the gate. */

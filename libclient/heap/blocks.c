@@ -48,7 +48,8 @@ static bool grow(uint64_t needed)
         return false;
     struct arena *arena = &arenas[index];
     arena->range = (struct extent_arena){.address = (uintptr_t)memory, .length = length};
-    arena->untouched_from = arena->start = arena->range.address;
+    arena->untouched_from = arena->range.address;
+    arena->start = arena->range.address;
     arena->end = arena->range.address + length;
     arena->handle = handle;
     used_count = max_u64(used_count, index + 1);

@@ -71,7 +71,7 @@ static int dump(int argc, char **argv)
     struct surveyed_job *job = survey.jobs;
     const json_t *ranks = json_object_get(job->described, "ranks");
     struct reason why;
-    int error;
+    int error = 0;
     FILE *findings = job->is_all_here ? or_exit(fdopen(memfd_create("belay-findings", MFD_CLOEXEC), "w+"))
                                       : inquire(survey.daemon, &job->request, INQUIRY_DUMP, &error, &why);
     if (!findings)

@@ -128,7 +128,7 @@ int node_start(struct node *node, char *const *launcher, int lock, struct reason
         words[i] = launcher[i];
     words[count] = is_launched ? node->host.name : "belay-ckptd";
     words[count + 1] = is_launched ? "/bin/sh" : NULL;
-    const char *program = is_launched ? launcher[0] : ckptd;
+    const char *program = is_launched ? words[0] : ckptd;
     int error = spawn(node, words, program, ends[1], lock);
     free(words);
     close(ends[1]);
