@@ -158,7 +158,7 @@ static int equip(struct job *job, struct control_message *message, struct reason
         return 0;
     job->description.flags |= JOB_SPREAD;
     struct engine_job_terms terms = {job->layout, job->description.flags, job->description.uid,
-                                     job->is_returning, job};
+                                     job_is_above_limits(job), job};
     return engine_job_open(&terms, &job->engine, why);
 }
 

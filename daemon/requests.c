@@ -69,8 +69,8 @@ static void describe_job(struct client *client, const struct job *job)
  */
 static bool has_started(const struct job *job)
 {
-    return job->coordinator.ranks[job->coordinator.end_rank - 1].pid != 0 ||
-           job->description.flags & JOB_ELSEWHERE;
+    const struct coordinator_rank *last = &job->coordinator.ranks[job->coordinator.end_rank - 1];
+    return last->pid != 0 || last->phase == RANK_GONE || job->description.flags & JOB_ELSEWHERE;
 }
 
 static void on_status(struct client *client, struct control_message *message)

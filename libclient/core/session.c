@@ -278,8 +278,8 @@ static int go_on_with(int events, struct reason *why)
     int error = present_to_next_daemon(events, patience_ms, why);
     if (error < 0)
         return give_up(error, why);
+    rouse_everyone(); /* first, so that settling finds every ring */
     session_announce_phase();
-    rouse_everyone();
     return 0;
 }
 
