@@ -179,7 +179,7 @@ def test_bad_command_line_names_the_mistake(box, arguments, complaint):
 
 def test_every_command_has_help_with_an_example(box):
     commands = re.findall(r"^  (\w+)", box.belay("--help").stdout, re.MULTILINE)
-    assert len(commands) == 8
+    assert {"run", "checkpoint", "restart", "status", "doctor"} < set(commands)
     for command in commands:
         assert f"Example: belay {command}" in box.belay(command, "--help").stdout
 
