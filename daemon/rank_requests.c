@@ -107,6 +107,7 @@ void on_attach(struct client *client, struct control_message *message)
     control_init(&reply, CONTROL_REPLY);
     reply.attempt = job->last_dead_attempt;
     reply.welcome.patience_ms = job->layout->timeout_ms;
+    reply.welcome.node = job->layout->self;
     reply.welcome.job_flags = job->description.flags;
     reply.welcome.host_pid = job->host->credentials.pid;
     client_send(client, &reply);

@@ -220,6 +220,7 @@ struct control_message {
             uint32_t job_flags;
             int32_t host_pid;
             uint32_t patience_ms; /* for which the job waits for a daemon that has gone */
+            uint32_t node;        /* its place in the layout */
         } welcome;
         uint32_t phase;
         struct {

@@ -34,9 +34,11 @@ cc_library(
     name = "layer",
     hdrs = [
         "layer.h",
+        "layer_messages.h",
         "next.h",
     ],
     deps = [
+        "//libclient/include",
         "//proto:environment",
         "//proto/base",
     ],

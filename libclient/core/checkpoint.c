@@ -1,7 +1,7 @@
 #include "libclient/core/checkpoint.h"
 
+#include "libclient/core/background.h"
 #include "libclient/core/events.h"
-
 #include "libclient/core/inbox.h"
 #include "libclient/core/layer.h"
 #include "libclient/core/progress.h"
@@ -224,6 +224,7 @@ void checkpoint_resume(void)
     progress_for_peers();
     core_wake_sleepers();
     progress_signal_fd();
+    background_rouse();
     imager->unpark();
     gate_give_back();
     events_conclude(restored ? BELAY_EVENT_RESTART : BELAY_EVENT_CONTINUE);

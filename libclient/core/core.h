@@ -15,6 +15,7 @@
 
 struct link;
 struct peer;
+struct layer_endpoint;
 
 enum endpoint_state {
     ENDPOINT_UNOPENED, /* made by a message that came early */
@@ -28,6 +29,12 @@ struct handler {
     void *context;
 };
 
+/* Tags that an endpoint turns away. */
+struct refusal {
+    struct refusal *next;
+    uint64_t tag, ignore;
+};
+
 /* Never freed, so that a late frame always has somewhere to go. */
 struct belay_endpoint {
     struct peer **peers; /* by rank; each leads a chain of that rank's endpoints */
@@ -36,7 +43,9 @@ struct belay_endpoint {
     uint32_t untroubled_ranks;
     enum endpoint_state state;
     unsigned index;
+    struct layer_endpoint *layer; /* NULL for the application's */
     struct matcher matcher;
+    struct refusal *refusals;
     struct list claimed;   /* messages that a probe has taken */
     struct list unhandled; /* active messages whose tag has no handler */
     struct handler handlers[BELAY_HANDLERS];
@@ -54,12 +63,14 @@ struct core {
     struct segment *inbox; /* at the same address for the life of the job */
     uint32_t chores;
     uint32_t watched_count;
-    struct peer **watched; /* peers whose rings each pass looks at */
-    struct list busy;      /* peers with something to send or copy */
-    struct list finished;  /* operations whose callbacks are due */
+    struct peer **watched;       /* peers whose rings each pass looks at */
+    struct list busy;            /* peers with something to send or copy */
+    struct list finished;        /* operations whose callbacks are due */
+    struct list layers_finished; /* the same for layers, whose callbacks run under the gate */
 
     uint32_t rank;
     uint32_t size;
+    uint32_t node;
     uint32_t eager_max;
     uint64_t attach_min; /* the smallest message for cross-memory attach */
     uint64_t job;
@@ -73,7 +84,8 @@ struct core {
     /* Read without the gate. */
     _Atomic bool attached;
     _Atomic bool crowded;
-    _Atomic uint64_t idle_passes;
+    _Atomic uint64_t idle_passes, busy_passes; /* of the application's progress */
+    _Atomic bool is_yielding;
 
     struct list peers;
     struct link **links; /* by rank */

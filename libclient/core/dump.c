@@ -1,6 +1,7 @@
 #include "libclient/core/dump.h"
 
 #include "libclient/core/attach.h"
+#include "libclient/core/layer_messages.h"
 #include "libclient/core/receive.h"
 #include "proto/base/io.h"
 
@@ -90,10 +91,19 @@ static void print_peer(struct output *output, struct peer *peer)
     end_list(output);
 }
 
+static void print_for_layer(void *output, const char *line)
+{
+    if (list_has_room(output))
+        print(output, "    %s\n", line);
+}
+
 static void print_endpoint(struct output *output, struct belay_endpoint *endpoint)
 {
     static const char *const states[] = {"not opened yet", "open", "closing", "closed"};
     print(output, "  endpoint %u, %s\n", endpoint->index, states[endpoint->state]);
+    if (endpoint->layer)
+        endpoint->layer->dump(print_for_layer, output);
+    end_list(output);
     match_visit_posted(&endpoint->matcher, print_posted, output);
     end_list(output);
     LIST_FOR_EACH (node, &endpoint->matcher.arrivals) {

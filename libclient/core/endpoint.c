@@ -10,6 +10,7 @@
 _Alignas(CACHE_LINE) struct core core = {
     .busy = {&core.busy, &core.busy},
     .finished = {&core.finished, &core.finished},
+    .layers_finished = {&core.layers_finished, &core.layers_finished},
     .peers = {&core.peers, &core.peers},
 };
 

@@ -69,10 +69,10 @@ int gate_enter_slowly(void)
         if (flags & GATE_BROKEN)
             return fail(last_error(), broken_error, "%s", broken_reason.text);
         /* Threads wait here too, or a busy one could keep the lock from the service thread. */
-        if (flags & GATE_WANTED)
-            futex_wait(&gate.flags, flags, FUTEX_FOREVER);
-        else
+        if (!(flags & GATE_WANTED))
             return lock(NEVER);
+        gate.is_awaited = true;
+        futex_wait(&gate.flags, flags, FUTEX_FOREVER);
         atomic_store(&gate.inside, 1);
     }
 }
@@ -125,6 +125,7 @@ void gate_give_back(void)
     if (service_holds_lock)
         gate_unlock();
     service_holds_lock = false;
+    gate.is_awaited = false;
     atomic_fetch_and(&gate.flags, ~(uint32_t)GATE_WANTED);
     futex_wake(&gate.flags, INT_MAX);
 }

@@ -25,6 +25,7 @@ struct gate {
     _Atomic uint32_t inside;
     _Atomic uint32_t flags;
     _Atomic uint32_t lock;
+    _Atomic bool is_awaited; /* a hint to the service thread: the application waits for it */
 };
 
 extern struct gate gate __attribute__((visibility("hidden")));

@@ -17,8 +17,8 @@ struct held_frame {
 };
 
 /* Apart, since the service thread may deliver the first kind and not the second. */
-static struct list held_one_sided = {&held_one_sided, &held_one_sided};
-static struct list held_messages = {&held_messages, &held_messages};
+static struct list held_for_anyone = {&held_for_anyone, &held_for_anyone};
+static struct list held_for_application = {&held_for_application, &held_for_application};
 
 static struct peer *peer_by_ring[SEGMENT_RINGS];
 static unsigned polled_count;
@@ -37,6 +37,11 @@ static void deliver(struct peer *peer, const struct frame *frame, const void *pa
         transfer_on_frame(peer, frame, payload);
 }
 
+static bool is_for_anyone(const struct peer *peer, unsigned kind)
+{
+    return frame_is_one_sided(kind) || peer->endpoint->layer;
+}
+
 static void hold(struct peer *peer, const struct frame *frame, const void *payload)
 {
     struct held_frame *held = core_alloc(sizeof(*held) + frame->length);
@@ -45,21 +50,21 @@ static void hold(struct peer *peer, const struct frame *frame, const void *paylo
     held->peer = peer;
     held->frame = *frame;
     copy_bytes(held->payload, payload, frame->length);
-    list_append(frame_is_one_sided(frame->kind) ? &held_one_sided : &held_messages, &held->link);
+    list_append(is_for_anyone(peer, frame->kind) ? &held_for_anyone : &held_for_application, &held->link);
     core_add_chore(CHORE_HELD_FRAMES);
 }
 
-int inbox_deliver_held(bool one_sided_only)
+int inbox_deliver_held(bool by_service)
 {
     int frames = 0;
     struct list *node;
-    while ((node = list_pop(&held_one_sided)) || (!one_sided_only && (node = list_pop(&held_messages)))) {
+    while ((node = list_pop(&held_for_anyone)) || (!by_service && (node = list_pop(&held_for_application)))) {
         struct held_frame *held = CONTAINER_OF(node, struct held_frame, link);
         deliver(held->peer, &held->frame, held->payload);
         pool_free(held, sizeof(*held) + held->frame.length);
         frames++;
     }
-    if (!one_sided_only)
+    if (!by_service)
         core.chores &= ~(uint32_t)CHORE_HELD_FRAMES;
     return frames;
 }
@@ -106,11 +111,13 @@ static ALWAYS_INLINE int take_frames(struct peer *peer, const struct frame *fram
         const void *payload = ring_payload(in, kind, length);
         if (intake == INTAKE_SOME && likely(kind == FRAME_EAGER))
             go_on = receive_on_eager(peer, frame, payload, length) || list_is_empty(&core.finished);
-        else if (intake == INTAKE_HOLD || (intake == INTAKE_ONE_SIDED && !frame_is_one_sided(kind)))
+        else if (intake == INTAKE_HOLD || (intake == INTAKE_SERVICE && !is_for_anyone(peer, kind)))
             hold(peer, frame, payload);
         else
             deliver(peer, frame, payload);
         ring_step(in, kind, length);
+        if (intake == INTAKE_SOME && !list_is_empty(&core.layers_finished))
+            go_on = false; /* the layer may post the next frame's receive */
         if (frames > 0) /* only in a burst: a lone message's successors are best left with their producer */
             __builtin_prefetch(&in->ring->slots[(in->sequence + PREFETCH_SLOTS) % RING_SLOTS]);
         if (length > FRAME_INLINE_MAX)

@@ -8,16 +8,16 @@
 #include "libclient/core/peer.h"
 
 enum intake {
-    INTAKE_SOME,      /* deliver, but pause at a message that nobody waits for, as its receive may be next */
-    INTAKE_ALL,       /* deliver all that is there */
-    INTAKE_ONE_SIDED, /* for the service thread: deliver one-sided frames, and hold the rest */
-    INTAKE_HOLD,      /* for a checkpoint: hold every frame, with no matching, reply or callback */
+    INTAKE_SOME,    /* deliver, but pause at a message that nobody waits for, as its receive may be next */
+    INTAKE_ALL,     /* deliver all that is there */
+    INTAKE_SERVICE, /* for the service thread: deliver one-sided frames and layers', and hold the rest */
+    INTAKE_HOLD,    /* for a checkpoint: hold every frame, with no matching, reply or callback */
 };
 
 /* Each returns the number of frames. Held frames must be delivered before the rings are looked at again. */
 int inbox_poll(void);
 int inbox_take(enum intake intake);
-int inbox_deliver_held(bool one_sided_only);
+int inbox_deliver_held(bool by_service);
 
 /* Makes every producer use the doorbell. Returns whether any did not, in which case the caller must
  * fence_all_ranks() and look at the rings once more. */

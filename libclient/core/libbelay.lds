@@ -55,6 +55,7 @@ local:
 BELAY_1.1 {
 global:
     belay_join;
+    belay_test;
 } BELAY_1.0;
 
 /* For layers of the same release: see layer.h. */

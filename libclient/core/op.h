@@ -7,7 +7,7 @@
 enum op_kind {
     OP_RECEIVE,
     OP_SEND,
-    OP_ONCE, /* an offer, a fetch or a claimed receive, which cannot be started again */
+    OP_ONCE, /* an offer, a fetch, a claimed receive or a layer's work, which cannot be started again */
     /* The library owns the request for these. */
     OP_DESCRIPTOR,
     OP_PUT,
@@ -53,6 +53,7 @@ struct op {
     _Atomic uint8_t state;
     uint8_t kind;
     uint8_t send_flags;
+    bool is_layers; /* its callback runs under the gate */
     uint32_t data;
     struct peer *peer;
     uint32_t cookie;       /* non-zero while it is in peer->awaited */
@@ -108,6 +109,7 @@ static ALWAYS_INLINE struct op *op_init(struct belay_request *request, enum op_k
     op->buffer.user = *buffer;
     op->endpoint = endpoint;
     op->kind = (uint8_t)kind;
+    op->is_layers = false;
     op->cookie = 0;
     op_set_state(op, OP_DONE);
     return op;
@@ -120,7 +122,7 @@ static ALWAYS_INLINE void op_finish_simply(struct op *op, int error)
     request->status.error = error;
     if (request->on_done) {
         op_set_state(op, OP_FINISHED);
-        list_append(&core.finished, op_link(op));
+        list_append(op->is_layers ? &core.layers_finished : &core.finished, op_link(op));
     } else {
         op_set_state(op, OP_DONE);
     }

@@ -58,6 +58,9 @@ int peer_report(belay_addr_t address, int error)
         return fail(last_error(), error, "rank %u closed its endpoint without taking the message", rank);
     case -EMSGSIZE:
         return fail(last_error(), error, "a message from rank %u was longer than the buffer", rank);
+    case -EPROTO:
+        return fail(last_error(), error,
+                    "rank %u called another collective than its peers, or gave another count", rank);
     default:
         return fail(last_error(), error, "%s", errno_text(error));
     }

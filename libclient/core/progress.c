@@ -1,5 +1,6 @@
 #include "libclient/core/progress.h"
 
+#include "libclient/core/background.h"
 #include "libclient/core/events.h"
 #include "libclient/core/inbox.h"
 #include "libclient/core/receive.h"
@@ -19,14 +20,22 @@ static unsigned idle_streak;
 static int pollable_fd = -1;
 static _Atomic bool fd_armed;
 
-static NOINLINE int serve_busy_peers(bool by_application)
+/* The service thread runs none of the application's copy callbacks. */
+enum scope {
+    SCOPE_ONE_SIDED,
+    SCOPE_LAYERS, /* and the one before */
+    SCOPE_ALL,
+};
+
+static NOINLINE int serve_busy_peers(enum scope scope)
 {
     int events = 0;
     LIST_FOR_EACH (node, &core.busy) {
         struct peer *peer = CONTAINER_OF(node, struct peer, busy);
-        if (by_application)
+        bool wholly = scope == SCOPE_ALL || (scope == SCOPE_LAYERS && peer->endpoint->layer);
+        if (wholly)
             events += transfer_advance(peer);
-        events += transmit_flush(peer, by_application);
+        events += transmit_flush(peer, wholly);
         if (!peer_has_work(peer))
             list_detach(node);
     }
@@ -46,41 +55,79 @@ static NOINLINE int catch_up(void)
     return events;
 }
 
-/* Everything but callbacks. */
+/* Those that are due now: a layer with much to do postpones the rest, so that peers get their turn. */
+static NOINLINE int run_layers(void)
+{
+    int events = 0;
+    for (struct list *last = core.layers_finished.previous, *node = NULL; node != last; events++) {
+        node = list_pop(&core.layers_finished);
+        struct belay_request *request = request_of(op_from_link(node));
+        request->on_done(request);
+    }
+    return events;
+}
+
+/* Everything but the application's callbacks. */
 static ALWAYS_INLINE int advance(void)
 {
     int events = unlikely(core.chores) ? catch_up() : 0;
     events += inbox_poll();
     if (unlikely(!list_is_empty(&core.busy)))
-        events += serve_busy_peers(true);
+        events += serve_busy_peers(SCOPE_ALL);
+    if (!list_is_empty(&core.layers_finished))
+        events += run_layers();
     return events;
+}
+
+static int advance_in_service(enum scope scope)
+{
+    int events = inbox_deliver_held(true);
+    events += inbox_take(INTAKE_SERVICE);
+    return events + serve_busy_peers(scope);
 }
 
 int progress_for_peers(void)
 {
-    int events = inbox_deliver_held(true);
-    events += inbox_take(INTAKE_ONE_SIDED);
-    return events + serve_busy_peers(false);
+    return advance_in_service(SCOPE_ONE_SIDED);
+}
+
+int progress_for_layers(void)
+{
+    core.owes_yield = false;
+    int events = advance_in_service(SCOPE_LAYERS);
+    return list_is_empty(&core.layers_finished) ? events : events + run_layers();
+}
+
+static void yield(void)
+{
+    atomic_store_explicit(&core.is_yielding, true, memory_order_relaxed);
+    sched_yield();
+    atomic_store_explicit(&core.is_yielding, false, memory_order_relaxed);
+}
+
+static ALWAYS_INLINE uint64_t count_pass(_Atomic uint64_t *passes)
+{
+    uint64_t count = atomic_load_explicit(passes, memory_order_relaxed) + 1;
+    atomic_store_explicit(passes, count, memory_order_relaxed);
+    return count;
 }
 
 static NOINLINE int leave_and_yield(int events)
 {
     core.owes_yield = false;
     gate_leave(0);
-    sched_yield();
+    yield();
     return events;
 }
 
 static int leave_idle(void)
 {
-    uint64_t passes = atomic_load_explicit(&core.idle_passes, memory_order_relaxed) + 1;
-    atomic_store_explicit(&core.idle_passes, passes, memory_order_relaxed);
-    if (unlikely(passes % IDLE_PASSES_PER_REVIEW == 0))
+    if (unlikely(count_pass(&core.idle_passes) % IDLE_PASSES_PER_REVIEW == 0))
         inbox_review();
-    bool yield = (++idle_streak & core.yield_mask) == 0;
+    bool yields = (++idle_streak & core.yield_mask) == 0;
     gate_leave(0);
-    if (unlikely(yield))
-        sched_yield();
+    if (unlikely(yields))
+        yield();
     return 0;
 }
 
@@ -112,6 +159,7 @@ int belay_progress(struct belay_endpoint *endpoint)
     if (events == 0)
         return leave_idle();
     idle_streak = 0;
+    count_pass(&core.busy_passes);
     return gate_leave(events);
 }
 
@@ -123,14 +171,16 @@ void progress_signal_fd(void)
 
 void core_wake_sleepers(void)
 {
-    if (segment_wake(core.inbox) & SLEEP_FD)
+    if (segment_wake(core.inbox) & SLEEP_FD) {
         progress_signal_fd();
+        background_rouse();
+    }
 }
 
-/* Asks peers for a wake-up. Returns whether there is still nothing to do, and the sleep word to wait on. */
-static bool arm(uint32_t sleeper, uint32_t *word)
+/* Returns the sleep word to wait on, once the caller has looked for work one more time. */
+static uint32_t ask_for_wake_up(uint32_t sleeper)
 {
-    *word = atomic_fetch_or(&core.inbox->sleep, sleeper) | sleeper;
+    uint32_t word = atomic_fetch_or(&core.inbox->sleep, sleeper) | sleeper;
     core.owes_yield = false;
     bool needs_fence = inbox_stop_polling();
     LIST_FOR_EACH (node, &core.busy) {
@@ -140,6 +190,19 @@ static bool arm(uint32_t sleeper, uint32_t *word)
     }
     if (needs_fence)
         fence_all_ranks();
+    return word;
+}
+
+bool progress_arm_for_layers(void)
+{
+    uint32_t word = ask_for_wake_up(SLEEP_FD);
+    return progress_for_layers() == 0 && atomic_load(&core.inbox->sleep) == word;
+}
+
+/* Returns whether there is still nothing to do. */
+static bool arm(uint32_t sleeper, uint32_t *word)
+{
+    *word = ask_for_wake_up(sleeper);
     return advance() == 0 && list_is_empty(&core.finished) && core.chores == 0 &&
            !(atomic_load(&gate.flags) & GATE_BROKEN);
 }
@@ -210,6 +273,14 @@ int belay_wait(struct belay_request *request, int timeout)
     if (error == 0 && request->status.error < 0)
         error = peer_report(request->status.peer, request->status.error);
     return error;
+}
+
+int belay_test(struct belay_request *request)
+{
+    int error = belay_is_done(request) ? 0 : belay_progress(NULL);
+    if (error < 0 || !belay_is_done(request))
+        return error < 0 ? error : 0;
+    return request->status.error < 0 ? peer_report(request->status.peer, request->status.error) : BELAY_DONE;
 }
 
 static bool counter_is_down(void *counter)

@@ -11,5 +11,10 @@ int progress_until_locked(bool (*is_over)(void *context), void *context, int tim
  */
 int progress_for_peers(void);
 
+/* The same, and it advances layers too. */
+int progress_for_layers(void);
+/* Asks to be kicked when that may have more to do. Returns false if it has now. */
+bool progress_arm_for_layers(void);
+
 /* Makes the pollable descriptor readable, if it is armed. Needs no gate. */
 void progress_signal_fd(void);

@@ -56,10 +56,18 @@ static void message_refuse(struct belay_message *message)
     message_free(message);
 }
 
+static bool is_refused(const struct belay_endpoint *endpoint, uint64_t tag)
+{
+    const struct refusal *refusal = endpoint->refusals;
+    while (refusal && ((refusal->tag ^ tag) & ~refusal->ignore) != 0)
+        refusal = refusal->next;
+    return refusal;
+}
+
 void receive_keep_unexpected(struct peer *peer, const struct frame *frame, const void *payload)
 {
     struct belay_message *message = message_new(peer, frame, payload);
-    if (message && peer->endpoint->state > ENDPOINT_OPEN)
+    if (message && (peer->endpoint->state > ENDPOINT_OPEN || is_refused(peer->endpoint, frame->tag)))
         message_refuse(message);
     else if (message)
         match_add_message(&peer->endpoint->matcher, &message->match);
@@ -239,6 +247,29 @@ void receive_refuse_messages(struct belay_endpoint *endpoint)
     }
     for (struct list *node; (node = list_pop(&endpoint->claimed)) || (node = list_pop(&endpoint->unhandled));)
         message_refuse(message_from_arrival(node));
+}
+
+static void withdraw_if_refused(struct match_receive *receive, void *endpoint)
+{
+    if (is_refused(endpoint, receive->key.tag))
+        receive_withdraw((struct op *)receive, -ECANCELED);
+}
+
+void receive_refuse_tags(struct belay_endpoint *endpoint, uint64_t tag, uint64_t ignore)
+{
+    struct refusal *refusal = core_alloc(sizeof(*refusal));
+    if (!refusal)
+        return;
+    *refusal = (struct refusal){endpoint->refusals, tag, ignore};
+    endpoint->refusals = refusal;
+    match_visit_posted(&endpoint->matcher, withdraw_if_refused, endpoint);
+    LIST_FOR_EACH (node, &endpoint->matcher.arrivals) {
+        struct belay_message *message = message_from_arrival(node);
+        if (is_refused(endpoint, message->match.key.tag)) {
+            match_remove_message(&endpoint->matcher, &message->match);
+            message_refuse(message);
+        }
+    }
 }
 
 void receive_on_active(struct peer *peer, const struct frame *frame, const void *payload)

@@ -26,6 +26,9 @@ void receive_fail_from_gone(struct belay_endpoint *endpoint);
 /* For a closing endpoint: drops its messages, and tells the senders that wait for an answer. */
 void receive_refuse_messages(struct belay_endpoint *endpoint);
 
+/* The same for messages with such tags, now and for good. It also withdraws their receives. */
+void receive_refuse_tags(struct belay_endpoint *endpoint, uint64_t tag, uint64_t ignore);
+
 /* Fills in the status for a message of `length` bytes, and returns how many of them fit. */
 static ALWAYS_INLINE size_t receive_describe(struct op *op, const struct peer *peer, uint64_t tag,
                                              uint32_t data, uint64_t length)

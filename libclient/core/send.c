@@ -42,6 +42,11 @@ static ALWAYS_INLINE bool write_eager(struct peer *peer, unsigned kind, uint64_t
     return true;
 }
 
+bool send_eagerly(struct peer *peer, const struct belay_envelope *envelope, const void *bytes, size_t length)
+{
+    return write_eager(peer, FRAME_EAGER, envelope->tag, envelope->data, bytes, length);
+}
+
 static unsigned frame_kind_for(const struct op *op)
 {
     if (op->send_flags & BELAY_ACTIVE)

@@ -10,5 +10,8 @@ int send_start(struct op *op);
  */
 bool send_write_frame(struct op *op);
 
+/* For a peer that is clear, and a message that is small enough. Returns false for lack of credit. */
+bool send_eagerly(struct peer *peer, const struct belay_envelope *envelope, const void *bytes, size_t length);
+
 /* Frees the descriptor that holds this operation. */
 void descriptor_release(struct op *op);

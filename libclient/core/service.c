@@ -1,5 +1,6 @@
 #include "libclient/core/service.h"
 
+#include "libclient/core/background.h"
 #include "libclient/core/checkpoint.h"
 #include "libclient/core/dump.h"
 #include "libclient/core/link.h"
@@ -17,7 +18,7 @@
 #define GRACE (10 * MICROSECOND)
 #define DRAIN_PAUSE_MS 1
 
-static void on_kick(void)
+static void take_kicks(void)
 {
     eventfd_t kicks;
     eventfd_read(attachment.kick, &kicks);
@@ -27,6 +28,10 @@ static void on_kick(void)
      * here. */
     atomic_exchange(&core.inbox->service_kicked, 0);
     progress_signal_fd();
+}
+
+static void serve_peers(void)
+{
     uint64_t idle_passes = atomic_load(&core.idle_passes);
     clock_nap(GRACE);
     /* The second idle pass began after the kick, and found the rings empty. */
@@ -37,6 +42,14 @@ static void on_kick(void)
         eventfd_write(attachment.kick,
                       1); /* there may be more, but the application and the daemon get a turn */
     checkpoint_yield_gate();
+}
+
+static void on_kick(void)
+{
+    take_kicks();
+    /* Serving layers serves peers too, and an application that is left to it makes progress itself. */
+    if (!background_look(true))
+        serve_peers();
 }
 
 static void on_peer_news(const struct control_message *message)
@@ -101,7 +114,9 @@ static void *serve(void *unused)
                                {.fd = attachment.kick, .events = POLLIN},
                                {.fd = attachment.bell, .events = POLLIN}};
         poll(fds, checkpoint_is_stopped() ? 1 : ARRAY_LENGTH(fds),
-             checkpoint_is_draining() ? DRAIN_PAUSE_MS : -1);
+             checkpoint_is_draining()  ? DRAIN_PAUSE_MS
+             : checkpoint_is_stopped() ? -1
+                                       : background_timeout());
         if (fds[0].revents) {
             if (!on_daemon())
                 break;
@@ -109,6 +124,8 @@ static void *serve(void *unused)
             on_kick();
         } else if (checkpoint_is_draining()) {
             checkpoint_drain();
+        } else if (!checkpoint_is_stopped()) {
+            background_look(false);
         }
     }
     checkpoint_resume();

@@ -123,6 +123,7 @@ static int show_inbox(int events, struct reason *why)
     uint32_t flags = message.welcome.job_flags;
     patience_ms = message.welcome.patience_ms + PATIENCE_SLACK_MS;
     last_dead_attempt = message.attempt;
+    core.node = message.welcome.node;
     core.crowded = flags & JOB_CROWDED;
     core.node_is_full = flags & JOB_FULL;
     /* Under Yama, this lets ckptd's other children attach. Without Yama it fails and is not needed. */

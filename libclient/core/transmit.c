@@ -99,16 +99,15 @@ static int flush_sends(struct peer *peer)
     return frames;
 }
 
-static int flush_streams(struct peer *peer, bool by_application)
+static int flush_streams(struct peer *peer, bool wholly)
 {
     int frames = 0;
     LIST_FOR_EACH (node, &peer->streams) {
         struct stream_job *job = CONTAINER_OF(node, struct stream_job, link);
-        if (job->needs_application && !by_application)
+        if (job->needs_application && !wholly)
             continue;
         for (int more = 1; more > 0; frames++) {
-            more = frames < FLUSH_FRAMES_MAX && !(by_application && core.owes_yield) ? job->step(peer, job)
-                                                                                     : -EAGAIN;
+            more = frames < FLUSH_FRAMES_MAX && !(wholly && core.owes_yield) ? job->step(peer, job) : -EAGAIN;
             if (more < 0)
                 return frames;
         }
@@ -137,16 +136,16 @@ static void ask_for_kick(struct ring *ring, uint64_t credit)
         eventfd_write(attachment.kick, 1);
 }
 
-int transmit_flush(struct peer *peer, bool by_application)
+int transmit_flush(struct peer *peer, bool wholly)
 {
     if (!connect_ring(peer))
         return 0;
     bool is_remote = peer->link->is_remote;
     uint64_t credit = is_remote ? atomic_load(&peer->out.ring->credit) : 0;
     int frames = flush_controls(peer);
-    if (by_application)
+    if (wholly)
         frames += flush_sends(peer);
-    frames += flush_streams(peer, by_application);
+    frames += flush_streams(peer, wholly);
     if (is_remote && owes_answers(peer))
         ask_for_kick(peer->out.ring, credit);
     return frames;

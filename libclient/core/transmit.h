@@ -48,8 +48,9 @@ struct stream_job {
 
 void transmit_stream(struct peer *peer, const struct stream_job *job);
 
-/* Sends what credit allows, and returns the number of frames. The service thread leaves the sends alone. */
-int transmit_flush(struct peer *peer, bool by_application);
+/* Sends what credit allows, and returns the number of frames. Unless `wholly`, it leaves alone the sends, and
+ * streams that need the application. */
+int transmit_flush(struct peer *peer, bool wholly);
 
 /* Drops all that is queued, and fails the sends. */
 void transmit_abandon(struct peer *peer, int error);

@@ -72,5 +72,5 @@ def test_library_needs_only_libc_and_versions_every_symbol():
     assert len(exported) > 40
     for symbol in exported:
         name, version = symbol.split("@@")
-        released = "BELAY_1.1" if name == "belay_join" else "BELAY_1.0"
+        released = "BELAY_1.1" if name in ("belay_join", "belay_test") else "BELAY_1.0"
         assert version == (released if f"{name}(" in header else "BELAY_PRIVATE"), symbol

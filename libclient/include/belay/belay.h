@@ -328,6 +328,10 @@ int belay_progress(struct belay_endpoint *endpoint);
 int belay_wait(struct belay_request *request, int timeout);
 int belay_counter_wait(struct belay_endpoint *endpoint, struct belay_counter *counter, int timeout);
 
+/* Makes progress once. Returns 0 while the request is under way, and then BELAY_DONE or its error. Since
+ * BELAY_1.1. */
+int belay_test(struct belay_request *request);
+
 /* For a runtime's own wait loop: sleeps until belay_progress() may have work, or the time is up. Returns 0.
  */
 int belay_sleep(struct belay_endpoint *endpoint, int timeout);

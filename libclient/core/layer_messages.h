@@ -1,0 +1,67 @@
+/* Messages for a layer that works under the gate, so that the service thread can carry its work on while the
+ * application computes. Private, as layer.h is.
+ *
+ * The layer has an endpoint of its own, with the same index on every rank. `on_done` of a request on it runs
+ * with the gate held, on either thread, and must not call the application, malloc or belay_error().
+ */
+#pragma once
+
+#include "proto/base/text.h"
+
+#include <belay/belay.h>
+
+struct layer_endpoint {
+    struct belay_endpoint *endpoint;
+    /* Describes its work for belay_dump(), a line at a time. */
+    void (*dump)(void (*print)(void *output, const char *line), void *output);
+};
+
+/* These take no gate. The first fills in `layer->endpoint`; the second is the text behind belay_error(). */
+EXPORT int belay_layer_open(struct layer_endpoint *layer, unsigned index);
+EXPORT struct reason *belay_layer_reason(void);
+
+/* Returns 0 with the gate held, or the error that broke the library. */
+EXPORT int belay_layer_enter(void);
+EXPORT void belay_layer_leave(void);
+
+/* Everything below needs the gate. */
+
+/* Returns false if it takes a request: the message is large, or there is no credit. */
+EXPORT bool belay_layer_inject(struct belay_endpoint *endpoint, const struct belay_envelope *envelope,
+                               const void *bytes, size_t length);
+/* Each returns 0, or BELAY_DONE with any error in the status. */
+EXPORT int belay_layer_send(struct belay_endpoint *endpoint, const struct belay_envelope *envelope,
+                            const struct belay_buffer *buffer, struct belay_request *request);
+EXPORT int belay_layer_recv(struct belay_endpoint *endpoint, belay_addr_t source, uint64_t tag,
+                            const struct belay_buffer *buffer, struct belay_request *request);
+
+/* Cancels the receives whose tags have these high bits, and turns such messages away from now on. */
+EXPORT void belay_layer_refuse(struct belay_endpoint *endpoint, uint64_t tag, uint64_t ignore);
+
+/* Marks a request of the application's as under way. */
+EXPORT void belay_layer_begin(struct belay_request *request);
+/* Ends it as the core ends its own: `on_done` runs later, on an application thread, outside the gate. */
+EXPORT void belay_layer_finish(struct belay_request *request, int error);
+/* Ends it with no callback, for a call that returns BELAY_DONE or an error. */
+EXPORT void belay_layer_finish_at_once(struct belay_request *request, int error);
+/* Has `on_done` run in the next pass, as that of a request on the layer's endpoint does. */
+EXPORT void belay_layer_postpone(struct belay_request *request);
+
+/* Between these the service thread takes over whenever the application makes no progress. It looks after a
+ * millisecond or two, or `at_once` for the price of a system call. They nest. */
+EXPORT void belay_layer_attend(bool at_once);
+EXPORT void belay_layer_release(void);
+
+/* Private memory, aligned to a cache line; and the shared heap. NULL for lack of it. */
+EXPORT void *belay_layer_alloc(size_t size);
+EXPORT void belay_layer_free(void *memory, size_t size);
+EXPORT void *belay_layer_alloc_shared(size_t size);
+EXPORT void belay_layer_free_shared(void *memory);
+
+/* Where this process runs now. A restart may change both. */
+struct layer_place {
+    uint32_t node;
+    bool is_crowded; /* the node has more ranks than CPUs */
+};
+
+EXPORT struct layer_place belay_layer_place(void);
