@@ -11,5 +11,7 @@ cc_library(
 
 exports_files([
     "belay.pc",
+    "belay-coll.pc",
     "belay/belay.h",
+    "belay/coll.h",
 ])

@@ -1,5 +1,15 @@
 load("//tools/bazel:link.bzl", "libbelay_binary")
 
+cc_library(
+    name = "exports",
+    hdrs = ["exports.h"],
+    visibility = [":__subpackages__"],
+    deps = [
+        "//libclient/include",
+        "//proto/base",
+    ],
+)
+
 libbelay_binary(
     name = "mca_pml_belay.so",
     srcs = glob([
@@ -17,12 +27,16 @@ libbelay_binary(
     linkopts = [
         "-flto=auto",
         "-O3",
+        "-Wl,-soname,mca_pml_belay.so",
         # libbelay may keep a request's callback past MPI_Finalize.
         "-Wl,-z,nodelete",
     ],
     linkshared = True,
     rpath = "../..",
-    visibility = ["//:__pkg__"],
+    visibility = [
+        ":__subpackages__",
+        "//:__pkg__",
+    ],
     deps = [
         "//libclient/include",
         "//proto/base",

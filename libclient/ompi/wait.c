@@ -4,6 +4,7 @@
  *
  * Other components make progress in that loop too, and cannot wake us. So a sleep is a fraction of the time
  * that has been idle, which bounds what it can cost them. */
+#include "libclient/ompi/exports.h"
 #include "libclient/ompi/request.h"
 #include "proto/base/clock.h"
 
@@ -107,6 +108,17 @@ void pml_wait_step(unsigned *steps)
     else
         pml_progress();
     waiter.depth--;
+}
+
+void mca_pml_belay_wait(const struct belay_request *request)
+{
+    for (unsigned steps = 0; !belay_is_done(request);)
+        pml_wait_step(&steps);
+}
+
+int mca_pml_belay_report(int error)
+{
+    return pml_call_error(error);
 }
 
 static int wait_one(ompi_request_t **request, ompi_status_public_t *status)

@@ -11,6 +11,14 @@ cc_library(
     deps = ["//libclient/include"],
 )
 
+cc_library(
+    name = "collective_cases",
+    srcs = ["collective_cases.c"],
+    hdrs = ["collective_cases.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [":check"],
+)
+
 NATIVE = [
     "api_memory",
     "api_messages",
@@ -22,6 +30,7 @@ NATIVE = [
 MPI = [
     "mpi_cases",
     "mpi_churn",
+    "mpi_collectives",
     "mpi_windows",
 ]
 
@@ -42,6 +51,14 @@ MPI = [
         "@openmpi//:mpi",
     ],
 ) for name in MPI]
+
+libbelay_binary(
+    name = "api_collectives",
+    srcs = ["api_collectives.c"],
+    libraries = ["//libclient/coll:libbelay-coll.so.1"],
+    rpath = "../lib",
+    deps = [":collective_cases"],
+)
 
 cc_binary(
     name = "allocations",
@@ -75,6 +92,7 @@ filegroup(
     name = "programs",
     srcs = NATIVE + MPI + [
         "allocations",
+        "api_collectives",
         "deny_attach",
         "driver_conformance",
         "mpich_hello",

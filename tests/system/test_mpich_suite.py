@@ -1,4 +1,4 @@
-"""MPICH's pt2pt, datatype and rma tests, built against Open MPI, pass over Belay wherever they do under mpirun.
+"""MPICH's pt2pt, datatype, rma and coll tests, built against Open MPI, pass over Belay wherever they do under mpirun.
 
 The suite comes from Debian's source package, and is built in the user's cache. Without --full, every fifth test runs,
 on one node and on two in turn.
@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "belay/mpich-suite"
-DIRECTORIES = ("pt2pt", "datatype", "rma")
+DIRECTORIES = ("pt2pt", "datatype", "rma", "coll")
 SAMPLE_STRIDE = 5
 SECONDS_DEFAULT = 180
 SECONDS_IF_EXPECTED_TO_FAIL = 10  # those that cancel sends hang under every MPI here

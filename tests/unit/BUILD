@@ -6,10 +6,15 @@ DEPENDENCIES = {
         "//proto:manifest",
         "//proto:segment",
     ],
+    "kernels_test": ["//libclient/coll:reducer"],
     "match_test": ["//libclient/core:structures"],
     "ring_test": [
         "//libclient/core:structures",
         "//proto:segment",
+    ],
+    "schedules_test": [
+        "//libclient/coll:algorithms",
+        "//tests/programs:collective_cases",
     ],
     "structures_test": ["//libclient/core:structures"],
     "tree_test": ["//daemon:coordinator"],

@@ -2,12 +2,13 @@
 
 _LIBBELAY = "//libclient/core:libbelay.so.1"
 
-def libbelay_binary(name, rpath, linkopts = [], **attributes):
-    """A program or shared object that finds libbelay at `rpath`, relative to its installed self."""
+def libbelay_binary(name, rpath, linkopts = [], libraries = [], **attributes):
+    """A program or shared object that finds libbelay and `libraries` at `rpath`, relative to its installed self."""
+    inputs = libraries + [_LIBBELAY]
     native.cc_binary(
         name = name,
-        additional_linker_inputs = [_LIBBELAY],
-        linkopts = ["$(location %s)" % _LIBBELAY, "-Wl,-rpath,$$ORIGIN/" + rpath] + linkopts,
+        additional_linker_inputs = inputs,
+        linkopts = ["$(location %s)" % library for library in inputs] + ["-Wl,-rpath,$$ORIGIN/" + rpath] + linkopts,
         **attributes
     )
 

@@ -1,0 +1,51 @@
+/* mca_coll_belay: Open MPI 4.1's collectives, as a thin adapter on libbelay-coll.
+ *
+ * One function serves a collective's blocking and non-blocking forms; for the first, `request` is NULL.
+ */
+#pragma once
+
+#include "libclient/ompi/coll/stage.h"
+
+#include <ompi/communicator/communicator.h>
+#include <ompi/mca/coll/coll.h>
+#include <ompi/op/op.h>
+
+typedef struct {
+    mca_coll_base_module_t base;
+    /* For blocking and non-blocking calls, each opened on first use. Open MPI makes non-blocking calls of its
+     * own from its progress loop, at different moments on different ranks. */
+    struct belay_group *groups[2];
+} belay_module_t;
+
+struct call {
+    struct belay_collective collective;
+    struct stage send, receive;
+    /* For an operation that Open MPI applies. */
+    ompi_op_t *op;
+    ompi_datatype_t *type;
+    bool lacks_memory;
+};
+
+/* Where the call is to go. */
+struct site {
+    ompi_communicator_t *comm;
+    ompi_request_t **request;
+    mca_coll_base_module_t *module;
+};
+
+/* Runs or starts it, and closes its stages at the end. Returns MPI's code. */
+int call_submit(struct call *call, struct site site);
+void calls_free_spares(void);
+
+/* Opens the group. Returns 0, or a negative errno. */
+int module_group(struct site site, struct belay_group **group);
+
+void module_serve_movement(mca_coll_base_module_t *module, bool is_between_groups);
+void module_serve_reductions(mca_coll_base_module_t *module);
+
+/* operations.c */
+
+/* Describes the reduction, and returns what to add to its stages' `use`. */
+unsigned call_set_reduction(struct call *call, ompi_op_t *op, ompi_datatype_t *type);
+int coll_reduce_local(const void *left, void *right, int count, ompi_datatype_t *type, ompi_op_t *op,
+                      mca_coll_base_module_t *module);
