@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import PREFIX, program
+from harness import PREFIX, SOURCE, program
 
 NATIVE = program("api_collectives")
 MPI = program("mpi_collectives")
@@ -123,6 +123,13 @@ def test_rounding_is_the_same_wherever_ranks_run_and_after_a_move_halfway(box):
 def test_belay_run_turns_the_component_on_and_a_user_can_turn_it_off(box):
     assert calls(passes(box, 2, "a", MPI, "derived_types", env=TIMERS).stderr, "allgatherv", rank=1) == 1
     assert passes(box, 2, "a", MPI, "derived_types", env={**TIMERS, "OMPI_MCA_coll": "^belay"}).stderr == ""
+
+
+def test_example_in_the_manual_builds_and_runs(box):
+    box.write("sum.c", re.search(r"```c\n(.*?)```", (SOURCE / "docs/collectives.md").read_text(), re.DOTALL)[1])
+    build = "cc -std=c11 -pedantic -Wall -Wextra -Werror sum.c $(pkg-config --cflags --libs belay-coll) -o sum"
+    box.spawn("sh", "-c", build, env={"PKG_CONFIG_PATH": str(PREFIX / "lib/pkgconfig")}).finish()
+    assert box.belay("run", "-n", 3, "./sum").stdout == "there are 3 ranks\n" * 3
 
 
 def test_library_exports_what_its_header_declares():

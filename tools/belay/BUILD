@@ -6,7 +6,7 @@ cc_binary(
         "*.c",
         "*.h",
     ]),
-    linkopts = bundled_libraries("../lib/belay"),
+    linkopts = bundled_libraries("../lib/belay") + ["-lm"],
     visibility = [
         "//:__pkg__",
         "//deploy:__pkg__",

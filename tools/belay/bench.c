@@ -1,115 +1,38 @@
-/* `belay bench`: choosing the points, and showing the results. */
+/* `belay bench`: choosing the points, and the report. */
+#include "tools/belay/bench_table.h"
 #include "tools/belay/options.h"
 #include "tools/bench/costs.h"
 
-#include <math.h>
+#include <strings.h>
 #include <unistd.h>
 
 #define ROUNDS_DEFAULT 15
 #define CROWD_BYTES 4096
-
-/* How a point is shown: as a time, or as a rate of `amount` for each unit of time. */
-struct measure {
-    char name[48];
-    const char *unit;
-    double amount; /* 0 for a time */
-};
-
-static struct measure measure_of(const struct point *point)
-{
-    struct measure measure = {.unit = "us"};
-    char size[16];
-    bool in_mib = point->bytes >= MIB, in_kib = point->bytes >= KIB;
-    snprintf(size, sizeof(size), "%lu %s",
-             point->bytes / (in_mib   ? MIB
-                             : in_kib ? KIB
-                                      : 1),
-             in_mib   ? "MiB"
-             : in_kib ? "KiB"
-                      : "B");
-    if (point->pattern == PATTERN_STREAM)
-        measure = (struct measure){.unit = "M/s", .amount = 1e-6};
-    else if (point->pattern == PATTERN_ONE_WAY && point->bytes >= 64 * KIB)
-        measure = (struct measure){.unit = "GB/s", .amount = point->bytes * 1e-9};
-    if (point->pattern == PATTERN_CROWD)
-        snprintf(measure.name, sizeof(measure.name), "%d ranks on 2 cores", BENCH_CROWD_RANKS);
-    else
-        snprintf(measure.name, sizeof(measure.name), "%s %s", size,
-                 point->pattern == PATTERN_STREAM ? "message rate"
-                 : measure.amount > 0             ? "bandwidth"
-                                                  : "latency");
-    return measure;
-}
-
-static double value_of(const struct bench *bench, const struct point *point, enum transport transport)
-{
-    double seconds = bench_median_seconds(bench, point, transport);
-    double amount = measure_of(point).amount;
-    return amount > 0 ? amount / seconds : seconds * 1e6;
-}
-
-static struct spread ratio_of(const struct bench *bench, const struct point *point)
-{
-    struct spread time = bench_time_ratio(bench, point);
-    return measure_of(point).amount > 0 ? (struct spread){1 / time.high, 1 / time.median, 1 / time.low}
-                                        : time;
-}
-
-static void print_table(const struct bench *bench)
-{
-    printf("%-22s%-6s", "", "");
-    for (enum transport transport = 0; transport <= TRANSPORT_MACHINE; transport++)
-        if (bench_uses(bench, transport))
-            printf("%9s", transport_name(transport));
-    printf("   belay / %s\n", bench->network ? "mpirun" : "better peer");
-    for (size_t i = 0; i < bench->point_count; i++) {
-        const struct point *point = &bench->points[i];
-        struct measure measure = measure_of(point);
-        printf("%-22s%-6s", measure.name, measure.unit);
-        for (enum transport transport = 0; transport <= TRANSPORT_MACHINE; transport++) {
-            double value = value_of(bench, point, transport);
-            if (!bench_uses(bench, transport))
-                continue;
-            if (isnan(value))
-                printf("%9s", "-");
-            else
-                printf("%9.*f", value < 1 ? 3 : value < 100 ? 2 : 0, value);
-        }
-        struct spread ratio = ratio_of(bench, point);
-        if (!isnan(ratio.median))
-            printf("   %.2f (%.2f to %.2f)", ratio.median, ratio.low, ratio.high);
-        putchar('\n');
-    }
-}
-
-static json_t *json_measured(double value)
-{
-    return isnan(value) ? json_null() : json_real(value);
-}
-
-static json_t *describe(const struct bench *bench)
-{
-    json_t *points = json_array();
-    for (size_t i = 0; i < bench->point_count; i++) {
-        const struct point *point = &bench->points[i];
-        struct measure measure = measure_of(point);
-        struct spread ratio = ratio_of(bench, point);
-        json_t *described = json_pack("{ss ss so s[oo]}", "name", measure.name, "unit", measure.unit, "ratio",
-                                      json_measured(ratio.median), "ratio_quartiles",
-                                      json_measured(ratio.low), json_measured(ratio.high));
-        for (enum transport transport = 0; transport <= TRANSPORT_MACHINE; transport++)
-            if (bench_uses(bench, transport))
-                json_object_set_new(described, transport_name(transport),
-                                    json_measured(value_of(bench, point, transport)));
-        json_array_append_new(points, described);
-    }
-    return points;
-}
+#define COLLECTIVE_CROWD_RANKS 8
 
 static void show_progress(unsigned round, unsigned rounds)
 {
     if (isatty(STDERR_FILENO))
         fprintf(stderr, "round %u of %u\r", round + 1, rounds);
+}
+
+static void choose_collectives(struct bench *bench)
+{
+    static const char *const names[][4] = {{"barrier", "allreduce", "bcast", "alltoall"},
+                                           {"ibarrier", "iallreduce", "ibcast", "ialltoall"}};
+    static const char *const overlaps[] = {"iallreduce overlap", "ibcast overlap", "ialltoall overlap"};
+    static const char *const kernels[] = {"double sum", "int max", "complex product", "2int maxloc"};
+    static const uint32_t sizes[] = {8, 64 * KIB, 16 * MIB};
+    for (unsigned form = 0; form < 2; form++) {
+        bench_add_point(bench, PATTERN_BLOCKING + form, 0)->name = names[form][0];
+        for (size_t i = 1; i < ARRAY_LENGTH(names[form]); i++)
+            for (size_t size = 0; size < ARRAY_LENGTH(sizes); size++)
+                bench_add_point(bench, PATTERN_BLOCKING + form, sizes[size])->name = names[form][i];
+    }
+    for (size_t i = 0; i < ARRAY_LENGTH(overlaps) && bench->collective_ranks == 2; i++)
+        bench_add_point(bench, PATTERN_OVERLAP, 16 * MIB)->name = overlaps[i];
+    for (size_t i = 0; i < 2 * ARRAY_LENGTH(kernels) && bench->collective_ranks == 2; i++)
+        bench_add_point(bench, PATTERN_KERNEL, i % 2 ? 128 * MIB : 64 * KIB)->name = kernels[i / 2];
 }
 
 static void choose_points(struct bench *bench, bool sweep)
@@ -123,7 +46,7 @@ static void choose_points(struct bench *bench, bool sweep)
 }
 
 struct results {
-    struct bench one_node, two_nodes;
+    struct bench one_node, two_nodes, collectives[2];
     struct cost costs[COST_COUNT];
     bool is_rdma;
 };
@@ -133,22 +56,44 @@ static const char *driver_of(const struct results *results)
     return driver_kind_name(results->is_rdma ? DRIVER_VERBS : DRIVER_TCP);
 }
 
-static void print_results(const struct results *results)
+static void print_collectives(const struct bench *bench)
+{
+    printf("Collectives of %u ranks on two cores, against Open MPI's tuned and libnbc.%s\n",
+           bench->collective_ranks,
+           bench->collective_ranks == 2 ? " \"machine\" is memcpy's memory traffic." : "");
+    bench_print(bench);
+    struct speed_ups tuned = bench_speed_ups(bench, PATTERN_BLOCKING);
+    struct speed_ups libnbc = bench_speed_ups(bench, PATTERN_NON_BLOCKING);
+    printf("Geometric mean: %.2f blocking, %.2f non-blocking. Least: %.2f and %.2f.\n\n", tuned.mean,
+           libnbc.mean, tuned.least, libnbc.least);
+}
+
+static void print_messages(const struct results *results)
 {
     const char *hosts = results->two_nodes.network->hosts;
     if (!hosts) {
         puts("One node. \"machine\" is one cache line between the two cores, or one core's memcpy.");
-        print_table(&results->one_node);
+        bench_print(&results->one_node);
         puts("\nTwo nodes on this machine, against Open MPI's TCP transport.");
     } else {
         printf("Between %s.\n", hosts);
     }
-    print_table(&results->two_nodes);
+    bench_print(&results->two_nodes);
     printf("\nFor each message over %-6s%15s%11s%17s\n", driver_of(results), "work requests", "doorbells",
            "copies by Belay");
     for (const struct cost *cost = results->costs; cost < results->costs + COST_COUNT; cost++)
         printf("%-28s%15.2f%11.2f%17.2f\n", cost->name, cost->work_requests, cost->doorbells, cost->copies);
-    printf("\nMedians of %u interleaved rounds; ratios are taken within a round, and shown with their "
+    putchar('\n');
+}
+
+static void print_results(const struct results *results)
+{
+    if (results->two_nodes.point_count > 0)
+        print_messages(results);
+    for (size_t i = 0; i < ARRAY_LENGTH(results->collectives); i++)
+        if (results->collectives[i].point_count > 0)
+            print_collectives(&results->collectives[i]);
+    printf("Medians of %u interleaved rounds; ratios are taken within a round, and shown with their "
            "quartiles.\n",
            results->two_nodes.rounds);
 }
@@ -156,22 +101,51 @@ static void print_results(const struct results *results)
 static json_t *describe_results(const struct results *results)
 {
     json_t *costs = json_array();
-    for (const struct cost *cost = results->costs; cost < results->costs + COST_COUNT; cost++)
+    for (const struct cost *cost = results->costs; cost < results->costs + COST_COUNT && cost->name; cost++)
         json_array_append_new(costs, json_pack("{ss sf sf sf}", "name", cost->name, "work_requests",
                                                cost->work_requests, "doorbells", cost->doorbells, "copies",
                                                cost->copies));
-    return json_pack("{si so s{ss so so}}", "rounds", results->two_nodes.rounds, "points",
-                     describe(&results->one_node), "network", "driver", driver_of(results), "points",
-                     describe(&results->two_nodes), "costs", costs);
+    json_t *collectives = json_array();
+    for (size_t i = 0; i < ARRAY_LENGTH(results->collectives); i++) {
+        const struct bench *bench = &results->collectives[i];
+        if (bench->point_count > 0)
+            json_array_append_new(collectives, json_pack("{si so}", "ranks", bench->collective_ranks,
+                                                         "points", bench_describe(bench)));
+    }
+    return json_pack("{si so s{ss so so} so}", "rounds", results->two_nodes.rounds, "points",
+                     bench_describe(&results->one_node), "network", "driver", driver_of(results), "points",
+                     bench_describe(&results->two_nodes), "costs", costs, "collectives", collectives);
 }
 
 static int measure(struct bench *bench, bool sweep, struct reason *why)
 {
-    choose_points(bench, sweep);
+    if (bench->collective_ranks)
+        choose_collectives(bench);
+    else
+        choose_points(bench, sweep);
     int error = bench_run(bench, show_progress, why);
     for (enum transport transport = 0; transport < TRANSPORT_COUNT; transport++)
         if (bench->absent[transport].text[0] != '\0')
             complain(0, "%s is left out: %s", transport_name(transport), bench->absent[transport].text);
+    return error;
+}
+
+static int measure_messages(struct results *results, bool sweep, struct reason *why)
+{
+    int error = results->two_nodes.network->hosts ? 0 : measure(&results->one_node, sweep, why);
+    if (error < 0 || (error = measure(&results->two_nodes, sweep, why)) < 0)
+        return error;
+    return costs_count(&results->two_nodes, results->costs, &results->is_rdma, why);
+}
+
+static int measure_collectives(struct results *results, struct reason *why)
+{
+    int error = 0;
+    for (size_t i = 0; i < ARRAY_LENGTH(results->collectives) && error == 0; i++) {
+        results->collectives[i].collective_ranks = i == 0 ? 2 : COLLECTIVE_CROWD_RANKS;
+        results->collectives[i].rounds = results->two_nodes.rounds;
+        error = measure(&results->collectives[i], false, why);
+    }
     return error;
 }
 
@@ -192,6 +166,7 @@ static int run_bench(int argc, char **argv)
     static const struct option options[] = {
         {"rounds", required_argument, NULL, 'r'},
         {"sweep", no_argument, NULL, 's'},
+        {"only", required_argument, NULL, 'o'},
         {"json", no_argument, NULL, 'j'},
         {"hosts", required_argument, NULL, 'H'},
         {"launcher", required_argument, NULL, 'L'},
@@ -204,9 +179,12 @@ static int run_bench(int argc, char **argv)
     static struct results results;
     unsigned rounds = ROUNDS_DEFAULT;
     bool sweep = false, as_json = false;
+    const char *only = NULL;
     for (int option; (option = next_option(argc, argv, "", options)) != -1;) {
         if (option == 'r')
             rounds = number_option("--rounds", 1, BENCH_ROUNDS_MAX);
+        else if (option == 'o')
+            only = optarg;
         else if (option == 'M')
             network.mpirun = parse_command("--mpirun", optarg);
         else if (option == 'H' || option == 'L' || option == 'D')
@@ -217,12 +195,17 @@ static int run_bench(int argc, char **argv)
     if (optind < argc)
         usage_error("unexpected argument \"%s\"", argv[optind]);
     check_network(&network);
+    bool has_messages = !only || strcasecmp(only, "messages") == 0;
+    bool has_collectives = only ? strcasecmp(only, "collectives") == 0 : !sweep && !network.hosts;
+    if (!has_messages && !has_collectives)
+        usage_error("--only is \"messages\" or \"collectives\", and not \"%s\"", only);
+    if (has_collectives && (sweep || network.hosts))
+        usage_error("--sweep and --hosts are for messages");
     results.one_node.rounds = results.two_nodes.rounds = rounds;
     results.two_nodes.network = &network;
     struct reason why;
-    if ((!network.hosts && measure(&results.one_node, sweep, &why) < 0) ||
-        measure(&results.two_nodes, sweep, &why) < 0 ||
-        costs_count(&results.two_nodes, results.costs, &results.is_rdma, &why) < 0)
+    if ((has_messages && measure_messages(&results, sweep, &why) < 0) ||
+        (has_collectives && measure_collectives(&results, &why) < 0))
         return complain(1, "%s", why.text);
     if (as_json)
         print_json(describe_results(&results));
@@ -234,13 +217,14 @@ static int run_bench(int argc, char **argv)
 const struct command bench_command = {
     "bench",
     "compare Belay's speed with Open MPI's own transports",
-    "Usage: belay bench [--rounds N] [--sweep] [--json] [--hosts A,B [OPTIONS]]\n"
+    "Usage: belay bench [--rounds N] [--only PART] [--sweep] [--json] [--hosts A,B [OPTIONS]]\n"
     "\n"
     "Runs one MPI program over Belay and over Open MPI's own transports, in interleaved rounds: on one node\n"
-    "against vader and UCX, and between two nodes on this machine against TCP. It needs two idle cores and "
-    "mpirun.\n"
+    "against vader and UCX, and between two nodes on this machine against TCP. Then it compares\n"
+    "collectives with Open MPI's tuned and libnbc. It needs two idle cores, mpirun and 3 GiB of memory.\n"
     "\n"
     "  --rounds N        how many (default: 15)\n"
+    "  --only PART       messages or collectives\n"
     "  --sweep           every power of two from 8 B to 64 MiB, in place of the usual points\n"
     "  --hosts A,B       measure between these two hosts instead, against whatever mpirun uses there\n"
     "  --launcher CMD    as for `belay run`; mpirun gets it too\n"

@@ -22,7 +22,7 @@ cc_library(
 
 cc_binary(
     name = "belay-bench-mpi",
-    srcs = ["kernel.c"],
+    srcs = glob(["kernel*"]),
     visibility = ["//:__pkg__"],
     deps = ["@openmpi//:mpi"],
 )

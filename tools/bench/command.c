@@ -71,7 +71,8 @@ static void start_local_mpirun(struct command_line *line, enum transport transpo
                                            "any", "--mca", "btl", "self", "-x", "UCX_TLS=sm,self", NULL});
 }
 
-void command_start(struct command_line *line, const struct bench *bench, enum transport transport, bool crowd)
+void command_start(struct command_line *line, const struct bench *bench, enum transport transport,
+                   unsigned ranks)
 {
     const struct bench_network *network = bench->network;
     if (transport == TRANSPORT_BELAY) {
@@ -83,10 +84,10 @@ void command_start(struct command_line *line, const struct bench *bench, enum tr
         if (network->launcher)
             command_add(line, (const char *[]){"--mca", "plm_rsh_agent", network->launcher, NULL});
     } else {
-        start_local_mpirun(line, transport, crowd);
+        start_local_mpirun(line, transport, ranks > 2);
     }
     command_add(line, (const char *[]){"-n", NULL});
-    command_add_number(line, crowd ? BENCH_CROWD_RANKS : 2);
+    command_add_number(line, ranks);
     command_add(line, (const char *[]){kernel, NULL});
 }
 

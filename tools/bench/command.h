@@ -19,7 +19,7 @@ int command_prepare(struct reason *why);
 
 /* Up to the kernel's own arguments. */
 void command_start(struct command_line *line, const struct bench *bench, enum transport transport,
-                   bool crowd);
+                   unsigned ranks);
 void command_add(struct command_line *line, const char *const *words);
 void command_add_number(struct command_line *line, unsigned number);
 

@@ -3,23 +3,18 @@
  *
  *     belay-bench-mpi pair SKEW [SIZE...]    two ranks; buffers begin SKEW bytes into a page
  *     belay-bench-mpi crowd                  any number of ranks
+ *     belay-bench-mpi collectives            any number of ranks
  *     belay-bench-mpi pauses CUE LINES       any number of ranks
  *     belay-bench-mpi count one-way|stream malloc|heap SIZE ITERATIONS      two ranks; it only makes traffic
  */
-#include <mpi.h>
+#include "tools/bench/kernel.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define WINDOW 64
-#define REPEATS 7
-#define REPEAT_SECONDS 0.008
 #define HALO_BYTES 4096
-#define PAGE 4096
-
-static int rank, size;
-static char *memory[2];
 
 /* The buffer that was received is the one that is sent back, so every byte crosses between the cores. */
 static void ping_pong(int bytes, int count)
@@ -68,54 +63,6 @@ static void halo_and_allreduce(int bytes, int count)
         double residual = i;
         MPI_Allreduce(MPI_IN_PLACE, &residual, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
     }
-}
-
-static double time_once(void (*pattern)(int, int), int bytes, int count)
-{
-    MPI_Barrier(MPI_COMM_WORLD);
-    double start = MPI_Wtime();
-    pattern(bytes, count);
-    double seconds = MPI_Wtime() - start;
-    MPI_Bcast(&seconds, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
-    return seconds;
-}
-
-static int compare_doubles(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-/* The median seconds of one iteration. Finding the count that fills a repeat is the warm-up. */
-static double measure(void (*pattern)(int, int), int bytes, double repeat_seconds)
-{
-    pattern(bytes, 2);
-    int count = 1;
-    while (time_once(pattern, bytes, count) < repeat_seconds)
-        count *= 2;
-    double seconds[REPEATS];
-    for (int i = 0; i < REPEATS; i++)
-        seconds[i] = time_once(pattern, bytes, count) / count;
-    qsort(seconds, REPEATS, sizeof(seconds[0]), compare_doubles);
-    return seconds[REPEATS / 2];
-}
-
-static void allocate(size_t bytes, size_t skew)
-{
-    for (int i = 0; i < 2; i++) {
-        size_t total = (bytes + skew + PAGE) / PAGE * PAGE;
-        char *block = aligned_alloc(PAGE, total);
-        if (!block) {
-            MPI_Abort(MPI_COMM_WORLD, 1);
-            return;
-        }
-        memory[i] = (char *)memset(block, rank + 1, total) + skew;
-    }
-}
-
-static void report(const char *name, int bytes, double seconds)
-{
-    if (rank == 0)
-        printf("%s-%d %.6e\n", name, bytes, seconds);
 }
 
 static void run_pair(size_t skew, int count, char **sizes)
@@ -176,6 +123,8 @@ int main(int argc, char **argv)
     } else if (argc == 2 && strcmp(argv[1], "crowd") == 0) {
         allocate((size_t)2 * HALO_BYTES, 0);
         report("crowd", HALO_BYTES, measure(halo_and_allreduce, HALO_BYTES, 4 * REPEAT_SECONDS));
+    } else if (argc == 2 && strcmp(argv[1], "collectives") == 0) {
+        run_collectives();
     } else {
         fputs("belay-bench-mpi is started by `belay bench`\n", stderr);
         MPI_Abort(MPI_COMM_WORLD, 2);

@@ -22,7 +22,7 @@ bool bench_uses(const struct bench *bench, enum transport transport)
     return transport == TRANSPORT_BELAY || (transport == TRANSPORT_MPIRUN) == (bench->network != NULL);
 }
 
-void bench_add_point(struct bench *bench, enum pattern pattern, uint32_t bytes)
+struct point *bench_add_point(struct bench *bench, enum pattern pattern, uint32_t bytes)
 {
     struct point *point = &bench->points[bench->point_count++];
     point->pattern = pattern;
@@ -30,28 +30,34 @@ void bench_add_point(struct bench *bench, enum pattern pattern, uint32_t bytes)
     for (int transport = 0; transport <= TRANSPORT_MACHINE; transport++)
         for (int round = 0; round < BENCH_ROUNDS_MAX; round++)
             point->seconds[transport][round] = NAN;
+    return point;
 }
 
-static int run_once(struct bench *bench, enum transport transport, bool crowd, unsigned round,
+static int run_once(struct bench *bench, enum transport transport, unsigned ranks, unsigned round,
                     struct reason *why)
 {
     /* Copy speed depends on alignment. Rank 1's buffers are skewed twice as far as rank 0's. */
     static const unsigned skews[] = {0, 16, 64, 1048};
     static const char *const pattern_names[] = {"one-way", "stream", "crowd"};
     struct command_line line = {0};
-    command_start(&line, bench, transport, crowd);
-    command_add(&line, (const char *[]){crowd ? "crowd" : "pair", NULL});
-    if (!crowd)
+    command_start(&line, bench, transport, ranks);
+    bool is_pair = ranks == 2 && !bench->collective_ranks;
+    command_add(&line, (const char *[]){is_pair                   ? "pair"
+                                        : bench->collective_ranks ? "collectives"
+                                                                  : "crowd",
+                                        NULL});
+    if (is_pair)
         command_add_number(&line, skews[round % ARRAY_LENGTH(skews)]);
-    for (size_t i = 0; i < bench->point_count && !crowd; i++)
+    for (size_t i = 0; i < bench->point_count && is_pair; i++)
         if (bench->points[i].pattern == PATTERN_ONE_WAY)
             command_add_number(&line, bench->points[i].bytes);
-    char output[COMMAND_OUTPUT_MAX];
-    int error = command_run(&line, output, why);
+    char output[1 + COMMAND_OUTPUT_MAX] = "\n";
+    int error = command_run(&line, output + 1, why);
     for (size_t i = 0; i < bench->point_count && error == 0; i++) {
         struct point *point = &bench->points[i];
-        char label[32];
-        snprintf(label, sizeof(label), "%s-%u ", pattern_names[point->pattern], point->bytes);
+        char label[64];
+        snprintf(label, sizeof(label), "\n%s-%u ", point->name ? point->name : pattern_names[point->pattern],
+                 point->bytes);
         const char *found = strstr(output, label);
         if (found)
             point->seconds[transport][round] = strtod(found + strlen(label), NULL);
@@ -59,7 +65,8 @@ static int run_once(struct bench *bench, enum transport transport, bool crowd, u
     return error;
 }
 
-static int run_crowd(struct bench *bench, enum transport transport, unsigned round, struct reason *why)
+static int run_crowd(struct bench *bench, enum transport transport, unsigned ranks, unsigned round,
+                     struct reason *why)
 {
     cpu_set_t before, two;
     sched_getaffinity(0, sizeof(before), &before);
@@ -67,7 +74,7 @@ static int run_crowd(struct bench *bench, enum transport transport, unsigned rou
     CPU_SET(cpus[0], &two);
     CPU_SET(cpus[1], &two);
     sched_setaffinity(0, sizeof(two), &two);
-    int error = run_once(bench, transport, true, round, why);
+    int error = run_once(bench, transport, ranks, round, why);
     sched_setaffinity(0, sizeof(before), &before);
     return error;
 }
@@ -80,6 +87,9 @@ static void measure_machine(struct bench *bench, unsigned round)
             point->seconds[TRANSPORT_MACHINE][round] = machine_cache_line(cpus);
         else if (point->pattern == PATTERN_ONE_WAY && point->bytes >= 64 * KIB)
             point->seconds[TRANSPORT_MACHINE][round] = machine_memcpy(point->bytes);
+        else if (point->pattern == PATTERN_KERNEL)
+            point->seconds[TRANSPORT_MACHINE][round] =
+                machine_memcpy(point->bytes) * BENCH_KERNEL_STREAMS / 2;
     }
 }
 
@@ -97,8 +107,10 @@ static int run_round(struct bench *bench, unsigned round, struct reason *why)
         enum transport transport = used[(round + turn) % count]; /* each goes first in its turn */
         if (bench->absent[transport].text[0] != '\0')
             continue;
-        int error = turn < count ? run_once(bench, transport, false, round, why)
-                                 : run_crowd(bench, transport, round, why);
+        unsigned ranks = bench->collective_ranks ? bench->collective_ranks
+                         : turn < count          ? 2
+                                                 : BENCH_CROWD_RANKS;
+        int error = (ranks == 2 ? run_once : run_crowd)(bench, transport, ranks, round, why);
         if (error < 0 && transport == TRANSPORT_BELAY)
             return error;
         if (error < 0)

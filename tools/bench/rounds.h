@@ -6,6 +6,7 @@
 
 #define BENCH_ROUNDS_MAX 201
 #define BENCH_POINTS_MAX 32
+#define BENCH_KERNEL_STREAMS 3 /* a reduction reads two buffers and writes one */
 #define BENCH_CROWD_RANKS 16
 #define BENCH_WINDOW 64 /* as in kernel.c */
 
@@ -22,11 +23,17 @@ enum pattern {
     PATTERN_ONE_WAY, /* half a ping-pong */
     PATTERN_STREAM,  /* one message of a window */
     PATTERN_CROWD,   /* one halo exchange and allreduce, with many ranks on two cores */
+    /* These have names. */
+    PATTERN_BLOCKING,
+    PATTERN_NON_BLOCKING,
+    PATTERN_OVERLAP, /* its "seconds" are the share of the time that is not hidden */
+    PATTERN_KERNEL,
 };
 
 struct point {
     enum pattern pattern;
     uint32_t bytes;
+    const char *name;                                      /* as kernel_collectives.c has it, or NULL */
     double seconds[TRANSPORT_COUNT + 1][BENCH_ROUNDS_MAX]; /* NAN where it was not measured */
 };
 
@@ -38,6 +45,7 @@ struct bench_network {
 
 struct bench {
     const struct bench_network *network; /* NULL for one node */
+    unsigned collective_ranks;           /* 0 unless its points have names */
     unsigned rounds;
     size_t point_count;
     struct point points[BENCH_POINTS_MAX];
@@ -52,7 +60,7 @@ const char *transport_name(enum transport transport);
 
 bool bench_uses(const struct bench *bench, enum transport transport);
 
-void bench_add_point(struct bench *bench, enum pattern pattern, uint32_t bytes);
+struct point *bench_add_point(struct bench *bench, enum pattern pattern, uint32_t bytes);
 int bench_run(struct bench *bench, void (*before_round)(unsigned round, unsigned rounds), struct reason *why);
 
 double bench_median_seconds(const struct bench *bench, const struct point *point, enum transport transport);

@@ -1,0 +1,21 @@
+/* What the parts of belay-bench-mpi share. */
+#pragma once
+
+#include <mpi.h>
+
+#define REPEATS 7
+#define REPEAT_SECONDS 0.008
+
+extern int rank, size;
+extern char *memory[2];
+
+/* Sets `memory`, which begins `skew` bytes into a page. */
+void allocate(size_t bytes, size_t skew);
+
+/* The median seconds of one iteration, on every rank. Finding the count that fills a repeat is the warm-up.
+ */
+double measure(void (*pattern)(int bytes, int count), int bytes, double repeat_seconds);
+double median(double *values, int count);
+void report(const char *name, int bytes, double seconds);
+
+void run_collectives(void);
