@@ -77,6 +77,7 @@ libbelay_binary(
         "-fomit-frame-pointer",
         "-fno-plt",
         "-fno-stack-protector",
+        "-mstringop-strategy=libcall",  # `rep stos` takes a tenth of a short collective's time
         "-fno-semantic-interposition",
         "-flto",
     ],

@@ -6,6 +6,13 @@
 #include "libclient/coll/schedule.h"
 
 #define KIND_COUNT (BELAY_REDUCE_SCATTER + 1)
+#define STREAMED_RESULT_MIN (4 * MIB)
+
+/* For the steps that write a result of this length. */
+static inline uint8_t flags_for_result(size_t length)
+{
+    return length >= STREAMED_RESULT_MIN ? STEP_STREAMS : 0;
+}
 
 /* Who takes part. */
 struct company {

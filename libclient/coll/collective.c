@@ -1,5 +1,6 @@
 /* The calls that start collectives. */
 #include "libclient/coll/arguments.h"
+#include "libclient/coll/recent.h"
 #include "libclient/coll/survey.h"
 #include "libclient/coll/timers.h"
 
@@ -10,6 +11,8 @@
 /* A collective moves its group's clock on by one, and by one more for each of these. */
 #define BYTES_PER_TICK (64 * KIB)
 #define TICKS_MAX (SURVEY_FIRST + SURVEY_LAG)
+
+_Static_assert(RECENT_BYTES_MAX < BYTES_PER_TICK, "a repeated collective is one tick");
 
 struct belay_plan {
     struct run run;
@@ -42,7 +45,7 @@ static void finish_request(struct run *run)
 static void destroy(struct run *run)
 {
     run->group->runs--;
-    run_free(run);
+    recent_keep(run);
 }
 
 static void finish_and_destroy(struct run *run)
@@ -74,10 +77,24 @@ static void number_and_compile(struct run *run, const struct belay_collective *c
         survey_compile(run, call);
     else
         run->schedule.lacks_memory = true;
+    if (!is_plan && uses_layout(call) && extent.bytes <= RECENT_BYTES_MAX && !run->survey)
+        recent_note(run, call);
 }
 
-static int prepare(struct belay_group *group, const struct belay_collective *call, bool is_plan,
-                   struct run **result)
+/* Does to the group just what number_and_compile() would, or returns NULL. */
+static struct run *repeat(struct belay_group *group, const struct belay_collective *call)
+{
+    struct run *run = surveys_are_quiet(group) ? recent_take(group, call) : NULL;
+    if (run) {
+        group->clock++;
+        group->runs++;
+        run->tag = group_tag(group, STREAM_ONCE, group->started++);
+    }
+    return run;
+}
+
+static NOINLINE int prepare(struct belay_group *group, const struct belay_collective *call, bool is_plan,
+                            struct run **result)
 {
     if (call->kind >= KIND_COUNT)
         return fail(belay_layer_reason(), -EINVAL, "%u is not a kind of collective", call->kind);
@@ -131,8 +148,9 @@ int belay_collective_start(struct belay_group *group, const struct belay_collect
     int error = enter_to_start(flags);
     if (error < 0)
         return error;
-    struct run *run = NULL;
-    error = prepare(group, collective, false, &run);
+    struct run *run = repeat(group, collective);
+    if (!run)
+        error = prepare(group, collective, false, &run);
     bool has_ended = run && launch(run, flags, request);
     if (has_ended)
         destroy(run);

@@ -6,6 +6,9 @@
 #define BRUCK_ALLGATHER_MAX (128 * KIB) /* of all the blocks together */
 #define BRUCK_BLOCK_MAX 256
 #define BRUCK_MEMBERS_MIN 12
+#define STAGED_BLOCK_MIN (32 * KIB)
+#define STAGED_PAIR_MIN (256 * KIB) /* one ring stays in the cache as well as a stage does */
+#define STAGE_BYTES (2 * MIB)
 #define IN_PLACE_SEGMENT (512 * KIB)
 
 /* With `out` NULL, every peer gets `mine`. */
@@ -20,7 +23,10 @@ static void exchange_pairwise(struct schedule *schedule, const struct team *all,
         if (distance % PEERS_PER_ROUND == 0)
             schedule_wait(schedule);
     }
-    schedule_copy(schedule, mine, block_at(in, all->me), block_length(out ? out : in, all->me));
+    size_t own = block_length(out ? out : in, all->me);
+    schedule->flags = flags_for_result(own);
+    schedule_copy(schedule, mine, block_at(in, all->me), own);
+    schedule->flags = 0;
 }
 
 static size_t run_length(const struct team *all, const struct blocks *blocks, uint32_t first, uint32_t count)
@@ -129,14 +135,41 @@ static void alltoall_bruck(struct schedule *schedule, const struct team *all, co
         schedule_copy(schedule, held + i * length, block_at(in, team_before(all, all->me, i)), length);
 }
 
+/* Two copies through the cache, the second of them past it, cost less than the kernel's one. */
+static void alltoall_staged(struct schedule *schedule, const struct team *all, const struct blocks *out,
+                            const struct blocks *in)
+{
+    size_t length = in->length, wanted = round_up(STAGE_BYTES / all->size, STAGED_BLOCK_MIN);
+    size_t segment = schedule_segment(length, wanted, 1);
+    char *stages = schedule_shared_scratch(schedule, (all->size - 1) * segment);
+    for (size_t at = 0; at < length; at += segment) {
+        size_t part = min_u64(segment, length - at);
+        schedule_wait(schedule);
+        for (uint32_t distance = 1; distance < all->size; distance++) {
+            uint32_t to = team_after(all, all->me, distance), from = team_before(all, all->me, distance);
+            schedule->flags = STEP_STAGED;
+            const char *going =
+                schedule_stage(schedule, block_at(out, to) + at, stages + (distance - 1) * segment, part);
+            schedule_send(schedule, all->ranks[to], going, part);
+            schedule->flags |= flags_for_result(length * all->size);
+            schedule_receive(schedule, all->ranks[from], block_at(in, from) + at, part);
+        }
+        schedule_copy(schedule, block_at(out, all->me) + at, block_at(in, all->me) + at, part);
+    }
+    schedule->flags = 0;
+}
+
 void compile_alltoall(struct schedule *schedule, const struct company *company, const struct blocks *out,
                       const struct blocks *in)
 {
     const struct team *all = company->all;
-    bool rounds_are_dear = company->layout->is_crowded && company->layout->leaders.size == 1;
+    bool is_one_node = company->layout->leaders.size == 1;
     if (!in->varied.lengths && in->length <= BRUCK_BLOCK_MAX && all->size >= BRUCK_MEMBERS_MIN &&
-        !rounds_are_dear)
+        !(is_one_node && company->layout->is_crowded))
         alltoall_bruck(schedule, all, out, in);
+    else if (!in->varied.lengths && is_one_node && all->size > 1 &&
+             in->length >= (all->size == 2 ? STAGED_PAIR_MIN : STAGED_BLOCK_MIN))
+        alltoall_staged(schedule, all, out, in);
     else
         exchange_pairwise(schedule, all, out, block_at(out, all->me), in);
 }

@@ -2,6 +2,7 @@
 
 #include "libclient/coll/failure.h"
 #include "libclient/coll/memory.h"
+#include "libclient/coll/recent.h"
 #include "libclient/coll/survey.h"
 
 #include <errno.h>
@@ -139,6 +140,7 @@ int belay_group_free(struct belay_group *group)
     if (group->runs > 0)
         return leave(fail(belay_layer_reason(), -EBUSY, "the group has a plan, or a collective under way"));
     *link_to(group->context) = group->next_in_bucket;
+    recent_forget(group);
     surveys_abandon(group);
     group->is_freed = true;
     group_forget_if_unused(group);

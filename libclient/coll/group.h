@@ -35,6 +35,7 @@ struct belay_group {
     /* See survey.h. */
     uint64_t clock, survey_due, upcoming_due;
     struct survey *current, *upcoming;
+    uint32_t epoch; /* counts the changes of `current` */
     struct layout apart;
 
     uint32_t ranks[];

@@ -2,6 +2,7 @@
 
 #include "libclient/coll/failure.h"
 #include "libclient/coll/memory.h"
+#include "libclient/coll/streaming.h"
 #include "libclient/coll/survey.h"
 
 #include <errno.h>
@@ -108,6 +109,24 @@ static void combine_arriving(void *context, uint64_t offset, void *arriving, siz
         memcpy(message->carry, bytes + whole, length - whole);
 }
 
+static void store_arriving(void *target, uint64_t offset, void *bytes, size_t length)
+{
+    streaming_copy((char *)target + offset, bytes, length);
+}
+
+static ALWAYS_INLINE struct belay_buffer buffer_for(struct message *message, size_t length)
+{
+    const struct step *step = message->step;
+    if (step->kind == STEP_SEND)
+        return belay_bytes(step->from + message->at, length);
+    if (step->kind != STEP_RECEIVE)
+        return belay_custom(combine_arriving, message, length);
+    /* From another node, a plain buffer can be written with no copy. */
+    if (unlikely(step->flags == (STEP_STAGED | STEP_STREAMS)) && belay_layer_is_near(step->peer))
+        return belay_custom(store_arriving, step->to + message->at, length);
+    return belay_bytes(step->to + message->at, length);
+}
+
 static ALWAYS_INLINE void start_piece(struct run *run, const struct step *step, size_t at, size_t length)
 {
     struct belay_envelope envelope = {belay_addr(step->peer, COLL_ENDPOINT), run->tag, signature(run, step),
@@ -120,10 +139,7 @@ static ALWAYS_INLINE void start_piece(struct run *run, const struct step *step, 
         failure_declare(run, -ENOMEM, run->group->ranks[run->group->all.me]);
         return;
     }
-    struct belay_buffer buffer = step->kind == STEP_SEND ? belay_bytes(step->from + at, length)
-                                 : step->kind == STEP_RECEIVE
-                                     ? belay_bytes(step->to + at, length)
-                                     : belay_custom(combine_arriving, message, length);
+    struct belay_buffer buffer = buffer_for(message, length);
     int result =
         step->kind == STEP_SEND
             ? belay_layer_send(coll_layer.endpoint, &envelope, &buffer, &message->request)
@@ -134,12 +150,18 @@ static ALWAYS_INLINE void start_piece(struct run *run, const struct step *step, 
         run->pending++;
 }
 
+static NOINLINE void start_pieces(struct run *run, const struct step *step)
+{
+    for (size_t at = 0; at < step->length && run->group->error == 0; at += PIECE)
+        start_piece(run, step, at, min_u64(PIECE, step->length - at));
+}
+
 void messages_start(struct run *run, const struct step *step)
 {
-    size_t piece = step->length <= PIECES_MAX ? PIECE : step->length, at = 0;
-    do
-        start_piece(run, step, at, min_u64(piece, step->length - at));
-    while ((at += piece) < step->length && run->group->error == 0);
+    if (unlikely(step->length > PIECE && step->length <= PIECES_MAX && !(step->flags & STEP_STAGED)))
+        start_pieces(run, step);
+    else
+        start_piece(run, step, 0, step->length);
 }
 
 void messages_notify(struct run *run, uint32_t rank, const void *bytes, size_t length)

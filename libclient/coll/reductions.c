@@ -14,7 +14,8 @@
 #define HALVING_SEGMENT_PER_SEAT (128 * KIB)
 #define HALVING_SEGMENT_MAX (8 * MIB)
 #define DOUBLING_MAX (8 * KIB)
-#define FUNNEL_MAX (128 * KIB)
+#define STAGED_MIN (512 * KIB)
+#define FUNNEL_MAX (256 * KIB)
 #define FLAT_MAX (64 * KIB) /* of all the members' inputs together */
 #define SCATTER_SCRATCH (4 * MIB)
 #define SCATTER_SEGMENT_MIN (4 * KIB)
@@ -209,32 +210,46 @@ struct range {
     size_t at, length;
 };
 
+/* Where a long allreduce keeps partial results, so that partners read them in place and the output is written
+ * once. */
+struct stage {
+    char *bytes; /* NULL to keep them in the output */
+    uint8_t result_flags;
+};
+
 /* A reduce-scatter by recursive halving, and an allgather that retraces it. */
-static void allreduce_halving(struct schedule *schedule, const struct team *team, struct operands operands)
+static void halve_and_double(struct schedule *schedule, const struct seating *seating, struct stage stage,
+                             struct operands operands)
 {
-    struct seating seating = seating_of(team, UINT32_MAX);
-    bool is_seated = pair_up(schedule, &seating, &operands);
-    uint32_t seat = seat_of(&seating, team->me), levels = 0;
+    uint32_t seat = seat_of(seating, seating->team->me), levels = 0;
     struct range mine = {0, operands.length}, kept[32], given[32];
-    for (; is_seated && 1U << levels < seating.seats; levels++) {
+    char *partial = stage.bytes ? stage.bytes : operands.output;
+    schedule->flags = stage.bytes ? STEP_STAGED : 0;
+    for (; 1U << levels < seating->seats; levels++) {
         size_t half = mine.length / schedule->reducer.size / 2 * schedule->reducer.size;
         struct range lower = {mine.at, half}, upper = {mine.at + half, mine.length - half};
         bool is_upper = seat >> levels & 1;
-        uint32_t partner = rank_in(&seating, seat ^ 1U << levels);
+        uint32_t partner = rank_in(seating, seat ^ 1U << levels);
+        struct range other = given[levels] = is_upper ? lower : upper;
         mine = kept[levels] = is_upper ? upper : lower;
-        given[levels] = is_upper ? lower : upper;
-        schedule_send(schedule, partner, operands.input + given[levels].at, given[levels].length);
-        schedule_combine(schedule, partner, is_upper, operands.input + mine.at, operands.output + mine.at,
+        const char *going = operands.input + other.at;
+        if (stage.bytes)
+            going = schedule_stage(schedule, going, partial + other.at, other.length);
+        schedule_send(schedule, partner, going, other.length);
+        schedule_combine(schedule, partner, is_upper, operands.input + mine.at, partial + mine.at,
                          mine.length);
-        operands.input = operands.output;
+        operands.input = partial;
     }
     while (levels-- > 0) {
-        uint32_t partner = rank_in(&seating, seat ^ 1U << levels);
-        schedule_send(schedule, partner, operands.output + kept[levels].at, kept[levels].length);
-        schedule_receive(schedule, partner, operands.output + given[levels].at, given[levels].length);
+        uint32_t partner = rank_in(seating, seat ^ 1U << levels);
+        char *to = levels == 0 ? operands.output : partial;
+        schedule_send(schedule, partner, partial + kept[levels].at, kept[levels].length);
+        schedule->flags |= levels == 0 ? stage.result_flags : 0;
+        schedule_receive(schedule, partner, to + given[levels].at, given[levels].length);
+        schedule_copy(schedule, partial + kept[levels].at, to + kept[levels].at, kept[levels].length);
         schedule_wait(schedule);
     }
-    share_with_mate(schedule, &seating, is_seated, operands);
+    schedule->flags = 0;
 }
 
 static void allreduce_in_team(struct schedule *schedule, const struct team *team, struct operands operands)
@@ -244,10 +259,19 @@ static void allreduce_in_team(struct schedule *schedule, const struct team *team
         return;
     }
     /* In segments, so that a result is passed on while it is in the cache. */
-    size_t wanted = min_u64(seating_of(team, 0).seats * HALVING_SEGMENT_PER_SEAT, HALVING_SEGMENT_MAX);
+    struct seating seating = seating_of(team, UINT32_MAX);
+    size_t wanted = min_u64(seating.seats * HALVING_SEGMENT_PER_SEAT, HALVING_SEGMENT_MAX);
     size_t segment = schedule_segment(operands.length, wanted, schedule->reducer.size);
-    for (size_t at = 0; at < operands.length; at += segment)
-        allreduce_halving(schedule, team, part_of(operands, at, segment));
+    struct stage stage = {0};
+    if (operands.length >= STAGED_MIN && team->size > 2)
+        stage = (struct stage){schedule_shared_scratch(schedule, segment), flags_for_result(operands.length)};
+    for (size_t at = 0; at < operands.length; at += segment) {
+        struct operands part = part_of(operands, at, segment);
+        bool is_seated = pair_up(schedule, &seating, &part);
+        if (is_seated)
+            halve_and_double(schedule, &seating, stage, part);
+        share_with_mate(schedule, &seating, is_seated, part);
+    }
 }
 
 void compile_allreduce(struct schedule *schedule, const struct company *company, struct operands operands)

@@ -3,6 +3,7 @@
 #include "libclient/coll/failure.h"
 #include "libclient/coll/memory.h"
 #include "libclient/coll/messages.h"
+#include "libclient/coll/streaming.h"
 #include "libclient/coll/survey.h"
 
 #include <errno.h>
@@ -111,7 +112,7 @@ static void on_application_thread(struct belay_request *pause)
 }
 
 /* Returns whether the step is over. If not, the run is paused. */
-static bool work(struct run *run, const struct step *step, size_t *budget)
+static NOINLINE bool work(struct run *run, const struct step *step, size_t *budget)
 {
     if (step->kind == STEP_REDUCE && !run->schedule.reducer.kernel) {
         run->state = RUN_PAUSED;
@@ -123,10 +124,13 @@ static bool work(struct run *run, const struct step *step, size_t *budget)
     size_t at = run->done, length = step->length - at;
     if (length > *budget)
         length = *budget & ~(size_t)(ELEMENT_MAX - 1);
-    if (step->kind == STEP_COPY)
+    if (step->kind == STEP_REDUCE)
+        reducer_apply(&run->schedule.reducer, step->from + at, step->right + at, step->to + at, length);
+    else if ((uintptr_t)step->from - (uintptr_t)step->to < length)
         memmove(step->to + at, step->from + at, length);
     else
-        reducer_apply(&run->schedule.reducer, step->from + at, step->right + at, step->to + at, length);
+        (step->flags & STEP_STREAMS ? streaming_copy : belay_layer_copy)(step->to + at, step->from + at,
+                                                                         length);
     *budget -= length;
     run->done = at + length == step->length ? 0 : at + length;
     if (at + length < step->length)

@@ -35,6 +35,8 @@ struct run {
     bool is_attended; /* by the service thread */
     bool caller_waits;
     bool is_large;
+    bool is_worth_keeping; /* see recent.h */
+    uint32_t epoch;
     bool awaits_notice; /* a peer has turned a message away, and the reason is on its way */
     void (*on_end)(struct run *run);
     void *owner;

@@ -10,6 +10,7 @@ struct scratch {
     struct scratch *next;
     char *bytes;
     size_t length;
+    bool is_shared;
 };
 
 void schedule_init(struct schedule *schedule)
@@ -31,20 +32,32 @@ void schedule_release(struct schedule *schedule)
     for (struct scratch *scratch; (scratch = schedule->scratch);) {
         schedule->scratch = scratch->next;
         if (scratch->bytes)
-            memory_give_back(scratch->bytes, scratch->length);
+            (scratch->is_shared ? memory_give_back_shared : memory_give_back)(scratch->bytes,
+                                                                              scratch->length);
         memory_give_back(scratch, sizeof(*scratch));
     }
 }
 
-char *schedule_scratch(struct schedule *schedule, size_t length)
+static char *add_scratch(struct schedule *schedule, size_t length, bool is_shared)
 {
     struct scratch *scratch = memory_take(sizeof(*scratch));
     if (scratch) {
-        *scratch = (struct scratch){schedule->scratch, memory_take(length), length};
+        char *shared = is_shared ? memory_take_shared(length) : NULL;
+        *scratch = (struct scratch){schedule->scratch, shared ? shared : memory_take(length), length, shared};
         schedule->scratch = scratch;
     }
     schedule->lacks_memory |= !scratch || !scratch->bytes;
     return scratch ? scratch->bytes : NULL;
+}
+
+char *schedule_scratch(struct schedule *schedule, size_t length)
+{
+    return add_scratch(schedule, length, false);
+}
+
+char *schedule_shared_scratch(struct schedule *schedule, size_t length)
+{
+    return add_scratch(schedule, length, true);
 }
 
 static NOINLINE bool grow(struct schedule *schedule)
@@ -63,6 +76,7 @@ static NOINLINE bool grow(struct schedule *schedule)
 
 static ALWAYS_INLINE void add(struct schedule *schedule, struct step step)
 {
+    step.flags = schedule->flags;
     if (likely(schedule->count < schedule->capacity) || grow(schedule))
         schedule->steps[schedule->count++] = step;
 }
@@ -76,26 +90,34 @@ void schedule_wait(struct schedule *schedule)
 void schedule_send(struct schedule *schedule, uint32_t peer, const char *from, size_t length)
 {
     if (length > 0 || schedule->keeps_empty_messages)
-        add(schedule, (struct step){STEP_SEND, peer, length, .from = from});
+        add(schedule, (struct step){STEP_SEND, 0, peer, length, .from = from});
 }
 
 void schedule_receive(struct schedule *schedule, uint32_t peer, char *to, size_t length)
 {
     if (length > 0 || schedule->keeps_empty_messages)
-        add(schedule, (struct step){STEP_RECEIVE, peer, length, .to = to});
+        add(schedule, (struct step){STEP_RECEIVE, 0, peer, length, .to = to});
 }
 
 void schedule_copy(struct schedule *schedule, const char *from, char *to, size_t length)
 {
     if (length > 0 && from != to)
-        add(schedule, (struct step){STEP_COPY, 0, length, .from = from, .to = to});
+        add(schedule, (struct step){STEP_COPY, 0, 0, length, .from = from, .to = to});
+}
+
+const char *schedule_stage(struct schedule *schedule, const char *from, char *stage, size_t length)
+{
+    if (from == stage || memory_is_shared(from, length))
+        return from;
+    schedule_copy(schedule, from, stage, length);
+    return stage;
 }
 
 void schedule_reduce(struct schedule *schedule, const char *left, const char *right, char *to, size_t length)
 {
     char *result = to == left && !schedule->reducer.kernel ? (char *)right : to;
     if (length > 0)
-        add(schedule, (struct step){STEP_REDUCE, 0, length, left, right, result});
+        add(schedule, (struct step){STEP_REDUCE, 0, 0, length, left, right, result});
     schedule_copy(schedule, result, to, length);
 }
 
@@ -104,8 +126,8 @@ void schedule_combine(struct schedule *schedule, uint32_t peer, bool peer_is_lef
 {
     if (schedule->reducer.kernel || length == 0) {
         if (length > 0)
-            add(schedule, (struct step){peer_is_left ? STEP_RECEIVE_LEFT : STEP_RECEIVE_RIGHT, peer, length,
-                                        .from = mine, .to = to});
+            add(schedule, (struct step){peer_is_left ? STEP_RECEIVE_LEFT : STEP_RECEIVE_RIGHT, 0, peer,
+                                        length, .from = mine, .to = to});
         schedule_wait(schedule);
         return;
     }

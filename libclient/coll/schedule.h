@@ -20,8 +20,14 @@ enum step_kind {
     STEP_REDUCE,        /* to = from op right */
 };
 
+enum step_flag {
+    /* The message is sent from shared scratch, and its receiver reads it there. Both ends must say so. */
+    STEP_STAGED = 1,
+    STEP_STREAMS = 2, /* `to` is written past the cache: see streaming.h */
+};
+
 struct step {
-    enum step_kind kind;
+    uint8_t kind, flags;
     uint32_t peer; /* a rank of the job */
     size_t length; /* in bytes */
     const char *from, *right;
@@ -36,6 +42,7 @@ struct schedule {
     size_t landing_length;
     bool lacks_memory; /* then it must not be run */
     bool keeps_empty_messages;
+    uint8_t flags; /* for the steps that are added next */
     struct reducer reducer;
     struct step first_steps[STEPS_INLINE];
 };
@@ -46,12 +53,16 @@ void schedule_release(struct schedule *schedule);
 
 /* Memory that lasts as long as the schedule. */
 char *schedule_scratch(struct schedule *schedule, size_t length);
+/* The same in the shared heap, if it can be had. */
+char *schedule_shared_scratch(struct schedule *schedule, size_t length);
 
 /* A step that would do nothing is left out. */
 void schedule_wait(struct schedule *schedule);
 void schedule_send(struct schedule *schedule, uint32_t peer, const char *from, size_t length);
 void schedule_receive(struct schedule *schedule, uint32_t peer, char *to, size_t length);
 void schedule_copy(struct schedule *schedule, const char *from, char *to, size_t length);
+/* Returns where to send `from` from: `stage`, to which it is copied, unless it is in the shared heap. */
+const char *schedule_stage(struct schedule *schedule, const char *from, char *stage, size_t length);
 /* If `to` is `left`, then `right` must be scratch, and may be overwritten. */
 void schedule_reduce(struct schedule *schedule, const char *left, const char *right, char *to, size_t length);
 

@@ -96,15 +96,15 @@ static void adopt_if_due(struct belay_group *group)
     survey_release(group->current);
     group->current = group->upcoming;
     group->upcoming = NULL;
+    group->epoch++;
 }
 
 bool surveys_tick_slowly(struct belay_group *group)
 {
     if (group->clock >= group->survey_due) {
         group->upcoming_due = group->survey_due + SURVEY_LAG;
-        /* Two members have one way to do anything. */
-        group->survey_due = group->all.size > 2 ? group->clock + SURVEY_PERIOD : UINT64_MAX;
-        if (group->all.size > 2 && !(group->upcoming = survey_start(group)))
+        group->survey_due = group->clock + SURVEY_PERIOD;
+        if (!(group->upcoming = survey_start(group)))
             return false;
     }
     adopt_if_due(group);

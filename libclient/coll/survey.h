@@ -15,6 +15,12 @@
 
 bool surveys_tick_slowly(struct belay_group *group);
 
+/* Whether the next tick of one would change nothing else. */
+static inline bool surveys_are_quiet(const struct belay_group *group)
+{
+    return group->clock + 1 < group->survey_due && !group->upcoming;
+}
+
 /* Advances the clock. Returns false for lack of memory. */
 static inline bool surveys_tick(struct belay_group *group, unsigned weight)
 {

@@ -2,6 +2,7 @@
 #include "libclient/coll/algorithms.h"
 
 #define PIPELINE_SEGMENT (512 * KIB)
+#define STAGED_MIN (32 * KIB)
 #define ROOT_SEGMENTS_AHEAD 8
 /* Beyond these, forwarding others' blocks costs more than the root saves. */
 #define BINOMIAL_BLOCK_MAX KIB
@@ -105,29 +106,66 @@ void compile_barrier(struct schedule *schedule, const struct company *company)
     pass_down(schedule, &node, NULL, 0);
 }
 
+/* How a node's head hands a buffer to the others there. */
+struct handout {
+    struct tree tree;
+    bool is_staged;
+    uint8_t result_flags;
+    char *stages[2]; /* the head's: it fills one while the other is read */
+};
+
+static struct handout handout_of(struct schedule *schedule, const struct layout *layout, uint32_t head,
+                                 size_t length, size_t segment)
+{
+    bool is_staged = layout->node.size > 2 && length >= STAGED_MIN;
+    struct handout handout = {
+        tree_of(&layout->node, head, is_staged || layout->is_crowded ? SHAPE_FLAT : SHAPE_BINOMIAL),
+        is_staged, .result_flags = flags_for_result(length)};
+    for (int i = 0; is_staged && layout->node.me == head && i < (segment < length ? 2 : 1); i++)
+        handout.stages[i] = schedule_shared_scratch(schedule, segment);
+    return handout;
+}
+
+static void hand_out(struct schedule *schedule, const struct handout *handout, size_t turn, char *bytes,
+                     size_t length)
+{
+    if (!handout->is_staged) {
+        pass_down(schedule, &handout->tree, bytes, length);
+    } else if (handout->tree.position == 0) {
+        const char *staged = schedule_stage(schedule, bytes, handout->stages[turn % 2], length);
+        if (turn > 0)
+            schedule_wait(schedule);
+        schedule->flags = STEP_STAGED;
+        send_down(schedule, &handout->tree, staged, length);
+    } else {
+        schedule->flags = STEP_STAGED | handout->result_flags;
+        pass_down(schedule, &handout->tree, bytes, length);
+    }
+    schedule->flags = 0;
+}
+
 void compile_bcast_on_node(struct schedule *schedule, const struct layout *layout, char *buffer,
                            size_t length)
 {
-    struct tree node = tree_of(&layout->node, 0, layout->is_crowded ? SHAPE_FLAT : SHAPE_BINOMIAL);
-    pass_down(schedule, &node, buffer, length);
+    struct handout handout = handout_of(schedule, layout, 0, length, length);
+    hand_out(schedule, &handout, 0, buffer, length);
 }
 
 void compile_bcast(struct schedule *schedule, const struct company *company, uint32_t root, char *buffer,
                    size_t length)
 {
-    const struct layout *layout = company->layout;
-    struct levels levels = layout_levels(layout, company->all, root);
+    struct levels levels = layout_levels(company->layout, company->all, root);
     size_t segment = company->all->size <= 2 ? length : schedule_segment(length, PIPELINE_SEGMENT, 1);
-    enum shape shape = segment < length ? SHAPE_BINARY : SHAPE_BINOMIAL;
-    struct tree across = tree_of(&levels.across, levels.root_node, shape);
-    struct tree node = tree_of(&layout->node, levels.head, layout->is_crowded ? SHAPE_FLAT : shape);
+    struct tree across =
+        tree_of(&levels.across, levels.root_node, segment < length ? SHAPE_BINARY : SHAPE_BINOMIAL);
+    struct handout handout = handout_of(schedule, company->layout, levels.head, length, segment);
     /* A member forwards each segment while it receives the next. */
-    for (size_t at = 0, count = 1; at < length; at += segment, count++) {
+    for (size_t at = 0, turn = 0; at < length; at += segment, turn++) {
         size_t part = min_u64(segment, length - at);
-        if (node.position == 0)
+        if (handout.tree.position == 0)
             pass_down(schedule, &across, buffer + at, part);
-        pass_down(schedule, &node, buffer + at, part);
-        if (count % ROOT_SEGMENTS_AHEAD == 0)
+        hand_out(schedule, &handout, turn, buffer + at, part);
+        if ((turn + 1) % ROOT_SEGMENTS_AHEAD == 0)
             schedule_wait(schedule);
     }
 }

@@ -1,5 +1,6 @@
 #include "libclient/core/layer_messages.h"
 
+#include "libclient/core/arena.h"
 #include "libclient/core/heap.h"
 #include "libclient/core/inbox.h"
 #include "libclient/core/receive.h"
@@ -131,6 +132,23 @@ void *belay_layer_alloc_shared(size_t size)
 void belay_layer_free_shared(void *memory)
 {
     heap_free(memory);
+}
+
+bool belay_layer_is_shared(const void *memory, size_t size)
+{
+    struct belay_buffer buffer = belay_bytes(memory, size);
+    return arena_place_of(&buffer).arena != 0;
+}
+
+void belay_layer_copy(void *target, const void *source, size_t length)
+{
+    copy_bytes(target, source, length);
+}
+
+bool belay_layer_is_near(uint32_t rank)
+{
+    const struct link *link = core.links[rank];
+    return link && link->inbox && !link->is_remote;
 }
 
 struct layer_place belay_layer_place(void)

@@ -57,6 +57,10 @@ EXPORT void *belay_layer_alloc(size_t size);
 EXPORT void belay_layer_free(void *memory, size_t size);
 EXPORT void *belay_layer_alloc_shared(size_t size);
 EXPORT void belay_layer_free_shared(void *memory);
+EXPORT bool belay_layer_is_shared(const void *memory, size_t size);
+
+/* memcpy, by the quickest means that the core knows. */
+EXPORT void belay_layer_copy(void *target, const void *source, size_t length);
 
 /* Where this process runs now. A restart may change both. */
 struct layer_place {
@@ -65,3 +69,5 @@ struct layer_place {
 };
 
 EXPORT struct layer_place belay_layer_place(void);
+/* Whether that rank is known to be on this node. */
+EXPORT bool belay_layer_is_near(uint32_t rank);

@@ -33,6 +33,21 @@ void memory_give_back(void *memory, size_t size)
     free(memory);
 }
 
+void *memory_take_shared(size_t size)
+{
+    return size % 3 == 0 ? NULL : malloc(size);
+}
+
+void memory_give_back_shared(void *memory, size_t size)
+{
+    memory_give_back(memory, size);
+}
+
+bool memory_is_shared(const void *memory, size_t size)
+{
+    return ((uintptr_t)memory + size) % 5 == 0;
+}
+
 static void step_on(struct member *member)
 {
     member->has_begun = true;
@@ -76,6 +91,7 @@ static bool deliver(uint32_t from, uint32_t to)
     const char *message = (*send)->from;
     bool is_left = step->kind == STEP_RECEIVE_LEFT;
     assert_int_equal((*send)->length, step->length);
+    assert_int_equal((*send)->flags & STEP_STAGED, step->flags & STEP_STAGED);
     if (step->kind != STEP_RECEIVE)
         reducer_apply(&members[to].schedule.reducer, is_left ? message : step->from,
                       is_left ? step->from : message, step->to, step->length);

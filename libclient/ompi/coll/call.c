@@ -85,7 +85,7 @@ void calls_free_spares(void)
     }
 }
 
-static int start(struct call *call, struct site site, struct belay_group *group)
+static NOINLINE int start(struct call *call, const struct site *site, struct belay_group *group)
 {
     struct request *request = take_request();
     call->lacks_memory = !request;
@@ -97,28 +97,28 @@ static int start(struct call *call, struct site site, struct belay_group *group)
     OMPI_REQUEST_INIT(mpi, false);
     mpi->req_state = OMPI_REQUEST_ACTIVE;
     mpi->req_status = ompi_status_empty;
-    mpi->req_mpi_object.comm = site.comm;
+    mpi->req_mpi_object.comm = site->comm;
     request->mpi.cb.req_complete_cb = NULL;
     request->mpi.data.objs.objs[0] = request->mpi.data.objs.objs[1] = NULL;
     int result = belay_collective_start(group, &request->call.collective, 0, &request->core);
     if (result == 0) {
-        OBJ_RETAIN(site.comm);
-        *site.request = mpi;
+        OBJ_RETAIN(site->comm);
+        *site->request = mpi;
         return MPI_SUCCESS;
     }
     keep_as_spare(request);
-    *site.request = &ompi_request_empty;
+    *site->request = &ompi_request_empty;
     return conclude(call, result);
 }
 
-int call_submit(struct call *call, struct site site)
+int call_submit(struct call *call, const struct site *site)
 {
-    struct belay_group *group = ((belay_module_t *)site.module)->groups[site.request != NULL];
+    struct belay_group *group = ((belay_module_t *)site->module)->groups[site->request != NULL];
     int result = likely(group) ? 0 : module_group(site, &group);
     call->lacks_memory = call->send.lacks_memory || call->receive.lacks_memory || result == -ENOMEM;
     if (unlikely(result < 0 || call->lacks_memory))
         return conclude(call, call->lacks_memory ? 0 : result);
-    if (site.request)
+    if (site->request)
         return start(call, site, group);
     struct belay_request core;
     core.on_done = NULL;

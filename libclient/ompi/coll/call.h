@@ -26,6 +26,20 @@ struct call {
     bool lacks_memory;
 };
 
+/* Field by field, which is quicker than clearing it all. */
+static ALWAYS_INLINE void call_init(struct call *call, uint32_t kind, int root, size_t count)
+{
+    struct belay_collective *collective = &call->collective;
+    collective->kind = kind;
+    collective->root = (uint32_t)root;
+    collective->send = collective->receive = NULL;
+    collective->count = count;
+    collective->send_blocks = collective->receive_blocks = (struct belay_blocks){0};
+    collective->reduction = (struct belay_reduction){0};
+    stage_init(&call->send);
+    stage_init(&call->receive);
+}
+
 /* Where the call is to go. */
 struct site {
     ompi_communicator_t *comm;
@@ -34,11 +48,11 @@ struct site {
 };
 
 /* Runs or starts it, and closes its stages at the end. Returns MPI's code. */
-int call_submit(struct call *call, struct site site);
+int call_submit(struct call *call, const struct site *site);
 void calls_free_spares(void);
 
 /* Opens the group. Returns 0, or a negative errno. */
-int module_group(struct site site, struct belay_group **group);
+int module_group(const struct site *site, struct belay_group **group);
 
 void module_serve_movement(mca_coll_base_module_t *module, bool is_between_groups);
 void module_serve_reductions(mca_coll_base_module_t *module);

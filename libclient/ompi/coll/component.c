@@ -48,17 +48,17 @@ static int open_group(ompi_communicator_t *comm, uint32_t id, uint32_t *ranks, s
     return error;
 }
 
-int module_group(struct site site, struct belay_group **group)
+int module_group(const struct site *site, struct belay_group **group)
 {
-    ompi_communicator_t *comm = site.comm;
+    ompi_communicator_t *comm = site->comm;
     uint32_t *ranks =
         calloc((size_t)ompi_comm_size(comm) + (size_t)ompi_comm_remote_size(comm), sizeof(*ranks));
     if (!ranks)
         return -ENOMEM;
-    uint32_t which = site.request != NULL;
+    uint32_t which = site->request != NULL;
     int error = open_group(comm, BELAY_GROUP_IDS | comm->c_contextid << 2 | which, ranks, group);
     if (error == 0)
-        ((belay_module_t *)site.module)->groups[which] = *group;
+        ((belay_module_t *)site->module)->groups[which] = *group;
     free(ranks);
     return error;
 }

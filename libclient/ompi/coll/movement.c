@@ -25,8 +25,9 @@ static unsigned receive_use(const void *send)
 
 static int ibarrier(ompi_communicator_t *comm, ompi_request_t **request, mca_coll_base_module_t *module)
 {
-    return call_submit(&(struct call){.collective.kind = BELAY_BARRIER},
-                       (struct site){comm, request, module});
+    struct call call;
+    call_init(&call, BELAY_BARRIER, 0, 0);
+    return call_submit(&call, &(struct site){comm, request, module});
 }
 
 static int barrier(ompi_communicator_t *comm, mca_coll_base_module_t *module)
@@ -37,7 +38,8 @@ static int barrier(ompi_communicator_t *comm, mca_coll_base_module_t *module)
 static int ibcast(void *buffer, int count, ompi_datatype_t *type, int root, ompi_communicator_t *comm,
                   ompi_request_t **request, mca_coll_base_module_t *module)
 {
-    struct call call = {.collective = {BELAY_BCAST, root == MPI_ROOT ? BELAY_ROOT_HERE : (uint32_t)root}};
+    struct call call;
+    call_init(&call, BELAY_BCAST, root == MPI_ROOT ? (int)BELAY_ROOT_HERE : root, 0);
     bool sends = root == (OMPI_COMM_IS_INTER(comm) ? MPI_ROOT : ompi_comm_rank(comm));
     if (root == MPI_PROC_NULL) {
         call.collective.root = BELAY_ROOT_BESIDE;
@@ -46,7 +48,7 @@ static int ibcast(void *buffer, int count, ompi_datatype_t *type, int root, ompi
         call.collective.receive =
             stage_open(&call.receive, buffer, (size_t)count, type, sends ? STAGE_READ : STAGE_WRITTEN);
     }
-    return call_submit(&call, (struct site){comm, request, module});
+    return call_submit(&call, &(struct site){comm, request, module});
 }
 
 static int bcast(void *buffer, int count, ompi_datatype_t *type, int root, ompi_communicator_t *comm,
@@ -69,9 +71,9 @@ static int copy_own_block(struct regular *out, struct regular *in, ptrdiff_t fir
 }
 
 static ALWAYS_INLINE int submit_regular(uint32_t kind, struct regular out, struct regular in, int root,
-                                        struct site site)
+                                        const struct site *site)
 {
-    int me = ompi_comm_rank(site.comm), size = ompi_comm_size(site.comm);
+    int me = ompi_comm_rank(site->comm), size = ompi_comm_size(site->comm);
     bool is_scatter = kind == BELAY_SCATTER;
     bool sends = !is_scatter || me == root, receives = kind != BELAY_GATHER || me == root;
     int error = MPI_SUCCESS;
@@ -81,8 +83,8 @@ static ALWAYS_INLINE int submit_regular(uint32_t kind, struct regular out, struc
         error = copy_own_block(&out, &in, (ptrdiff_t)me * (is_scatter ? out : in).count, is_scatter);
     if (error != MPI_SUCCESS)
         return error;
-    struct call call = {.collective = {kind, (uint32_t)root}};
-    call.collective.count = block_bytes(sends && out.buffer != MPI_IN_PLACE ? out : in);
+    struct call call;
+    call_init(&call, kind, root, block_bytes(sends && out.buffer != MPI_IN_PLACE ? out : in));
     if (sends)
         call.collective.send =
             open_regular(&call.send, out, is_scatter || kind == BELAY_ALLTOALL ? size : 1, STAGE_READ);
@@ -92,17 +94,19 @@ static ALWAYS_INLINE int submit_regular(uint32_t kind, struct regular out, struc
     return call_submit(&call, site);
 }
 
-static int submit_gatherv(uint32_t kind, struct regular out, struct mpi_blocks in, int root, struct site site)
+static int submit_gatherv(uint32_t kind, struct regular out, struct mpi_blocks in, int root,
+                          const struct site *site)
 {
-    int me = ompi_comm_rank(site.comm);
-    struct call call = {.collective = {kind, (uint32_t)root}};
+    int me = ompi_comm_rank(site->comm);
+    struct call call;
+    call_init(&call, kind, root, 0);
     if (kind == BELAY_ALLGATHERV || me == root) {
         int error = copy_own_block(&out, &(struct regular){in.buffer, in.counts[me], in.type},
                                    in.displacements[me], false);
         if (error != MPI_SUCCESS)
             return error;
         call.collective.receive = stage_open_blocks(
-            &call.receive, in, ompi_comm_size(site.comm),
+            &call.receive, in, ompi_comm_size(site->comm),
             STAGE_WRITTEN | (out.buffer == MPI_IN_PLACE ? STAGE_READ : 0), &call.collective.receive_blocks);
     }
     call.collective.count = block_bytes(out);
@@ -116,7 +120,7 @@ static int igather(const void *send, int send_count, ompi_datatype_t *send_type,
 {
     return submit_regular(BELAY_GATHER, (struct regular){send, send_count, send_type},
                           (struct regular){receive, receive_count, receive_type}, root,
-                          (struct site){comm, request, module});
+                          &(struct site){comm, request, module});
 }
 
 static int gather(const void *send, int send_count, ompi_datatype_t *send_type, void *receive,
@@ -133,7 +137,7 @@ static int iscatter(const void *send, int send_count, ompi_datatype_t *send_type
 {
     return submit_regular(BELAY_SCATTER, (struct regular){send, send_count, send_type},
                           (struct regular){receive, receive_count, receive_type}, root,
-                          (struct site){comm, request, module});
+                          &(struct site){comm, request, module});
 }
 
 static int scatter(const void *send, int send_count, ompi_datatype_t *send_type, void *receive,
@@ -150,7 +154,7 @@ static int iallgather(const void *send, int send_count, ompi_datatype_t *send_ty
 {
     return submit_regular(BELAY_ALLGATHER, (struct regular){send, send_count, send_type},
                           (struct regular){receive, receive_count, receive_type}, 0,
-                          (struct site){comm, request, module});
+                          &(struct site){comm, request, module});
 }
 
 static int allgather(const void *send, int send_count, ompi_datatype_t *send_type, void *receive,
@@ -166,7 +170,7 @@ static int ialltoall(const void *send, int send_count, ompi_datatype_t *send_typ
 {
     return submit_regular(BELAY_ALLTOALL, (struct regular){send, send_count, send_type},
                           (struct regular){receive, receive_count, receive_type}, 0,
-                          (struct site){comm, request, module});
+                          &(struct site){comm, request, module});
 }
 
 static int alltoall(const void *send, int send_count, ompi_datatype_t *send_type, void *receive,
@@ -183,7 +187,7 @@ static int igatherv(const void *send, int send_count, ompi_datatype_t *send_type
 {
     return submit_gatherv(BELAY_GATHERV, (struct regular){send, send_count, send_type},
                           (struct mpi_blocks){receive, receive_counts, receive_displacements, receive_type},
-                          root, (struct site){comm, request, module});
+                          root, &(struct site){comm, request, module});
 }
 
 static int gatherv(const void *send, int send_count, ompi_datatype_t *send_type, void *receive,
@@ -201,7 +205,7 @@ static int iallgatherv(const void *send, int send_count, ompi_datatype_t *send_t
 {
     return submit_gatherv(BELAY_ALLGATHERV, (struct regular){send, send_count, send_type},
                           (struct mpi_blocks){receive, receive_counts, receive_displacements, receive_type},
-                          0, (struct site){comm, request, module});
+                          0, &(struct site){comm, request, module});
 }
 
 static int allgatherv(const void *send, int send_count, ompi_datatype_t *send_type, void *receive,
@@ -219,13 +223,14 @@ static int iscatterv(const void *send, const int *send_counts, const int *send_d
                      ompi_request_t **request, mca_coll_base_module_t *module)
 {
     struct regular in = {receive, receive_count, receive_type};
-    struct call call = {.collective = {BELAY_SCATTERV, (uint32_t)root, .count = block_bytes(in)}};
+    struct call call;
+    call_init(&call, BELAY_SCATTERV, root, block_bytes(in));
     if (ompi_comm_rank(comm) == root)
         call.collective.send = stage_open_blocks(
             &call.send, (struct mpi_blocks){send, send_counts, send_displacements, send_type},
             ompi_comm_size(comm), STAGE_READ, &call.collective.send_blocks);
     call.collective.receive = open_regular(&call.receive, in, 1, STAGE_WRITTEN);
-    return call_submit(&call, (struct site){comm, request, module});
+    return call_submit(&call, &(struct site){comm, request, module});
 }
 
 static int scatterv(const void *send, const int *send_counts, const int *send_displacements,
@@ -242,14 +247,15 @@ static int ialltoallv(const void *send, const int *send_counts, const int *send_
                       const int *receive_displacements, ompi_datatype_t *receive_type,
                       ompi_communicator_t *comm, ompi_request_t **request, mca_coll_base_module_t *module)
 {
-    struct call call = {.collective.kind = BELAY_ALLTOALLV};
+    struct call call;
+    call_init(&call, BELAY_ALLTOALLV, 0, 0);
     call.collective.send =
         stage_open_blocks(&call.send, (struct mpi_blocks){send, send_counts, send_displacements, send_type},
                           ompi_comm_size(comm), STAGE_READ, &call.collective.send_blocks);
     call.collective.receive = stage_open_blocks(
         &call.receive, (struct mpi_blocks){receive, receive_counts, receive_displacements, receive_type},
         ompi_comm_size(comm), receive_use(call.collective.send), &call.collective.receive_blocks);
-    return call_submit(&call, (struct site){comm, request, module});
+    return call_submit(&call, &(struct site){comm, request, module});
 }
 
 static int alltoallv(const void *send, const int *send_counts, const int *send_displacements,

@@ -11,10 +11,11 @@ struct reduction {
 
 /* `counts` is for MPI_Reduce_scatter. */
 static ALWAYS_INLINE int submit(uint32_t kind, struct reduction given, const int *counts, int root,
-                                struct site site)
+                                const struct site *site)
 {
-    int me = ompi_comm_rank(site.comm), size = ompi_comm_size(site.comm);
-    struct call call = {.collective = {kind, (uint32_t)root, .count = (size_t)given.count}};
+    int me = ompi_comm_rank(site->comm), size = ompi_comm_size(site->comm);
+    struct call call;
+    call_init(&call, kind, root, (size_t)given.count);
     size_t inputs = (size_t)given.count * (kind == BELAY_REDUCE_SCATTER ? (size_t)size : 1);
     size_t outputs = (size_t)(counts ? counts[me] : given.count);
     if (counts)
@@ -34,7 +35,7 @@ static int ireduce(const void *send, void *receive, int count, ompi_datatype_t *
                    ompi_communicator_t *comm, ompi_request_t **request, mca_coll_base_module_t *module)
 {
     return submit(BELAY_REDUCE, (struct reduction){send, receive, count, type, op}, NULL, root,
-                  (struct site){comm, request, module});
+                  &(struct site){comm, request, module});
 }
 
 static int reduce(const void *send, void *receive, int count, ompi_datatype_t *type, ompi_op_t *op, int root,
@@ -48,7 +49,7 @@ static int ireduce_scatter(const void *send, void *receive, const int *counts, o
                            mca_coll_base_module_t *module)
 {
     return submit(BELAY_REDUCE_SCATTER, (struct reduction){send, receive, 0, type, op}, counts, 0,
-                  (struct site){comm, request, module});
+                  &(struct site){comm, request, module});
 }
 
 static int reduce_scatter(const void *send, void *receive, const int *counts, ompi_datatype_t *type,
@@ -63,7 +64,7 @@ static int reduce_scatter(const void *send, void *receive, const int *counts, om
                        ompi_communicator_t *comm, ompi_request_t **request, mca_coll_base_module_t *module) \
     {                                                                                                       \
         return submit(kind, (struct reduction){send, receive, count, type, op}, NULL, 0,                    \
-                      (struct site){comm, request, module});                                                \
+                      &(struct site){comm, request, module});                                               \
     }                                                                                                       \
     static int name(const void *send, void *receive, int count, ompi_datatype_t *type, ompi_op_t *op,       \
                     ompi_communicator_t *comm, mca_coll_base_module_t *module)                              \

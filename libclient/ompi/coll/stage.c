@@ -54,6 +54,7 @@ static void transfer(const struct stage *stage, size_t count, bool is_inward)
 void *stage_copy(struct stage *stage, const void *buffer, size_t count, ompi_datatype_t *type, unsigned use)
 {
     stage->use = use;
+    stage->blocks = 0;
     stage->buffer = (char *)buffer;
     stage->type = type;
     stage->written = count;
@@ -87,10 +88,13 @@ void *stage_open_blocks(struct stage *stage, struct mpi_blocks given, int count,
         stage->arrays[i] *= size;
         offsets[i] = type_is_dense(given.type) ? given.displacements[i] * (ptrdiff_t)size : (ptrdiff_t)packed;
     }
+    void *bytes = stage_open(stage, given.buffer, total, given.type, use & ~(unsigned)STAGE_READ);
     stage->blocks = count;
     stage->counts = given.counts;
     stage->displacements = given.displacements;
-    return stage_open(stage, given.buffer, total, given.type, use);
+    if (stage->copy && use & STAGE_READ)
+        transfer(stage, total, true);
+    return bytes;
 }
 
 void stage_close_slowly(struct stage *stage, bool has_succeeded)

@@ -17,7 +17,6 @@ enum stage_use {
     STAGE_WITH_GAPS = 4,
 };
 
-/* Starts as zeros. */
 struct stage {
     char *copy; /* NULL if the caller's buffer serves */
     size_t *arrays;
@@ -30,6 +29,13 @@ struct stage {
     int blocks;
     const int *counts, *displacements;
 };
+
+static inline void stage_init(struct stage *stage)
+{
+    stage->copy = NULL;
+    stage->arrays = NULL;
+    stage->lacks_memory = false;
+}
 
 static inline bool type_is_dense(const ompi_datatype_t *type)
 {
