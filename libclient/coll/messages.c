@@ -2,7 +2,6 @@
 
 #include "libclient/coll/failure.h"
 #include "libclient/coll/memory.h"
-#include "libclient/coll/streaming.h"
 #include "libclient/coll/survey.h"
 
 #include <errno.h>
@@ -111,7 +110,7 @@ static void combine_arriving(void *context, uint64_t offset, void *arriving, siz
 
 static void store_arriving(void *target, uint64_t offset, void *bytes, size_t length)
 {
-    streaming_copy((char *)target + offset, bytes, length);
+    belay_layer_copy((char *)target + offset, bytes, length, LAYER_COPY_PAST_CACHE);
 }
 
 static ALWAYS_INLINE struct belay_buffer buffer_for(struct message *message, size_t length)

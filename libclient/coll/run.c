@@ -3,7 +3,6 @@
 #include "libclient/coll/failure.h"
 #include "libclient/coll/memory.h"
 #include "libclient/coll/messages.h"
-#include "libclient/coll/streaming.h"
 #include "libclient/coll/survey.h"
 
 #include <errno.h>
@@ -129,8 +128,10 @@ static NOINLINE bool work(struct run *run, const struct step *step, size_t *budg
     else if ((uintptr_t)step->from - (uintptr_t)step->to < length)
         memmove(step->to + at, step->from + at, length);
     else
-        (step->flags & STEP_STREAMS ? streaming_copy : belay_layer_copy)(step->to + at, step->from + at,
-                                                                         length);
+        belay_layer_copy(step->to + at, step->from + at, length,
+                         step->flags & STEP_STREAMS       ? LAYER_COPY_PAST_CACHE
+                         : step->flags & STEP_FILLS_STAGE ? LAYER_COPY_FOR_PEERS
+                                                          : LAYER_COPY_PLAIN);
     *budget -= length;
     run->done = at + length == step->length ? 0 : at + length;
     if (at + length < step->length)

@@ -76,7 +76,7 @@ static NOINLINE bool grow(struct schedule *schedule)
 
 static ALWAYS_INLINE void add(struct schedule *schedule, struct step step)
 {
-    step.flags = schedule->flags;
+    step.flags |= schedule->flags;
     if (likely(schedule->count < schedule->capacity) || grow(schedule))
         schedule->steps[schedule->count++] = step;
 }
@@ -109,7 +109,8 @@ const char *schedule_stage(struct schedule *schedule, const char *from, char *st
 {
     if (from == stage || memory_is_shared(from, length))
         return from;
-    schedule_copy(schedule, from, stage, length);
+    if (length > 0)
+        add(schedule, (struct step){STEP_COPY, STEP_FILLS_STAGE, 0, length, .from = from, .to = stage});
     return stage;
 }
 

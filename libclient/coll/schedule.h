@@ -23,7 +23,8 @@ enum step_kind {
 enum step_flag {
     /* The message is sent from shared scratch, and its receiver reads it there. Both ends must say so. */
     STEP_STAGED = 1,
-    STEP_STREAMS = 2, /* `to` is written past the cache: see streaming.h */
+    STEP_STREAMS = 2, /* `to` is written past the cache */
+    STEP_FILLS_STAGE = 4,
 };
 
 struct step {

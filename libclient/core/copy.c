@@ -3,6 +3,9 @@
 #include <cpuid.h>
 #include <immintrin.h>
 #include <sys/platform/x86.h>
+#include <x86intrin.h>
+
+#define COPIES_PER_TRIAL 32 /* of the way that seems slower */
 
 __attribute__((target("avx2"))) static ALWAYS_INLINE void copy_32(unsigned char *to,
                                                                   const unsigned char *from)
@@ -44,4 +47,37 @@ void copy_large(void *target, const void *source, size_t length)
         copy_with_avx2(target, source, length);
     else
         memcpy(target, source, length);
+}
+
+void copy_streaming(void *target, const void *source, size_t length)
+{
+    char *to = target;
+    const char *from = source;
+    size_t at = min_u64(-(uintptr_t)to % CACHE_LINE, length);
+    memcpy(to, from, at);
+    for (; at + CACHE_LINE <= length; at += CACHE_LINE) {
+        /* All loads first: a line whose stores are held up goes to memory in parts. */
+        const __m128i *in = (const __m128i *)(from + at);
+        __m128i *out = (__m128i *)(to + at);
+        __m128i a = _mm_loadu_si128(in), b = _mm_loadu_si128(in + 1);
+        __m128i c = _mm_loadu_si128(in + 2), d = _mm_loadu_si128(in + 3);
+        _mm_stream_si128(out, a);
+        _mm_stream_si128(out + 1, b);
+        _mm_stream_si128(out + 2, c);
+        _mm_stream_si128(out + 3, d);
+    }
+    memcpy(to + at, from + at, length - at);
+    _mm_sfence(); /* or the release that hands the bytes over would not cover them */
+}
+
+void copy_handing_over(struct handover *handover, void *target, const void *source, size_t length)
+{
+    /* Streaming must be well ahead, since it costs the reader something too. */
+    bool streams = handover->costs[1] > 0 && 2 * handover->costs[0] > 3 * handover->costs[1];
+    streams ^= ++handover->copies % COPIES_PER_TRIAL == 0;
+    uint64_t began = __rdtsc();
+    (streams ? copy_streaming : copy_large)(target, source, length);
+    uint64_t cost = min_u64((__rdtsc() - began) * KIB / length, UINT16_MAX), known = handover->costs[streams];
+    /* One interrupt moves it little. */
+    handover->costs[streams] = (uint32_t)(known == 0 ? cost : (known + min_u64(cost, 2 * known) + 1) / 2);
 }

@@ -10,6 +10,22 @@ void copy_large(void *target, const void *source, size_t length);
 /* The loop that it uses on some CPUs. */
 void copy_with_avx2(void *target, const void *source, size_t length);
 
+/* Stores past the cache, which spares fetching each line before it is overwritten. */
+void copy_streaming(void *target, const void *source, size_t length);
+
+/* Writing lines that another core has read is quick if the two share a cache. If not, as between sockets or
+ * an EPYC's dies, going through memory takes half the time. A virtual machine cannot know which it is, and
+ * the answer changes, so such copies are timed. Starts as zeros. */
+struct handover {
+    uint32_t costs[2]; /* ticks for a KiB: plain, and streaming */
+    uint32_t copies;
+};
+
+#define HANDOVER_MIN (8 * KIB)
+
+/* For at least HANDOVER_MIN bytes. */
+void copy_handing_over(struct handover *handover, void *target, const void *source, size_t length);
+
 #define COPY_SMALL_MAX 48
 
 static ALWAYS_INLINE void copy_small(void *target, const void *source, size_t length)

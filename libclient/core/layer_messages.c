@@ -140,9 +140,15 @@ bool belay_layer_is_shared(const void *memory, size_t size)
     return arena_place_of(&buffer).arena != 0;
 }
 
-void belay_layer_copy(void *target, const void *source, size_t length)
+void belay_layer_copy(void *target, const void *source, size_t length, enum layer_copy how)
 {
-    copy_bytes(target, source, length);
+    static struct handover handover;
+    if (how == LAYER_COPY_PAST_CACHE)
+        copy_streaming(target, source, length);
+    else if (how == LAYER_COPY_FOR_PEERS && length >= HANDOVER_MIN)
+        copy_handing_over(&handover, target, source, length);
+    else
+        copy_bytes(target, source, length);
 }
 
 bool belay_layer_is_near(uint32_t rank)

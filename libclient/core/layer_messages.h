@@ -59,8 +59,13 @@ EXPORT void *belay_layer_alloc_shared(size_t size);
 EXPORT void belay_layer_free_shared(void *memory);
 EXPORT bool belay_layer_is_shared(const void *memory, size_t size);
 
-/* memcpy, by the quickest means that the core knows. */
-EXPORT void belay_layer_copy(void *target, const void *source, size_t length);
+enum layer_copy {
+    LAYER_COPY_PLAIN,
+    LAYER_COPY_PAST_CACHE, /* for a target too long to stay there */
+    LAYER_COPY_FOR_PEERS,  /* to shared memory that they have read before, and will again */
+};
+
+EXPORT void belay_layer_copy(void *target, const void *source, size_t length, enum layer_copy how);
 
 /* Where this process runs now. A restart may change both. */
 struct layer_place {

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "libclient/core/copy.h"
 #include "libclient/core/link.h"
 
 /* The receiver's invitation to share a copy. */
@@ -33,6 +34,7 @@ struct peer {
     struct list streams;
     struct list pulls;
     struct help help;
+    struct handover handover; /* of payloads, in its ring */
 
     struct map awaited; /* operations that wait for a frame from it, by cookie */
     uint32_t last_cookie;

@@ -37,7 +37,7 @@ static ALWAYS_INLINE bool write_eager(struct peer *peer, unsigned kind, uint64_t
     struct frame *frame = transmit_reserve(peer, kind, length);
     if (unlikely(!frame))
         return false;
-    copy_bytes(ring_payload(&peer->out, kind, length), bytes, length);
+    transmit_copy(peer, ring_payload(&peer->out, kind, length), bytes, length);
     publish_message(peer, frame, kind, tag, data, length);
     return true;
 }
@@ -71,7 +71,7 @@ bool send_write_frame(struct op *op)
         frame->span =
             (struct frame_span){.length = op->buffer.user.length, .place = arena_place_of(&op->buffer.user)};
     else
-        buffer_read(&op->buffer, 0, ring_payload(&peer->out, kind, length), length);
+        transmit_fill(peer, ring_payload(&peer->out, kind, length), &op->buffer, 0, length);
     bool will_stage = kind == FRAME_RTS && peer->link->is_remote && frame->span.place.arena == 0;
     publish_message(peer, frame, kind, op->match.key.tag, op->data, length);
     if (will_stage)

@@ -272,7 +272,7 @@ static int stream_step(struct peer *peer, struct stream_job *job)
             return -EAGAIN;
         frame->cookie = job->cookie;
         frame->span.offset = span->offset;
-        buffer_read(&op->buffer, span->offset, ring_payload(&peer->out, FRAME_DATA, length), length);
+        transmit_fill(peer, ring_payload(&peer->out, FRAME_DATA, length), &op->buffer, span->offset, length);
         transmit_publish(peer, FRAME_DATA, length);
         core_count(COUNTER_STREAM_BYTES, length);
     }

@@ -11,6 +11,24 @@ static ALWAYS_INLINE struct frame *transmit_reserve(struct peer *peer, unsigned 
     return ring_reserve(&peer->out, kind, length, RING_CONTROL_SLOTS);
 }
 
+/* Fills in a frame's payload. */
+static ALWAYS_INLINE void transmit_copy(struct peer *peer, void *payload, const void *bytes, size_t length)
+{
+    if (unlikely(length >= HANDOVER_MIN))
+        copy_handing_over(&peer->handover, payload, bytes, length);
+    else
+        copy_bytes(payload, bytes, length);
+}
+
+static ALWAYS_INLINE void transmit_fill(struct peer *peer, void *payload, struct buffer *buffer,
+                                        uint64_t offset, size_t length)
+{
+    if (likely(buffer_is_contiguous(&buffer->user)))
+        transmit_copy(peer, payload, (const char *)buffer->user.base + offset, length);
+    else
+        buffer_gather(buffer, offset, payload, length);
+}
+
 /* After publishing a frame. */
 static ALWAYS_INLINE bool transmit_needs_doorbell(const struct peer *peer)
 {
