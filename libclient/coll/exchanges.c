@@ -8,7 +8,7 @@
 #define BRUCK_MEMBERS_MIN 12
 #define STAGED_BLOCK_MIN (32 * KIB)
 #define STAGED_PAIR_MIN (256 * KIB) /* one ring stays in the cache as well as a stage does */
-#define STAGE_BYTES (2 * MIB)
+#define STAGE_BYTES (1 * MIB)
 #define IN_PLACE_SEGMENT (512 * KIB)
 
 /* With `out` NULL, every peer gets `mine`. */
@@ -148,8 +148,8 @@ static void alltoall_staged(struct schedule *schedule, const struct team *all, c
         for (uint32_t distance = 1; distance < all->size; distance++) {
             uint32_t to = team_after(all, all->me, distance), from = team_before(all, all->me, distance);
             schedule->flags = STEP_STAGED;
-            const char *going =
-                schedule_stage(schedule, block_at(out, to) + at, stages + (distance - 1) * segment, part);
+            const char *going = schedule_stage(schedule, all->ranks[to], block_at(out, to) + at,
+                                               stages + (distance - 1) * segment, part);
             schedule_send(schedule, all->ranks[to], going, part);
             schedule->flags |= flags_for_result(length * all->size);
             schedule_receive(schedule, all->ranks[from], block_at(in, from) + at, part);

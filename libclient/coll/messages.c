@@ -110,7 +110,7 @@ static void combine_arriving(void *context, uint64_t offset, void *arriving, siz
 
 static void store_arriving(void *target, uint64_t offset, void *bytes, size_t length)
 {
-    belay_layer_copy((char *)target + offset, bytes, length, LAYER_COPY_PAST_CACHE);
+    belay_layer_copy_streaming((char *)target + offset, bytes, length);
 }
 
 static ALWAYS_INLINE struct belay_buffer buffer_for(struct message *message, size_t length)

@@ -234,7 +234,7 @@ static void halve_and_double(struct schedule *schedule, const struct seating *se
         mine = kept[levels] = is_upper ? upper : lower;
         const char *going = operands.input + other.at;
         if (stage.bytes)
-            going = schedule_stage(schedule, going, partial + other.at, other.length);
+            going = schedule_stage(schedule, partner, going, partial + other.at, other.length);
         schedule_send(schedule, partner, going, other.length);
         schedule_combine(schedule, partner, is_upper, operands.input + mine.at, partial + mine.at,
                          mine.length);

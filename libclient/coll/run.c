@@ -127,11 +127,11 @@ static NOINLINE bool work(struct run *run, const struct step *step, size_t *budg
         reducer_apply(&run->schedule.reducer, step->from + at, step->right + at, step->to + at, length);
     else if ((uintptr_t)step->from - (uintptr_t)step->to < length)
         memmove(step->to + at, step->from + at, length);
+    else if (step->flags & STEP_FILLS_STAGE)
+        belay_layer_copy_for(step->peer, step->to + at, step->from + at, length);
     else
-        belay_layer_copy(step->to + at, step->from + at, length,
-                         step->flags & STEP_STREAMS       ? LAYER_COPY_PAST_CACHE
-                         : step->flags & STEP_FILLS_STAGE ? LAYER_COPY_FOR_PEERS
-                                                          : LAYER_COPY_PLAIN);
+        (step->flags & STEP_STREAMS ? belay_layer_copy_streaming : belay_layer_copy)(step->to + at,
+                                                                                     step->from + at, length);
     *budget -= length;
     run->done = at + length == step->length ? 0 : at + length;
     if (at + length < step->length)

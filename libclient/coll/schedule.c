@@ -105,12 +105,13 @@ void schedule_copy(struct schedule *schedule, const char *from, char *to, size_t
         add(schedule, (struct step){STEP_COPY, 0, 0, length, .from = from, .to = to});
 }
 
-const char *schedule_stage(struct schedule *schedule, const char *from, char *stage, size_t length)
+const char *schedule_stage(struct schedule *schedule, uint32_t reader, const char *from, char *stage,
+                           size_t length)
 {
     if (from == stage || memory_is_shared(from, length))
         return from;
     if (length > 0)
-        add(schedule, (struct step){STEP_COPY, STEP_FILLS_STAGE, 0, length, .from = from, .to = stage});
+        add(schedule, (struct step){STEP_COPY, STEP_FILLS_STAGE, reader, length, .from = from, .to = stage});
     return stage;
 }
 

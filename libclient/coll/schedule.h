@@ -23,8 +23,8 @@ enum step_kind {
 enum step_flag {
     /* The message is sent from shared scratch, and its receiver reads it there. Both ends must say so. */
     STEP_STAGED = 1,
-    STEP_STREAMS = 2, /* `to` is written past the cache */
-    STEP_FILLS_STAGE = 4,
+    STEP_STREAMS = 2,     /* `to` is written past the cache */
+    STEP_FILLS_STAGE = 4, /* a copy that `peer` will read */
 };
 
 struct step {
@@ -63,7 +63,8 @@ void schedule_send(struct schedule *schedule, uint32_t peer, const char *from, s
 void schedule_receive(struct schedule *schedule, uint32_t peer, char *to, size_t length);
 void schedule_copy(struct schedule *schedule, const char *from, char *to, size_t length);
 /* Returns where to send `from` from: `stage`, to which it is copied, unless it is in the shared heap. */
-const char *schedule_stage(struct schedule *schedule, const char *from, char *stage, size_t length);
+const char *schedule_stage(struct schedule *schedule, uint32_t reader, const char *from, char *stage,
+                           size_t length);
 /* If `to` is `left`, then `right` must be scratch, and may be overwritten. */
 void schedule_reduce(struct schedule *schedule, const char *left, const char *right, char *to, size_t length);
 

@@ -132,7 +132,8 @@ static void hand_out(struct schedule *schedule, const struct handout *handout, s
     if (!handout->is_staged) {
         pass_down(schedule, &handout->tree, bytes, length);
     } else if (handout->tree.position == 0) {
-        const char *staged = schedule_stage(schedule, bytes, handout->stages[turn % 2], length);
+        const char *staged =
+            schedule_stage(schedule, rank_at(&handout->tree, 1), bytes, handout->stages[turn % 2], length);
         if (turn > 0)
             schedule_wait(schedule);
         schedule->flags = STEP_STAGED;

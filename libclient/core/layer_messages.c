@@ -140,13 +140,20 @@ bool belay_layer_is_shared(const void *memory, size_t size)
     return arena_place_of(&buffer).arena != 0;
 }
 
-void belay_layer_copy(void *target, const void *source, size_t length, enum layer_copy how)
+void belay_layer_copy(void *target, const void *source, size_t length)
 {
-    static struct handover handover;
-    if (how == LAYER_COPY_PAST_CACHE)
-        copy_streaming(target, source, length);
-    else if (how == LAYER_COPY_FOR_PEERS && length >= HANDOVER_MIN)
-        copy_handing_over(&handover, target, source, length);
+    copy_bytes(target, source, length);
+}
+
+void belay_layer_copy_streaming(void *target, const void *source, size_t length)
+{
+    copy_streaming(target, source, length);
+}
+
+void belay_layer_copy_for(uint32_t rank, void *target, const void *source, size_t length)
+{
+    if (core.links[rank] && length >= HANDOVER_MIN)
+        copy_handing_over(&core.links[rank]->handover, target, source, length);
     else
         copy_bytes(target, source, length);
 }

@@ -59,13 +59,11 @@ EXPORT void *belay_layer_alloc_shared(size_t size);
 EXPORT void belay_layer_free_shared(void *memory);
 EXPORT bool belay_layer_is_shared(const void *memory, size_t size);
 
-enum layer_copy {
-    LAYER_COPY_PLAIN,
-    LAYER_COPY_PAST_CACHE, /* for a target too long to stay there */
-    LAYER_COPY_FOR_PEERS,  /* to shared memory that they have read before, and will again */
-};
-
-EXPORT void belay_layer_copy(void *target, const void *source, size_t length, enum layer_copy how);
+/* The core's ways to copy: the usual one; for a target too long to stay in the cache; and into shared memory
+ * that this rank has read before, and will again. */
+EXPORT void belay_layer_copy(void *target, const void *source, size_t length);
+EXPORT void belay_layer_copy_streaming(void *target, const void *source, size_t length);
+EXPORT void belay_layer_copy_for(uint32_t rank, void *target, const void *source, size_t length);
 
 /* Where this process runs now. A restart may change both. */
 struct layer_place {

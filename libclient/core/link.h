@@ -2,6 +2,7 @@
  * All but `gone` is a hint, which is dropped at a restart and learnt again on use. */
 #pragma once
 
+#include "libclient/core/copy.h"
 #include "libclient/core/core.h"
 
 #define LINK_ARENAS 32
@@ -29,6 +30,7 @@ struct link {
     int pid;
     int kick; /* fetched on first use, so that a job that only sends holds no descriptor per peer */
     enum attach_support attach;
+    struct handover handover; /* of what layers stage for it */
     unsigned arenas_mapped;
     struct link_arena *arenas; /* the last LINK_ARENAS that were used */
 };
