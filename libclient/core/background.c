@@ -40,7 +40,8 @@ void belay_layer_attend(bool at_once)
 {
     add(&work, 1);
     add(&starts, 1);
-    if (at_once || !atomic_load_explicit(&is_watching, memory_order_relaxed))
+    /* With no CPU to spare, the thread would only get in the way of a caller that is about to wait. */
+    if ((at_once && !core.crowded) || !atomic_load_explicit(&is_watching, memory_order_relaxed))
         kick();
 }
 
