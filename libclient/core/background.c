@@ -116,7 +116,7 @@ bool background_look(bool was_kicked)
         serve();
     else
         is_watching = false;
-    if (work == 0 && progress_for_peers() > 0)
+    if (work == 0 && progress_for_peers())
         kick();
     gate_give_back();
     return true;

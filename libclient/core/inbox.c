@@ -22,6 +22,18 @@ static struct list held_for_application = {&held_for_application, &held_for_appl
 
 static struct peer *peer_by_ring[SEGMENT_RINGS];
 static unsigned polled_count;
+static unsigned one_sided_frames;
+
+static void deliver_one_sided(struct peer *peer, const struct frame *frame, const void *payload)
+{
+    one_sided_frames++;
+    rma_on_frame(peer, frame, payload);
+}
+
+unsigned inbox_one_sided_frames(void)
+{
+    return one_sided_frames;
+}
 
 static void deliver(struct peer *peer, const struct frame *frame, const void *payload)
 {
@@ -32,7 +44,7 @@ static void deliver(struct peer *peer, const struct frame *frame, const void *pa
     else if (frame->kind == FRAME_ACTIVE)
         receive_on_active(peer, frame, payload);
     else if (frame_is_one_sided(frame->kind))
-        rma_on_frame(peer, frame, payload);
+        deliver_one_sided(peer, frame, payload);
     else
         transfer_on_frame(peer, frame, payload);
 }

@@ -18,6 +18,8 @@ enum intake {
 int inbox_poll(void);
 int inbox_take(enum intake intake);
 int inbox_deliver_held(bool by_service);
+/* How many have been delivered so far. It wraps around. */
+unsigned inbox_one_sided_frames(void);
 
 /* Makes every producer use the doorbell. Returns whether any did not, in which case the caller must
  * fence_all_ranks() and look at the rings once more. */

@@ -79,22 +79,24 @@ static ALWAYS_INLINE int advance(void)
     return events;
 }
 
-static int advance_in_service(enum scope scope)
+static int take_in_service(void)
 {
     int events = inbox_deliver_held(true);
-    events += inbox_take(INTAKE_SERVICE);
-    return events + serve_busy_peers(scope);
+    return events + inbox_take(INTAKE_SERVICE);
 }
 
-int progress_for_peers(void)
+bool progress_for_peers(void)
 {
-    return advance_in_service(SCOPE_ONE_SIDED);
+    unsigned before = inbox_one_sided_frames();
+    take_in_service();
+    return serve_busy_peers(SCOPE_ONE_SIDED) > 0 || inbox_one_sided_frames() != before;
 }
 
 int progress_for_layers(void)
 {
     core.owes_yield = false;
-    int events = advance_in_service(SCOPE_LAYERS);
+    int events = take_in_service();
+    events += serve_busy_peers(SCOPE_LAYERS);
     return list_is_empty(&core.layers_finished) ? events : events + run_layers();
 }
 

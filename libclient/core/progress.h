@@ -7,9 +7,9 @@
  * Returns 0, -ETIMEDOUT, or the error that broke the library. */
 int progress_until_locked(bool (*is_over)(void *context), void *context, int timeout);
 
-/* For the service thread, with the gate held: carries out one-sided requests. Returns 0 if there were none.
- */
-int progress_for_peers(void);
+/* For the service thread, with the gate held: carries out one-sided requests. Returns whether there were any.
+ * Other frames do not count, or the thread would keep taking the gate from a busy application. */
+bool progress_for_peers(void);
 
 /* The same, and it advances layers too. */
 int progress_for_layers(void);

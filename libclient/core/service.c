@@ -38,9 +38,9 @@ static void serve_peers(void)
     if (atomic_load(&core.idle_passes) - idle_passes >= 2)
         return;
     checkpoint_ensure_gate();
-    if (progress_for_peers() > 0)
-        eventfd_write(attachment.kick,
-                      1); /* there may be more, but the application and the daemon get a turn */
+    /* There may be more, but the application and the daemon get a turn. */
+    if (progress_for_peers())
+        eventfd_write(attachment.kick, 1);
     checkpoint_yield_gate();
 }
 

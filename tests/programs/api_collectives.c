@@ -7,6 +7,7 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #define OUTSTANDING 150
 
@@ -168,7 +169,7 @@ static void bcast_between_groups(void)
     OK(belay_group_bridge(7, side, others, count, &bridge));
     CHECK_EQUAL(run_barrier(bridge), -EINVAL);
     static struct belay_request requests[CASE_MEMBERS_MAX];
-    void *buffers[CASE_MEMBERS_MAX];
+    static void *buffers[CASE_MEMBERS_MAX];
     for (uint32_t root = 0; root < size; root++) {
         size_t length = (size_t)100 << 3 * root % 16;
         uint32_t index = 0;
@@ -223,6 +224,35 @@ static void finishes_while_nobody_calls(void)
             check(&started, world);
         }
     }
+}
+
+static long sleeps_of_other_threads(void)
+{
+    struct rusage process, thread;
+    CHECK(getrusage(RUSAGE_THREAD, &thread) == 0 && getrusage(RUSAGE_SELF, &process) == 0);
+    return process.ru_nvcsw - thread.ru_nvcsw;
+}
+
+/* It needs a few wake-ups to see that the non-blocking one is over. */
+static void service_thread_rests_during_blocking_calls(void)
+{
+    enum {
+        ROUNDS = 20,
+        SLEEPS_PER_ROUND = 10
+    };
+    size_t length = MIB;
+    struct belay_collective sum = sum_of(BELAY_IN_PLACE, allocate(length), length, BELAY_UINT8);
+    long sleeps = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        struct belay_request request = {0};
+        OK(belay_collective_start(world, &sum, 0, &request));
+        OK(belay_wait(&request, BELAY_FOREVER));
+        sleeps -= sleeps_of_other_threads();
+        for (int i = 0; i < 100; i++)
+            OK(belay_collective_run(world, &sum));
+        sleeps += sleeps_of_other_threads();
+    }
+    CHECK(sleeps <= (long)ROUNDS * SLEEPS_PER_ROUND || !printf("it woke %ld times\n", sleeps));
 }
 
 static pthread_t main_thread;
@@ -434,6 +464,7 @@ int main(int argc, char **argv)
         SCENARIO(bcast_between_groups),
         SCENARIO(ids_can_be_used_again),
         SCENARIO(finishes_while_nobody_calls),
+        SCENARIO(service_thread_rests_during_blocking_calls),
         SCENARIO(own_code_runs_only_inside_calls),
         SCENARIO(threads),
         SCENARIO(held_halfway),

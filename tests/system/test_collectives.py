@@ -52,6 +52,10 @@ def test_collectives_finish_by_themselves_with_attach_denied(box, dice):
     passes(box, 3, "a", program("deny_attach"), "both", NATIVE, "finishes_while_nobody_calls", seed(dice))
 
 
+def test_service_thread_rests_during_blocking_calls(box):
+    passes(box, 2, "a", NATIVE, "service_thread_rests_during_blocking_calls")
+
+
 def test_counts_beyond_two_to_the_31(box, full):
     if int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) < (10 if full else 5) << 20:
         pytest.skip("it needs 5 GiB of memory, or 10 with --full")

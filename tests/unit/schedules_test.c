@@ -114,7 +114,7 @@ static void run_without(uint32_t count, uint32_t absent)
         uint32_t first = (uint32_t)roll(&dice, count);
         for (uint32_t i = 0; i < count && !(has_moved && roll(&dice, 2)); i++) {
             uint32_t from = (first + i) % count;
-            for (size_t n = 0; n < members[from].pending_count; n++)
+            for (size_t n = 0; n < members[from].pending_count; n++) /* NOLINTNEXTLINE(*NullDereference) */
                 has_moved |= deliver(from, members[from].pending[n]->peer - FIRST_RANK);
         }
     }
@@ -123,7 +123,7 @@ static void run_without(uint32_t count, uint32_t absent)
 static void check_case(const struct collective_case *drawn, bool knows_layout)
 {
     static uint32_t ranks[CASE_MEMBERS_MAX];
-    uint32_t count = drawn->members;
+    uint32_t count = drawn->members, latecomer = (uint32_t)roll(&dice, count);
     for (uint32_t i = 0; i < count; i++)
         ranks[i] = FIRST_RANK + i;
     for (uint32_t i = 0; i < count; i++) {
@@ -139,7 +139,7 @@ static void check_case(const struct collective_case *drawn, bool knows_layout)
         compile(&member->schedule, &(struct company){&all, &member->layout}, &member->part.call);
         member->pending = allocate(member->schedule.count * sizeof(void *));
     }
-    run_without(count, (uint32_t)roll(&dice, count));
+    run_without(count, latecomer);
     for (uint32_t i = 0; i < count && drawn->kind == BELAY_BARRIER; i++)
         assert_false(members[i].has_ended);
     run_without(count, count);
