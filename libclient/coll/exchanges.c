@@ -12,9 +12,12 @@
 #define IN_PLACE_SEGMENT (512 * KIB)
 
 /* With `out` NULL, every peer gets `mine`. */
-static void exchange_pairwise(struct schedule *schedule, const struct team *all, const struct blocks *out,
-                              const char *mine, const struct blocks *in)
+static void exchange_pairwise(struct schedule *schedule, const struct company *company,
+                              const struct blocks *out, const char *mine, const struct blocks *in)
 {
+    const struct team *all = company->all;
+    /* So many rings would not stay in the cache. */
+    schedule->flags = all->size > 2 && company->layout->leaders.size == 1 ? STEP_IN_ONE_PIECE : 0;
     for (uint32_t distance = 1; distance < all->size; distance++) {
         uint32_t to = team_after(all, all->me, distance), from = team_before(all, all->me, distance);
         schedule_send(schedule, all->ranks[to], out ? block_at(out, to) : mine,
@@ -23,10 +26,8 @@ static void exchange_pairwise(struct schedule *schedule, const struct team *all,
         if (distance % PEERS_PER_ROUND == 0)
             schedule_wait(schedule);
     }
-    size_t own = block_length(out ? out : in, all->me);
-    schedule->flags = flags_for_result(own);
-    schedule_copy(schedule, mine, block_at(in, all->me), own);
     schedule->flags = 0;
+    schedule_copy(schedule, mine, block_at(in, all->me), block_length(out ? out : in, all->me));
 }
 
 static size_t run_length(const struct team *all, const struct blocks *blocks, uint32_t first, uint32_t count)
@@ -103,7 +104,7 @@ void compile_allgather(struct schedule *schedule, const struct company *company,
         schedule_wait(schedule);
         compile_bcast(schedule, company, 0, whole->base, total);
     } else if (all->size <= DIRECT_MEMBERS_MAX || (is_one_node && company->layout->is_crowded)) {
-        exchange_pairwise(schedule, all, NULL, mine, whole);
+        exchange_pairwise(schedule, company, NULL, mine, whole);
     } else if (total <= BRUCK_ALLGATHER_MAX) {
         allgather_bruck(schedule, all, mine, whole, total);
     } else {
@@ -135,7 +136,7 @@ static void alltoall_bruck(struct schedule *schedule, const struct team *all, co
         schedule_copy(schedule, held + i * length, block_at(in, team_before(all, all->me, i)), length);
 }
 
-/* Two copies through the cache, the second of them past it, cost less than the kernel's one. */
+/* Two copies through the cache, the second of them past it, in place of the kernel's one. */
 static void alltoall_staged(struct schedule *schedule, const struct team *all, const struct blocks *out,
                             const struct blocks *in)
 {
@@ -167,11 +168,11 @@ void compile_alltoall(struct schedule *schedule, const struct company *company, 
     if (!in->varied.lengths && in->length <= BRUCK_BLOCK_MAX && all->size >= BRUCK_MEMBERS_MIN &&
         !(is_one_node && company->layout->is_crowded))
         alltoall_bruck(schedule, all, out, in);
-    else if (!in->varied.lengths && is_one_node && all->size > 1 &&
+    else if (!in->varied.lengths && is_one_node && company->layout->has_slow_attach && all->size > 1 &&
              in->length >= (all->size == 2 ? STAGED_PAIR_MIN : STAGED_BLOCK_MIN))
         alltoall_staged(schedule, all, out, in);
     else
-        exchange_pairwise(schedule, all, out, block_at(out, all->me), in);
+        exchange_pairwise(schedule, company, out, block_at(out, all->me), in);
 }
 
 /* In turn t, the members whose indexes add up to t swap blocks. */

@@ -16,6 +16,11 @@ static size_t bytes_for(uint32_t members)
     return members * (sizeof(struct member_place) + 3 * sizeof(uint32_t));
 }
 
+static uint32_t node_in(uint32_t report)
+{
+    return report & ~(LAYOUT_CROWDED | LAYOUT_SLOW_ATTACH);
+}
+
 struct tally {
     uint32_t node, members, first;
 };
@@ -25,8 +30,9 @@ bool layout_build(struct layout *layout, const struct team *all, const uint32_t 
     uint32_t numbers = 0;
     *layout = (struct layout){0};
     for (uint32_t i = 0; i < all->size; i++) {
-        numbers = (uint32_t)max_u64(numbers, (reports[i] & ~LAYOUT_CROWDED) + 1);
+        numbers = (uint32_t)max_u64(numbers, node_in(reports[i]) + 1);
         layout->is_crowded |= (reports[i] & LAYOUT_CROWDED) != 0;
+        layout->has_slow_attach |= (reports[i] & LAYOUT_SLOW_ATTACH) != 0;
     }
     struct tally *tallies = memory_take(numbers * sizeof(*tallies));
     if (!tallies)
@@ -40,7 +46,7 @@ bool layout_build(struct layout *layout, const struct team *all, const uint32_t 
     uint32_t *ranks = layout->by_node + all->size, *leaders = ranks + all->size, nodes = 0;
     memset(tallies, 0, numbers * sizeof(*tallies));
     for (uint32_t i = 0; i < all->size; i++) {
-        struct tally *tally = &tallies[reports[i] & ~LAYOUT_CROWDED];
+        struct tally *tally = &tallies[node_in(reports[i])];
         if (tally->members == 0) {
             tally->node = nodes;
             leaders[nodes++] = all->ranks[i];
@@ -50,11 +56,11 @@ bool layout_build(struct layout *layout, const struct team *all, const uint32_t 
     for (uint32_t number = 1; number < numbers; number++)
         tallies[number].first = tallies[number - 1].first + tallies[number - 1].members;
     for (uint32_t i = 0; i < all->size; i++) {
-        uint32_t position = tallies[reports[i] & ~LAYOUT_CROWDED].first + places[i].index;
+        uint32_t position = tallies[node_in(reports[i])].first + places[i].index;
         layout->by_node[position] = i;
         ranks[position] = all->ranks[i];
     }
-    const struct tally *mine = &tallies[reports[all->me] & ~LAYOUT_CROWDED];
+    const struct tally *mine = &tallies[node_in(reports[all->me])];
     layout->node =
         (struct team){.size = mine->members, .me = places[all->me].index, .ranks = ranks + mine->first};
     layout->leaders = (struct team){.size = nodes, .me = mine->node, .ranks = leaders};

@@ -33,17 +33,19 @@ struct member_place {
 
 /* Every member must use the same for a collective. It need not be true: only speed depends on that. */
 struct layout {
-    struct team node;    /* the members on this one's node */
-    struct team leaders; /* the first member on each; `me` is this node's */
-    bool is_crowded;     /* some node has more ranks than CPUs */
+    struct team node;     /* the members on this one's node */
+    struct team leaders;  /* the first member on each; `me` is this node's */
+    bool is_crowded;      /* some node has more ranks than CPUs */
+    bool has_slow_attach; /* on some node */
     /* These are NULL in a layout that takes every member to have a node to itself. */
     struct member_place *places;
     uint32_t *by_node; /* the members' indexes, a node at a time */
     uint32_t position; /* this member's, in that */
 };
 
-/* What each member says of itself: its node's number, with this bit if the node is crowded. */
+/* What each member says of itself: its node's number, with those of these that hold there. */
 #define LAYOUT_CROWDED 0x40000000u
+#define LAYOUT_SLOW_ATTACH 0x20000000u
 
 void layout_assume_apart(struct layout *layout, const struct team *all);
 /* Returns false for lack of memory. */

@@ -157,7 +157,8 @@ static NOINLINE void start_pieces(struct run *run, const struct step *step)
 
 void messages_start(struct run *run, const struct step *step)
 {
-    if (unlikely(step->length > PIECE && step->length <= PIECES_MAX && !(step->flags & STEP_STAGED)))
+    if (unlikely(step->length > PIECE && step->length <= PIECES_MAX &&
+                 !(step->flags & (STEP_STAGED | STEP_IN_ONE_PIECE))))
         start_pieces(run, step);
     else
         start_piece(run, step, 0, step->length);

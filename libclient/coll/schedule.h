@@ -23,8 +23,9 @@ enum step_kind {
 enum step_flag {
     /* The message is sent from shared scratch, and its receiver reads it there. Both ends must say so. */
     STEP_STAGED = 1,
-    STEP_STREAMS = 2,     /* `to` is written past the cache */
-    STEP_FILLS_STAGE = 4, /* a copy that `peer` will read */
+    STEP_STREAMS = 2,      /* `to` is written past the cache */
+    STEP_FILLS_STAGE = 4,  /* a copy that `peer` will read */
+    STEP_IN_ONE_PIECE = 8, /* the message is not cut up to fit the ring. Both ends must say so */
 };
 
 struct step {

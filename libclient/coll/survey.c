@@ -76,7 +76,8 @@ static struct survey *survey_start(struct belay_group *group)
     *survey = (struct survey){.group = group, .users = 2};
     group->surveys++;
     struct layer_place place = belay_layer_place();
-    survey->reports[group->all.me] = place.node | (place.is_crowded ? LAYOUT_CROWDED : 0);
+    survey->reports[group->all.me] = place.node | (place.is_crowded ? LAYOUT_CROWDED : 0) |
+                                     (place.has_slow_attach ? LAYOUT_SLOW_ATTACH : 0);
     run->owner = survey;
     run->tag = group_tag(group, STREAM_SURVEYS, 0);
     run->is_survey = run->takes_turns = true;

@@ -41,6 +41,11 @@ __attribute__((constructor)) static void choose_copy(void)
     uses_own_loop = vendor == signature_AMD_ebx && CPU_FEATURE_ACTIVE(AVX2);
 }
 
+bool copy_string_moves_are_slow(void)
+{
+    return uses_own_loop;
+}
+
 void copy_large(void *target, const void *source, size_t length)
 {
     if (uses_own_loop)

@@ -9,6 +9,8 @@
 void copy_large(void *target, const void *source, size_t length);
 /* The loop that it uses on some CPUs. */
 void copy_with_avx2(void *target, const void *source, size_t length);
+/* Whether this CPU is one of those. The kernel's copies suffer too. */
+bool copy_string_moves_are_slow(void);
 
 /* Stores past the cache, which spares fetching each line before it is overwritten. */
 void copy_streaming(void *target, const void *source, size_t length);

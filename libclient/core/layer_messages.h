@@ -65,10 +65,11 @@ EXPORT void belay_layer_copy(void *target, const void *source, size_t length);
 EXPORT void belay_layer_copy_streaming(void *target, const void *source, size_t length);
 EXPORT void belay_layer_copy_for(uint32_t rank, void *target, const void *source, size_t length);
 
-/* Where this process runs now. A restart may change both. */
+/* Where this process runs now. A restart may change it. */
 struct layer_place {
     uint32_t node;
-    bool is_crowded; /* the node has more ranks than CPUs */
+    bool is_crowded;      /* the node has more ranks than CPUs */
+    bool has_slow_attach; /* the kernel copies between processes more slowly than two copies of ours */
 };
 
 EXPORT struct layer_place belay_layer_place(void);

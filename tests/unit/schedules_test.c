@@ -91,7 +91,7 @@ static bool deliver(uint32_t from, uint32_t to)
     const char *message = (*send)->from;
     bool is_left = step->kind == STEP_RECEIVE_LEFT;
     assert_int_equal((*send)->length, step->length);
-    assert_int_equal((*send)->flags & STEP_STAGED, step->flags & STEP_STAGED);
+    assert_int_equal(((*send)->flags ^ step->flags) & (STEP_STAGED | STEP_IN_ONE_PIECE), 0);
     if (step->kind != STEP_RECEIVE)
         reducer_apply(&members[to].schedule.reducer, is_left ? message : step->from,
                       is_left ? step->from : message, step->to, step->length);
@@ -157,10 +157,11 @@ static void check_in_random_layout(uint32_t kind, uint32_t count, uint32_t root,
                                    bool is_large)
 {
     uint32_t node_count = roll(&dice, 3) == 0 ? 1 : 1 + (uint32_t)roll(&dice, count / 2 + 1);
-    uint32_t crowded = roll(&dice, 2) ? LAYOUT_CROWDED : 0;
+    uint32_t traits = roll(&dice, 2) ? LAYOUT_CROWDED : 0;
+    traits |= roll(&dice, 2) ? LAYOUT_SLOW_ATTACH : 0;
     bool is_in_blocks = roll(&dice, 2);
     for (uint32_t i = 0; i < count; i++)
-        nodes[i] = crowded | 3 * (is_in_blocks ? i * node_count / count : (uint32_t)roll(&dice, node_count));
+        nodes[i] = traits | 3 * (is_in_blocks ? i * node_count / count : (uint32_t)roll(&dice, node_count));
     struct collective_case drawn = case_draw(roll(&dice, UINT64_MAX), kind, count, root, bytes_max);
     for (int draw = 0; is_large && draw < 40; draw++) {
         struct collective_case other = case_draw(roll(&dice, UINT64_MAX), kind, count, root, bytes_max);
