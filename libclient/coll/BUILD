@@ -63,6 +63,12 @@ cc_library(
     deps = [":reducer"],
 )
 
+cc_library(
+    name = "layer",
+    hdrs = ["layer.h"],
+    deps = ["//libclient/core:layer"],
+)
+
 libbelay_binary(
     name = "libbelay-coll.so.1",
     srcs = glob(

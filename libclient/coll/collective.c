@@ -1,5 +1,6 @@
 /* The calls that start collectives. */
 #include "libclient/coll/arguments.h"
+#include "libclient/coll/layer.h"
 #include "libclient/coll/recent.h"
 #include "libclient/coll/survey.h"
 #include "libclient/coll/timers.h"
@@ -11,6 +12,8 @@
 /* A collective moves its group's clock on by one, and by one more for each of these. */
 #define BYTES_PER_TICK (64 * KIB)
 #define TICKS_MAX (SURVEY_FIRST + SURVEY_LAG)
+
+#define FOR_A_LAYER 2u /* beside the public flags */
 
 _Static_assert(RECENT_BYTES_MAX < BYTES_PER_TICK, "a repeated collective is one tick");
 
@@ -39,7 +42,10 @@ static void finish_request(struct run *run)
     if (run->started_at != 0)
         timers_end(run->kind, run->started_at);
     request->status.peer = belay_addr(run->group->culprit, COLL_ENDPOINT);
-    (run->is_starting ? belay_layer_finish_at_once : belay_layer_finish)(request, run->group->error);
+    if (run->is_for_a_layer)
+        belay_layer_postpone(request, run->group->error);
+    else
+        (run->is_starting ? belay_layer_finish_at_once : belay_layer_finish)(request, run->group->error);
 }
 
 static void destroy(struct run *run)
@@ -119,6 +125,7 @@ static bool launch(struct run *run, unsigned flags, struct belay_request *reques
 {
     run->owner = request;
     run->caller_waits = flags & BELAY_WILL_WAIT;
+    run->is_for_a_layer = flags & FOR_A_LAYER;
     run->started_at = timers_begin();
     belay_layer_begin(request);
     run_start(run);
@@ -156,6 +163,19 @@ int belay_collective_start(struct belay_group *group, const struct belay_collect
         destroy(run);
     belay_layer_leave();
     return has_ended ? outcome(request) : error;
+}
+
+void belay_layer_collective(struct belay_group *group, const struct belay_collective *collective,
+                            struct belay_request *request)
+{
+    struct run *run = repeat(group, collective);
+    int error = run ? 0 : prepare(group, collective, false, &run);
+    if (!run) {
+        belay_layer_begin(request);
+        belay_layer_postpone(request, error);
+    } else if (launch(run, BELAY_WILL_WAIT | FOR_A_LAYER, request)) {
+        destroy(run);
+    }
 }
 
 int belay_collective_run(struct belay_group *group, const struct belay_collective *collective)

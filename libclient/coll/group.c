@@ -1,6 +1,7 @@
 #include "libclient/coll/group.h"
 
 #include "libclient/coll/failure.h"
+#include "libclient/coll/layer.h"
 #include "libclient/coll/memory.h"
 #include "libclient/coll/recent.h"
 #include "libclient/coll/survey.h"
@@ -145,6 +146,11 @@ int belay_group_free(struct belay_group *group)
     group->is_freed = true;
     group_forget_if_unused(group);
     return leave(0);
+}
+
+uint64_t belay_layer_group_context(const struct belay_group *group)
+{
+    return group->context;
 }
 
 uint32_t belay_group_index(const struct belay_group *group)

@@ -19,3 +19,9 @@ global:
 local:
     *;
 };
+
+/* For layers of the same release: see layer.h. */
+BELAY_PRIVATE {
+global:
+    belay_layer_*;
+};

@@ -94,7 +94,7 @@ void run_wake(struct run *run)
     run->state = RUN_PAUSED;
     run->pause.on_done = on_resume;
     belay_layer_begin(&run->pause);
-    belay_layer_postpone(&run->pause);
+    belay_layer_postpone(&run->pause, 0);
 }
 
 /* On an application thread, outside the gate. Nothing else touches a paused run's steps. */

@@ -34,6 +34,7 @@ struct run {
     bool is_starting; /* run_start() has not returned */
     bool is_attended; /* by the service thread */
     bool caller_waits;
+    bool is_for_a_layer; /* see layer.h */
     bool is_large;
     bool is_worth_keeping; /* see recent.h */
     uint32_t epoch;

@@ -82,6 +82,7 @@ struct core {
     struct segment *outbox; /* NULL in a job on one node */
 
     /* Read without the gate. */
+    _Atomic(struct list *) posted; /* layers' operations that other threads have ended, the newest first */
     _Atomic bool attached;
     _Atomic bool crowded;
     _Atomic uint64_t idle_passes, busy_passes; /* of the application's progress */

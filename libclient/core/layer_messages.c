@@ -7,6 +7,10 @@
 #include "libclient/core/send.h"
 #include "libclient/core/transmit.h"
 
+#include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 int belay_layer_open(struct layer_endpoint *layer, unsigned index)
 {
     struct belay_endpoint *endpoint;
@@ -106,15 +110,37 @@ void belay_layer_finish_at_once(struct belay_request *request, int error)
     op_set_state(op_of(request), OP_DONE);
 }
 
-void belay_layer_postpone(struct belay_request *request)
+void belay_layer_postpone(struct belay_request *request, int error)
 {
     op_of(request)->is_layers = true;
-    op_finish_simply(op_of(request), 0);
+    op_finish_simply(op_of(request), error);
+}
+
+void belay_layer_post(struct belay_request *request)
+{
+    struct list *link = op_link(op_of(request));
+    link->next = core.posted;
+    while (!atomic_compare_exchange_weak(&core.posted, &link->next, link))
+        continue;
+    /* Pairs with ask_for_wake_up(), after which a sleeper looks at `posted` once more. */
+    if (!(atomic_load(&core.inbox->sleep) & (SLEEP_FUTEX | SLEEP_FD)))
+        return;
+    /* Not to be parked with a descriptor in hand that a restart would replace. glibc cannot block that
+     * signal. */
+    uint64_t all = UINT64_MAX, before;
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, sizeof(all));
+    core_wake_sleepers();
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &before, NULL, sizeof(all));
 }
 
 void *belay_layer_alloc(size_t size)
 {
     return pool_alloc(size);
+}
+
+void *belay_layer_alloc_or_break(size_t size)
+{
+    return core_alloc(size);
 }
 
 void belay_layer_free(void *memory, size_t size)
@@ -138,6 +164,21 @@ bool belay_layer_is_shared(const void *memory, size_t size)
 {
     struct belay_buffer buffer = belay_bytes(memory, size);
     return arena_place_of(&buffer).arena != 0;
+}
+
+struct layer_memory belay_layer_name(const void *memory, size_t size)
+{
+    struct belay_buffer buffer = belay_bytes(memory, size);
+    struct frame_place place = arena_place_of(&buffer);
+    return (struct layer_memory){.address = place.address, .arena = place.arena};
+}
+
+void *belay_layer_reach(uint32_t rank, struct layer_memory memory, size_t size)
+{
+    struct link *link = link_to(rank);
+    return link ? link_reach(link, &(struct frame_place){.address = memory.address, .arena = memory.arena},
+                             size)
+                : NULL;
 }
 
 void belay_layer_copy(void *target, const void *source, size_t length)

@@ -45,7 +45,9 @@ EXPORT void belay_layer_finish(struct belay_request *request, int error);
 /* Ends it with no callback, for a call that returns BELAY_DONE or an error. */
 EXPORT void belay_layer_finish_at_once(struct belay_request *request, int error);
 /* Has `on_done` run in the next pass, as that of a request on the layer's endpoint does. */
-EXPORT void belay_layer_postpone(struct belay_request *request);
+EXPORT void belay_layer_postpone(struct belay_request *request, int error);
+/* The same with no error, for a thread of the layer's own. This one needs no gate. */
+EXPORT void belay_layer_post(struct belay_request *request);
 
 /* Between these the service thread takes over whenever the application makes no progress. It looks after a
  * millisecond or two, or `at_once` for the price of a system call. They nest. */
@@ -54,10 +56,23 @@ EXPORT void belay_layer_release(void);
 
 /* Private memory, aligned to a cache line; and the shared heap. NULL for lack of it. */
 EXPORT void *belay_layer_alloc(size_t size);
+/* For work that cannot be turned down. NULL means that the library is now broken. */
+EXPORT void *belay_layer_alloc_or_break(size_t size);
 EXPORT void belay_layer_free(void *memory, size_t size);
 EXPORT void *belay_layer_alloc_shared(size_t size);
 EXPORT void belay_layer_free_shared(void *memory);
 EXPORT bool belay_layer_is_shared(const void *memory, size_t size);
+
+/* Names memory to the job's other ranks. The name lasts through a restart. */
+struct layer_memory {
+    uint64_t address;
+    uint32_t arena, reserved;
+};
+
+EXPORT struct layer_memory belay_layer_name(const void *memory, size_t size);
+/* Where that rank's memory can be reached until the gate is left; or NULL, if it is on another node or not in
+ * the shared heap. */
+EXPORT void *belay_layer_reach(uint32_t rank, struct layer_memory memory, size_t size);
 
 /* The core's ways to copy: the usual one; for a target too long to stay in the cache; and into shared memory
  * that this rank has read before, and will again. */

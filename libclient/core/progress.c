@@ -3,6 +3,7 @@
 #include "libclient/core/background.h"
 #include "libclient/core/events.h"
 #include "libclient/core/inbox.h"
+#include "libclient/core/layer_messages.h"
 #include "libclient/core/receive.h"
 #include "libclient/core/transfer.h"
 #include "libclient/core/transmit.h"
@@ -55,10 +56,31 @@ static NOINLINE int catch_up(void)
     return events;
 }
 
+static ALWAYS_INLINE bool layers_are_due(void)
+{
+    return !list_is_empty(&core.layers_finished) || atomic_load(&core.posted);
+}
+
+static void take_posted(void)
+{
+    struct list *oldest = NULL;
+    for (struct list *node = atomic_exchange(&core.posted, NULL), *older; node; node = older) {
+        older = node->next;
+        node->next = oldest;
+        oldest = node;
+    }
+    for (struct list *node = oldest, *newer; node; node = newer) {
+        newer = node->next;
+        belay_layer_postpone(request_of(op_from_link(node)), 0);
+    }
+}
+
 /* Those that are due now: a layer with much to do postpones the rest, so that peers get their turn. */
 static NOINLINE int run_layers(void)
 {
     int events = 0;
+    if (unlikely(atomic_load_explicit(&core.posted, memory_order_relaxed)))
+        take_posted();
     for (struct list *last = core.layers_finished.previous, *node = NULL; node != last; events++) {
         node = list_pop(&core.layers_finished);
         struct belay_request *request = request_of(op_from_link(node));
@@ -74,7 +96,7 @@ static ALWAYS_INLINE int advance(void)
     events += inbox_poll();
     if (unlikely(!list_is_empty(&core.busy)))
         events += serve_busy_peers(SCOPE_ALL);
-    if (!list_is_empty(&core.layers_finished))
+    if (layers_are_due())
         events += run_layers();
     return events;
 }
@@ -97,7 +119,7 @@ int progress_for_layers(void)
     core.owes_yield = false;
     int events = take_in_service();
     events += serve_busy_peers(SCOPE_LAYERS);
-    return list_is_empty(&core.layers_finished) ? events : events + run_layers();
+    return layers_are_due() ? events + run_layers() : events;
 }
 
 static void yield(void)

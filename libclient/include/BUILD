@@ -12,6 +12,8 @@ cc_library(
 exports_files([
     "belay.pc",
     "belay-coll.pc",
+    "belay-io.pc",
     "belay/belay.h",
     "belay/coll.h",
+    "belay/io.h",
 ])

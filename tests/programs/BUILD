@@ -19,6 +19,14 @@ cc_library(
     deps = [":check"],
 )
 
+cc_library(
+    name = "file_cases",
+    srcs = ["file_cases.c"],
+    hdrs = ["file_cases.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [":check"],
+)
+
 NATIVE = [
     "api_memory",
     "api_messages",
@@ -60,6 +68,37 @@ libbelay_binary(
     deps = [":collective_cases"],
 )
 
+libbelay_binary(
+    name = "api_io",
+    srcs = ["api_io.c"],
+    libraries = [
+        "//libclient/io:libbelay-io.so.1",
+        "//libclient/coll:libbelay-coll.so.1",
+    ],
+    rpath = "../lib",
+    deps = [":file_cases"],
+)
+
+cc_binary(
+    name = "mpi_io",
+    srcs = ["mpi_io.c"],
+    linkopts = ["-rdynamic"],
+    deps = [
+        ":check",
+        "@openmpi//:mpi",
+    ],
+)
+
+cc_binary(
+    name = "mpi_hdf5",
+    srcs = ["mpi_hdf5.c"],
+    linkopts = ["-lhdf5_openmpi"],
+    deps = [
+        ":check",
+        "@openmpi//:mpi",
+    ],
+)
+
 cc_binary(
     name = "allocations",
     srcs = ["allocations.c"],
@@ -93,8 +132,11 @@ filegroup(
     srcs = NATIVE + MPI + [
         "allocations",
         "api_collectives",
+        "api_io",
         "deny_attach",
         "driver_conformance",
+        "mpi_hdf5",
+        "mpi_io",
         "mpich_hello",
     ],
 )

@@ -41,6 +41,10 @@ def traffic(stderr):
     return {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", line)}
 
 
+def gib_available():
+    return int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) / (1 << 20)
+
+
 def read_proc(pid, name):
     try:
         return Path(f"/proc/{pid}/{name}").read_text(errors="replace")

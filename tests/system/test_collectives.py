@@ -2,10 +2,9 @@
 
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
-from harness import PREFIX, SOURCE, program
+from harness import PREFIX, SOURCE, gib_available, program
 
 NATIVE = program("api_collectives")
 MPI = program("mpi_collectives")
@@ -57,7 +56,7 @@ def test_service_thread_rests_during_blocking_calls(box):
 
 
 def test_counts_beyond_two_to_the_31(box, full):
-    if int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) < (10 if full else 5) << 20:
+    if gib_available() < (10 if full else 5):
         pytest.skip("it needs 5 GiB of memory, or 10 with --full")
     passes(box, 2, "a", NATIVE, "counts_beyond_two_to_the_31", 32 if full else 31)
 
@@ -140,4 +139,5 @@ def test_library_exports_what_its_header_declares():
     listing = subprocess.check_output(["nm", "-D", "--defined-only", PREFIX / "lib/libbelay-coll.so.1"], text=True)
     exported = {line.split()[2] for line in listing.splitlines() if line.split()[1] != "A"}
     declared = re.findall(r"^\w.*?(belay_\w+)\(", (PREFIX / "include/belay/coll.h").read_text(), re.MULTILINE)
-    assert exported == {f"{name}@@BELAY_COLL_1.0" for name in declared}
+    public = {name for name in exported if not name.endswith("@BELAY_PRIVATE")}
+    assert public == {f"{name}@@BELAY_COLL_1.0" for name in declared}

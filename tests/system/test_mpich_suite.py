@@ -1,7 +1,7 @@
-"""MPICH's pt2pt, datatype, rma and coll tests, built against Open MPI, pass over Belay wherever they do under mpirun.
+"""MPICH's pt2pt, datatype, rma, coll and io tests, built against Open MPI, pass over Belay wherever they do under mpirun.
 
 The suite comes from Debian's source package, and is built in the user's cache. Without --full, every fifth test runs,
-on one node and on two in turn.
+on one node and on two in turn, of those that are not marked as long or large.
 """
 
 import functools
@@ -11,9 +11,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from harness import gib_available
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "belay/mpich-suite"
-DIRECTORIES = ("pt2pt", "datatype", "rma", "coll")
+DIRECTORIES = ("pt2pt", "datatype", "rma", "coll", "io")
 SAMPLE_STRIDE = 5
 SECONDS_DEFAULT = 180
 SECONDS_IF_EXPECTED_TO_FAIL = 10  # those that cancel sends hang under every MPI here
@@ -78,16 +79,12 @@ def read_cases():
 def pytest_generate_tests(metafunc):
     cases = read_cases()
     if not metafunc.config.getoption("--full"):
-        cases = [case for case in cases if not case[4].keys() & {"mem", "xfail"}][::SAMPLE_STRIDE]
+        cases = [case for case in cases if not case[4].keys() & {"mem", "timeLimit", "xfail"}][::SAMPLE_STRIDE]
     runs = [(case, 1 + number % 2) for number, case in enumerate(cases)]
     if metafunc.config.getoption("--full"):
         runs = [(case, nodes) for case in cases for nodes in (1, 2) if nodes <= case[2]]
     ids = [f"{case[0]}/{case[1]}-n{case[2]}-nodes{nodes}-" for case, nodes in runs]
     metafunc.parametrize("case, nodes", runs, ids=ids)
-
-
-def gib_available():
-    return int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) / (1 << 20)
 
 
 def passes(process, seconds):

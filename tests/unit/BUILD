@@ -16,6 +16,10 @@ DEPENDENCIES = {
         "//libclient/coll:algorithms",
         "//tests/programs:collective_cases",
     ],
+    "shapes_test": [
+        "//libclient/io:geometry",
+        "//tests/programs:file_cases",
+    ],
     "structures_test": ["//libclient/core:structures"],
     "tree_test": ["//daemon:coordinator"],
 }

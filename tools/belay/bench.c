@@ -3,12 +3,15 @@
 #include "tools/belay/options.h"
 #include "tools/bench/costs.h"
 
+#include <errno.h>
+#include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
 
 #define ROUNDS_DEFAULT 15
 #define CROWD_BYTES 4096
 #define COLLECTIVE_CROWD_RANKS 8
+#define FILE_CROWD_RANKS 4
 
 static void show_progress(unsigned round, unsigned rounds)
 {
@@ -35,6 +38,15 @@ static void choose_collectives(struct bench *bench)
         bench_add_point(bench, PATTERN_KERNEL, i % 2 ? 128 * MIB : 64 * KIB)->name = kernels[i / 2];
 }
 
+static void choose_files(struct bench *bench)
+{
+    static const char *const names[] = {"write 64 B pieces", "write 4 KiB pieces", "write subarray",
+                                        "write blocks",      "read 64 B pieces",   "read 4 KiB pieces",
+                                        "read subarray",     "read blocks"};
+    for (size_t i = 0; i < ARRAY_LENGTH(names); i++)
+        bench_add_point(bench, PATTERN_FILE, BENCH_FILE_BYTES / (i % 4 == 0 ? 4 : 1))->name = names[i];
+}
+
 static void choose_points(struct bench *bench, bool sweep)
 {
     bench_add_point(bench, PATTERN_STREAM, 8);
@@ -46,7 +58,7 @@ static void choose_points(struct bench *bench, bool sweep)
 }
 
 struct results {
-    struct bench one_node, two_nodes, collectives[2];
+    struct bench one_node, two_nodes, collectives[2], files[2];
     struct cost costs[COST_COUNT];
     bool is_rdma;
 };
@@ -93,9 +105,24 @@ static void print_results(const struct results *results)
     for (size_t i = 0; i < ARRAY_LENGTH(results->collectives); i++)
         if (results->collectives[i].point_count > 0)
             print_collectives(&results->collectives[i]);
+    for (size_t i = 0; i < ARRAY_LENGTH(results->files) && results->files[i].point_count > 0; i++) {
+        printf("Collective file I/O of %u ranks on two cores. \"machine\" is one plain sequential process.\n",
+               results->files[i].collective_ranks);
+        bench_print(&results->files[i]);
+        putchar('\n');
+    }
     printf("Medians of %u interleaved rounds; ratios are taken within a round, and shown with their "
            "quartiles.\n",
            results->two_nodes.rounds);
+}
+
+static json_t *describe_by_ranks(const struct bench benches[2])
+{
+    json_t *described = json_array();
+    for (const struct bench *bench = benches; bench < benches + 2 && bench->point_count > 0; bench++)
+        json_array_append_new(described, json_pack("{si so}", "ranks", bench->collective_ranks, "points",
+                                                   bench_describe(bench)));
+    return described;
 }
 
 static json_t *describe_results(const struct results *results)
@@ -105,21 +132,17 @@ static json_t *describe_results(const struct results *results)
         json_array_append_new(costs, json_pack("{ss sf sf sf}", "name", cost->name, "work_requests",
                                                cost->work_requests, "doorbells", cost->doorbells, "copies",
                                                cost->copies));
-    json_t *collectives = json_array();
-    for (size_t i = 0; i < ARRAY_LENGTH(results->collectives); i++) {
-        const struct bench *bench = &results->collectives[i];
-        if (bench->point_count > 0)
-            json_array_append_new(collectives, json_pack("{si so}", "ranks", bench->collective_ranks,
-                                                         "points", bench_describe(bench)));
-    }
-    return json_pack("{si so s{ss so so} so}", "rounds", results->two_nodes.rounds, "points",
+    return json_pack("{si so s{ss so so} so so}", "rounds", results->two_nodes.rounds, "points",
                      bench_describe(&results->one_node), "network", "driver", driver_of(results), "points",
-                     bench_describe(&results->two_nodes), "costs", costs, "collectives", collectives);
+                     bench_describe(&results->two_nodes), "costs", costs, "collectives",
+                     describe_by_ranks(results->collectives), "io", describe_by_ranks(results->files));
 }
 
 static int measure(struct bench *bench, bool sweep, struct reason *why)
 {
-    if (bench->collective_ranks)
+    if (bench->directory)
+        choose_files(bench);
+    else if (bench->collective_ranks)
         choose_collectives(bench);
     else
         choose_points(bench, sweep);
@@ -138,15 +161,39 @@ static int measure_messages(struct results *results, bool sweep, struct reason *
     return costs_count(&results->two_nodes, results->costs, &results->is_rdma, why);
 }
 
-static int measure_collectives(struct results *results, struct reason *why)
+/* With two ranks, and with more. */
+static int measure_by_ranks(struct bench benches[2], unsigned rounds, const char *directory,
+                            struct reason *why)
 {
     int error = 0;
-    for (size_t i = 0; i < ARRAY_LENGTH(results->collectives) && error == 0; i++) {
-        results->collectives[i].collective_ranks = i == 0 ? 2 : COLLECTIVE_CROWD_RANKS;
-        results->collectives[i].rounds = results->two_nodes.rounds;
-        error = measure(&results->collectives[i], false, why);
+    for (size_t i = 0; i < 2 && error == 0; i++) {
+        benches[i].collective_ranks = i == 0 ? 2 : directory ? FILE_CROWD_RANKS : COLLECTIVE_CROWD_RANKS;
+        benches[i].rounds = rounds;
+        benches[i].directory = directory;
+        error = measure(&benches[i], false, why);
     }
     return error;
+}
+
+enum part {
+    PART_MESSAGES = 1,
+    PART_COLLECTIVES = 2,
+    PART_IO = 4,
+};
+
+static unsigned choose_parts(const char *only, bool is_for_messages)
+{
+    static const char *const names[] = {"messages", "collectives", "io"};
+    if (!only)
+        return is_for_messages ? PART_MESSAGES : PART_MESSAGES | PART_COLLECTIVES | PART_IO;
+    unsigned parts = 0;
+    for (unsigned i = 0; i < ARRAY_LENGTH(names); i++)
+        parts |= strcasecmp(only, names[i]) == 0 ? 1U << i : 0;
+    if (parts == 0)
+        usage_error("--only is \"messages\", \"collectives\" or \"io\", and not \"%s\"", only);
+    if (parts != PART_MESSAGES && is_for_messages)
+        usage_error("--sweep and --hosts are for messages");
+    return parts;
 }
 
 static void check_network(const struct bench_network *network)
@@ -167,6 +214,7 @@ static int run_bench(int argc, char **argv)
         {"rounds", required_argument, NULL, 'r'},
         {"sweep", no_argument, NULL, 's'},
         {"only", required_argument, NULL, 'o'},
+        {"dir", required_argument, NULL, 'd'},
         {"json", no_argument, NULL, 'j'},
         {"hosts", required_argument, NULL, 'H'},
         {"launcher", required_argument, NULL, 'L'},
@@ -179,12 +227,12 @@ static int run_bench(int argc, char **argv)
     static struct results results;
     unsigned rounds = ROUNDS_DEFAULT;
     bool sweep = false, as_json = false;
-    const char *only = NULL;
+    const char *only = NULL, *directory = getenv("TMPDIR") ? getenv("TMPDIR") : P_tmpdir;
     for (int option; (option = next_option(argc, argv, "", options)) != -1;) {
         if (option == 'r')
             rounds = number_option("--rounds", 1, BENCH_ROUNDS_MAX);
-        else if (option == 'o')
-            only = optarg;
+        else if (option == 'o' || option == 'd')
+            *(option == 'o' ? &only : &directory) = optarg;
         else if (option == 'M')
             network.mpirun = parse_command("--mpirun", optarg);
         else if (option == 'H' || option == 'L' || option == 'D')
@@ -195,17 +243,15 @@ static int run_bench(int argc, char **argv)
     if (optind < argc)
         usage_error("unexpected argument \"%s\"", argv[optind]);
     check_network(&network);
-    bool has_messages = !only || strcasecmp(only, "messages") == 0;
-    bool has_collectives = only ? strcasecmp(only, "collectives") == 0 : !sweep && !network.hosts;
-    if (!has_messages && !has_collectives)
-        usage_error("--only is \"messages\" or \"collectives\", and not \"%s\"", only);
-    if (has_collectives && (sweep || network.hosts))
-        usage_error("--sweep and --hosts are for messages");
+    unsigned parts = choose_parts(only, sweep || network.hosts);
+    if (parts & PART_IO && access(directory, W_OK | X_OK) < 0)
+        return complain(1, "cannot write in \"%s\": %s; choose another --dir", directory, errno_text(errno));
     results.one_node.rounds = results.two_nodes.rounds = rounds;
     results.two_nodes.network = &network;
     struct reason why;
-    if ((has_messages && measure_messages(&results, sweep, &why) < 0) ||
-        (has_collectives && measure_collectives(&results, &why) < 0))
+    if ((parts & PART_MESSAGES && measure_messages(&results, sweep, &why) < 0) ||
+        (parts & PART_COLLECTIVES && measure_by_ranks(results.collectives, rounds, NULL, &why) < 0) ||
+        (parts & PART_IO && measure_by_ranks(results.files, rounds, directory, &why) < 0))
         return complain(1, "%s", why.text);
     if (as_json)
         print_json(describe_results(&results));
@@ -217,14 +263,16 @@ static int run_bench(int argc, char **argv)
 const struct command bench_command = {
     "bench",
     "compare Belay's speed with Open MPI's own transports",
-    "Usage: belay bench [--rounds N] [--only PART] [--sweep] [--json] [--hosts A,B [OPTIONS]]\n"
+    "Usage: belay bench [--rounds N] [--only PART] [--dir DIR] [--sweep] [--json] [--hosts A,B [OPTIONS]]\n"
     "\n"
     "Runs one MPI program over Belay and over Open MPI's own transports, in interleaved rounds: on one node\n"
     "against vader and UCX, and between two nodes on this machine against TCP. Then it compares\n"
-    "collectives with Open MPI's tuned and libnbc. It needs two idle cores, mpirun and 3 GiB of memory.\n"
+    "collectives with Open MPI's tuned and libnbc, and collective file I/O with its dynamic_gen2, vulcan\n"
+    "and ROMIO. It needs two idle cores, mpirun and 3 GiB of memory.\n"
     "\n"
     "  --rounds N        how many (default: 15)\n"
-    "  --only PART       messages or collectives\n"
+    "  --only PART       messages, collectives or io\n"
+    "  --dir DIR         where to put a file of 64 MiB for that (default: $TMPDIR, or /tmp)\n"
     "  --sweep           every power of two from 8 B to 64 MiB, in place of the usual points\n"
     "  --hosts A,B       measure between these two hosts instead, against whatever mpirun uses there\n"
     "  --launcher CMD    as for `belay run`; mpirun gets it too\n"

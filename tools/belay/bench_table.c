@@ -23,14 +23,16 @@ static struct measure measure_of(const struct point *point)
                       : "B");
     if (point->pattern == PATTERN_STREAM)
         measure = (struct measure){.unit = "M/s", .amount = 1e-6};
-    else if (point->pattern == PATTERN_ONE_WAY && point->bytes >= 64 * KIB)
+    else if (point->pattern == PATTERN_FILE ||
+             (point->pattern == PATTERN_ONE_WAY && point->bytes >= 64 * KIB))
         measure = (struct measure){.unit = "GB/s", .amount = point->bytes * 1e-9};
     else if (point->pattern == PATTERN_KERNEL)
         measure = (struct measure){.unit = "GB/s", .amount = BENCH_KERNEL_STREAMS * 1e-9 * point->bytes};
     else if (point->pattern == PATTERN_OVERLAP)
         measure.unit = "%";
     if (point->name)
-        snprintf(measure.name, sizeof(measure.name), point->bytes ? "%s %s" : "%s", point->name, size);
+        snprintf(measure.name, sizeof(measure.name),
+                 point->bytes && point->pattern != PATTERN_FILE ? "%s %s" : "%s", point->name, size);
     else if (point->pattern == PATTERN_CROWD)
         snprintf(measure.name, sizeof(measure.name), "%d ranks on 2 cores", BENCH_CROWD_RANKS);
     else
@@ -62,10 +64,11 @@ static struct spread ratio_of(const struct bench *bench, const struct point *poi
 
 void bench_print(const struct bench *bench)
 {
+    int width = bench->directory ? 13 : 9;
     printf("%-28s%-6s", "", "");
     for (enum transport transport = 0; transport <= TRANSPORT_MACHINE; transport++)
         if (bench_uses(bench, transport))
-            printf("%9s", transport_name(transport));
+            printf("%*s", width, transport_name(transport));
     puts(bench->network            ? "   belay / mpirun"
          : bench->collective_ranks ? "   times faster"
                                    : "   belay / better peer");
@@ -78,9 +81,9 @@ void bench_print(const struct bench *bench)
             if (!bench_uses(bench, transport))
                 continue;
             if (isnan(value))
-                printf("%9s", "-");
+                printf("%*s", width, "-");
             else
-                printf("%9.*f", value < 1 ? 3 : value < 100 ? 2 : 0, value);
+                printf("%*.*f", width, value < 1 ? 3 : value < 100 ? 2 : 0, value);
         }
         struct spread ratio = ratio_of(bench, point);
         if (!isnan(ratio.median))

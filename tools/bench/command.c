@@ -61,7 +61,7 @@ static void start_local_mpirun(struct command_line *line, enum transport transpo
     command_add(line, (const char *[]){"mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to",
                                        crowd ? "none" : "core", "--mca", "mpi_yield_when_idle",
                                        crowd ? "1" : "0", "--mca", "pml", NULL});
-    if (transport == TRANSPORT_VADER)
+    if (transport == TRANSPORT_VADER || transport > TRANSPORT_MPIRUN)
         command_add(line, (const char *[]){"ob1", "--mca", "btl", "self,vader", NULL});
     else if (transport == TRANSPORT_MPIRUN)
         command_add(line, (const char *[]){"ob1", "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include",
@@ -69,6 +69,11 @@ static void start_local_mpirun(struct command_line *line, enum transport transpo
     else
         command_add(line, (const char *[]){"ucx", "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices",
                                            "any", "--mca", "btl", "self", "-x", "UCX_TLS=sm,self", NULL});
+    if (transport == TRANSPORT_ROMIO)
+        command_add(line, (const char *[]){"--mca", "io", "romio321", NULL});
+    else if (transport > TRANSPORT_MPIRUN)
+        command_add(line, (const char *[]){"--mca", "io", "ompio", "--mca", "fcoll",
+                                           transport_name(transport), NULL});
 }
 
 void command_start(struct command_line *line, const struct bench *bench, enum transport transport,

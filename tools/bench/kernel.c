@@ -125,6 +125,8 @@ int main(int argc, char **argv)
         report("crowd", HALO_BYTES, measure(halo_and_allreduce, HALO_BYTES, 4 * REPEAT_SECONDS));
     } else if (argc == 2 && strcmp(argv[1], "collectives") == 0) {
         run_collectives();
+    } else if (argc == 3 && strcmp(argv[1], "io") == 0 && (size == 2 || size == 4)) {
+        run_io(argv[2]);
     } else {
         fputs("belay-bench-mpi is started by `belay bench`\n", stderr);
         MPI_Abort(MPI_COMM_WORLD, 2);

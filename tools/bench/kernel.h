@@ -19,3 +19,5 @@ double median(double *values, int count);
 void report(const char *name, int bytes, double seconds);
 
 void run_collectives(void);
+/* For 2 or 4 ranks. */
+void run_io(const char *directory);

@@ -13,13 +13,17 @@ static int cpus[2];
 
 const char *transport_name(enum transport transport)
 {
-    static const char *const names[] = {"belay", "vader", "ucx", "mpirun", "machine"};
+    static const char *const names[] = {"belay",        "vader",  "ucx",   "mpirun",
+                                        "dynamic_gen2", "vulcan", "romio", "machine"};
     return names[transport];
 }
 
 bool bench_uses(const struct bench *bench, enum transport transport)
 {
-    return transport == TRANSPORT_BELAY || (transport == TRANSPORT_MPIRUN) == (bench->network != NULL);
+    if (transport == TRANSPORT_BELAY || bench->network)
+        return transport == TRANSPORT_BELAY || transport == TRANSPORT_MPIRUN;
+    return transport == TRANSPORT_MACHINE ||
+           (bench->directory ? transport > TRANSPORT_MPIRUN : transport < TRANSPORT_MPIRUN);
 }
 
 struct point *bench_add_point(struct bench *bench, enum pattern pattern, uint32_t bytes)
@@ -33,6 +37,16 @@ struct point *bench_add_point(struct bench *bench, enum pattern pattern, uint32_
     return point;
 }
 
+static bool find_seconds(const char *output, const char *name, uint32_t bytes, double *seconds)
+{
+    char label[64];
+    snprintf(label, sizeof(label), "\n%s-%u ", name, bytes);
+    const char *found = strstr(output, label);
+    if (found)
+        *seconds = strtod(found + strlen(label), NULL);
+    return found != NULL;
+}
+
 static int run_once(struct bench *bench, enum transport transport, unsigned ranks, unsigned round,
                     struct reason *why)
 {
@@ -42,10 +56,8 @@ static int run_once(struct bench *bench, enum transport transport, unsigned rank
     struct command_line line = {0};
     command_start(&line, bench, transport, ranks);
     bool is_pair = ranks == 2 && !bench->collective_ranks;
-    command_add(&line, (const char *[]){is_pair                   ? "pair"
-                                        : bench->collective_ranks ? "collectives"
-                                                                  : "crowd",
-                                        NULL});
+    const char *part = bench->directory ? "io" : bench->collective_ranks ? "collectives" : "crowd";
+    command_add(&line, (const char *[]){is_pair ? "pair" : part, bench->directory, NULL});
     if (is_pair)
         command_add_number(&line, skews[round % ARRAY_LENGTH(skews)]);
     for (size_t i = 0; i < bench->point_count && is_pair; i++)
@@ -55,12 +67,12 @@ static int run_once(struct bench *bench, enum transport transport, unsigned rank
     int error = command_run(&line, output + 1, why);
     for (size_t i = 0; i < bench->point_count && error == 0; i++) {
         struct point *point = &bench->points[i];
-        char label[64];
-        snprintf(label, sizeof(label), "\n%s-%u ", point->name ? point->name : pattern_names[point->pattern],
-                 point->bytes);
-        const char *found = strstr(output, label);
-        if (found)
-            point->seconds[transport][round] = strtod(found + strlen(label), NULL);
+        const char *name = point->name ? point->name : pattern_names[point->pattern];
+        find_seconds(output, name, point->bytes, &point->seconds[transport][round]);
+        double plain = NAN;
+        if (point->pattern == PATTERN_FILE && transport == TRANSPORT_BELAY &&
+            find_seconds(output, name[0] == 'w' ? "write plain" : "read plain", BENCH_FILE_BYTES, &plain))
+            point->seconds[TRANSPORT_MACHINE][round] = plain * point->bytes / BENCH_FILE_BYTES;
     }
     return error;
 }
@@ -154,11 +166,11 @@ double bench_median_seconds(const struct bench *bench, const struct point *point
 
 struct spread bench_time_ratio(const struct bench *bench, const struct point *point)
 {
-    double vader = bench_median_seconds(bench, point, TRANSPORT_VADER);
-    enum transport peer = bench->network ? TRANSPORT_MPIRUN
-                          : isnan(vader) || bench_median_seconds(bench, point, TRANSPORT_UCX) < vader
-                              ? TRANSPORT_UCX
-                              : TRANSPORT_VADER;
+    enum transport peer = TRANSPORT_VADER;
+    for (enum transport other = peer + 1; other < TRANSPORT_COUNT; other++) {
+        double best = bench_median_seconds(bench, point, peer);
+        peer = isnan(best) || bench_median_seconds(bench, point, other) < best ? other : peer;
+    }
     double ratios[BENCH_ROUNDS_MAX];
     for (unsigned round = 0; round < bench->rounds; round++)
         ratios[round] = point->seconds[TRANSPORT_BELAY][round] / point->seconds[peer][round];

@@ -8,15 +8,21 @@
 #define BENCH_POINTS_MAX 32
 #define BENCH_KERNEL_STREAMS 3 /* a reduction reads two buffers and writes one */
 #define BENCH_CROWD_RANKS 16
-#define BENCH_WINDOW 64 /* as in kernel.c */
+#define BENCH_FILE_BYTES (64 * MIB) /* as in kernel_io.c */
+#define BENCH_WINDOW 64             /* as in kernel.c */
 
 enum transport {
     TRANSPORT_BELAY,
     TRANSPORT_VADER,
     TRANSPORT_UCX,
     TRANSPORT_MPIRUN, /* between nodes: Open MPI's TCP on loopback, or whatever the site's mpirun chooses */
+    /* For file I/O, each over vader. */
+    TRANSPORT_DYNAMIC_GEN2,
+    TRANSPORT_VULCAN,
+    TRANSPORT_ROMIO,
     TRANSPORT_COUNT,
-    TRANSPORT_MACHINE = TRANSPORT_COUNT, /* a cache line, or one core's memcpy */
+    TRANSPORT_MACHINE =
+        TRANSPORT_COUNT, /* a cache line, one core's memcpy, or one process's sequential I/O */
 };
 
 enum pattern {
@@ -28,12 +34,13 @@ enum pattern {
     PATTERN_NON_BLOCKING,
     PATTERN_OVERLAP, /* its "seconds" are the share of the time that is not hidden */
     PATTERN_KERNEL,
+    PATTERN_FILE,
 };
 
 struct point {
     enum pattern pattern;
     uint32_t bytes;
-    const char *name;                                      /* as kernel_collectives.c has it, or NULL */
+    const char *name;                                      /* as belay-bench-mpi has it, or NULL */
     double seconds[TRANSPORT_COUNT + 1][BENCH_ROUNDS_MAX]; /* NAN where it was not measured */
 };
 
@@ -46,6 +53,7 @@ struct bench_network {
 struct bench {
     const struct bench_network *network; /* NULL for one node */
     unsigned collective_ranks;           /* 0 unless its points have names */
+    const char *directory;               /* for file I/O; else NULL */
     unsigned rounds;
     size_t point_count;
     struct point points[BENCH_POINTS_MAX];
