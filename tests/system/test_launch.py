@@ -210,3 +210,6 @@ def test_bench_measures_every_transport(box):
     points += [point for part in results["collectives"] for point in part["points"] if point["unit"] != "%"]
     assert sum(point["name"] in ("barrier", "ialltoall 16 MiB", "double sum 64 KiB") for point in points) == 5
     assert all(point[column] > 0 for point in points for column in ("belay", "vader", "ucx", "ratio"))
+    assert [(part["ranks"], len(part["points"])) for part in results["io"]] == [(2, 8), (4, 8)]
+    columns = ("belay", "dynamic_gen2", "vulcan", "romio", "machine", "ratio")
+    assert all(point[column] > 0 for part in results["io"] for point in part["points"] for column in columns)

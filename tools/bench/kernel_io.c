@@ -28,6 +28,7 @@ static void write_all(int bytes, int count)
         check(MPI_File_write_at_all(file, 0, memory[0], bytes / 4, MPI_FLOAT, MPI_STATUS_IGNORE) ==
                   MPI_SUCCESS,
               "a write failed");
+    MPI_Barrier(MPI_COMM_WORLD); /* rank 0 keeps the time, and may be done long before the others */
 }
 
 static void read_all(int bytes, int count)
@@ -36,6 +37,7 @@ static void read_all(int bytes, int count)
         check(MPI_File_read_at_all(file, 0, memory[1], bytes / 4, MPI_FLOAT, MPI_STATUS_IGNORE) ==
                   MPI_SUCCESS,
               "a read failed");
+    MPI_Barrier(MPI_COMM_WORLD);
 }
 
 static void write_plainly(int bytes, int count)
@@ -78,9 +80,9 @@ static void measure_view(const char *name, MPI_Offset displacement, MPI_Datatype
     for (int i = 0; i < bytes / 4; i++)
         ((unsigned *)memory[0])[i] = (unsigned)(i * size + rank) * (unsigned)name[0];
     snprintf(label, sizeof(label), "write %s", name);
-    report(label, bytes * size, measure(write_all, bytes, REPEAT_SECONDS));
+    report(label, bytes * size, measure(write_all, bytes, 3 * REPEAT_SECONDS));
     snprintf(label, sizeof(label), "read %s", name);
-    report(label, bytes * size, measure(read_all, bytes, REPEAT_SECONDS));
+    report(label, bytes * size, measure(read_all, bytes, 3 * REPEAT_SECONDS));
     check(memcmp(memory[0], memory[1], (size_t)bytes) == 0, "it did not read what it had written");
 }
 
