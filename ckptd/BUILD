@@ -7,7 +7,7 @@ cc_binary(
     visibility = ["//:__pkg__"],
     deps = [
         "//ckptd/launch",
-        "//ckptd/restore:preflight",
+        "//ckptd/store",
         "//proto:launch",
     ],
 )

@@ -5,14 +5,15 @@
 #include "ckptd/launch/environment.h"
 #include "ckptd/launch/input.h"
 #include "ckptd/launch/job.h"
-#include "ckptd/launch/launch_state.h"
+#include "ckptd/launch/lookout.h"
 #include "ckptd/launch/output.h"
 #include "ckptd/launch/pmi_server.h"
 #include "ckptd/launch/ranks.h"
 #include "ckptd/launch/registration.h"
+#include "ckptd/launch/revival.h"
 #include "ckptd/launch/spawn.h"
 #include "ckptd/launch/survey.h"
-#include "ckptd/restore/preflight.h"
+#include "ckptd/store/store.h"
 #include "proto/base/io.h"
 
 #include <errno.h>
@@ -23,20 +24,6 @@
 static bool is_done;   /* as `belay run` has been told */
 static bool is_closed; /* no other node needs this one any more, or ever can */
 
-static int prepare_restart(struct reason *why)
-{
-    struct restore_scope scope = {job.directory, job.description.generation, job.first_rank, job.end_rank,
-                                  notify};
-    int result = launch_state_load(why);
-    if (result == 0)
-        result = restore_check(&scope, why);
-    if (result == 0 && (result = arrival_await_order()) == CHANNEL_PUT_BACK)
-        result = restore_put_back(&scope, why);
-    return result < 0
-               ? fail(why, result, "cannot restart from checkpoint %u: %s", scope.generation, why->text)
-               : 0;
-}
-
 static int prepare(struct reason *why)
 {
     if (install_root(job.root, sizeof(job.root), 3) < 0)
@@ -45,8 +32,11 @@ static int prepare(struct reason *why)
     if (error < 0 || (error = registration_open(why)) < 0)
         return error;
     pmi_server_init();
-    error = job_is_restored() ? prepare_restart(why) : environment_prepare(why);
-    return error < 0 ? error : arrival_await_order();
+    if (job_is_restored())
+        return revival_run(why);
+    if ((error = environment_prepare(why)) == 0 && (error = arrival_await_order()) >= 0)
+        ranks_start();
+    return error;
 }
 
 static void terminate(int signal, enum channel_scope scope)
@@ -182,8 +172,8 @@ static void serve(void)
     static ev_signal signal_watchers[ARRAY_LENGTH(signals)];
     static ev_io run_watcher;
     static ev_prepare end_watcher;
-    ranks_start();
     checkpoint_init();
+    lookout_start();
     for (size_t i = 0; i < ARRAY_LENGTH(signals); i++) {
         ev_signal_init(&signal_watchers[i], on_signal, signals[i]);
         ev_signal_start(EV_DEFAULT, &signal_watchers[i]);
@@ -206,6 +196,7 @@ int main(int argc, char **argv)
     signal(SIGXFSZ, SIG_IGN);
     arrival_take_channel(argc > 1 && strcmp(argv[1], "--launched") == 0);
     spawn_raise_file_limit();
+    store_trust_only_own_files();
 
     struct reason why = {""};
     int error = prepare(&why);
@@ -213,6 +204,8 @@ int main(int argc, char **argv)
         serve();
     else if (error != -ECANCELED)
         ranks_end(SIGKILL, EXIT_NOT_STARTED, SCOPE_NODE, why.text);
+    if (error < 0)
+        ranks_sweep();
 
     struct counters counters = {0};
     registration_close(&counters);

@@ -122,6 +122,7 @@ static void tell_ranks(struct coordinator *coordinator, enum control_type type)
     control_init(&message, type);
     message.attempt = coordinator->attempt;
     message.checkpoint.budget_ms = STOP_BUDGET_MS;
+    message.checkpoint.is_paused = coordinator->is_paused || coordinator->stop;
     for (uint32_t rank = coordinator->first_rank; rank < coordinator->end_rank; rank++) {
         message.checkpoint.frames = coordinator->frames_sent_to[rank];
         coordinator->actions->to_rank(coordinator->context, rank, &message);
@@ -395,6 +396,8 @@ void coordinator_on_host(struct coordinator *coordinator, const struct control_m
     } else if (coordinator->awaits_host && message->type == phases[coordinator->phase].host_answer) {
         if (message->type == CONTROL_PREPARED)
             coordinator->generation = message->checkpoint.generation;
+        if (message->type == CONTROL_FLUSHED)
+            coordinator->is_paused = message->checkpoint.is_paused;
         coordinator->is_committed = message->type == CONTROL_COMMITTED;
         coordinator->awaits_host = false;
         advance_if_all_answered(coordinator, now);

@@ -58,6 +58,7 @@ struct coordinator {
     bool is_overdue;
     bool is_committed; /* the host can know that before the order to commit has come */
     bool stop;
+    bool is_paused; /* as the host has asked */
     bool ranks_stopped;
 };
 

@@ -84,11 +84,14 @@ cc_library(
     srcs = [
         "cpu.c",
         "prologue.c",
+        "recipe.c",
     ],
     hdrs = [
         "cpu.h",
+        "devices.h",
         "image.h",
         "prologue.h",
+        "recipe.h",
     ],
     deps = [
         ":environment",

@@ -4,7 +4,8 @@
  *     run                                 ckptd
  *           <-- the banner --                     whatever a login script printed comes before it
  *           --  SETUP -->  <-- HELLO --           finds or starts the daemon
- *           --  START -->  <-- READY --           registers the job; on a restart, checks its ranks' images
+ *           --  START -->  <-- READY --           registers the job; on a restart, checks and loads its
+ * images
  *           --  PUT_BACK -->  <-- READY --        on a restart, one node at a time
  *           --  GO -->                            once every node is ready
  *           <-- DONE --                           its ranks have ended, but its daemon may still be needed
@@ -15,7 +16,7 @@
 
 #include "proto/control.h"
 
-#define CHANNEL_VERSION 2
+#define CHANNEL_VERSION 3
 #define CHANNEL_BANNER "\nbelay-ckptd is here\n"
 #define CHANNEL_BODY_MAX (64 * MIB) /* above any command line that Linux accepts, and any job's PMI keys */
 #define CHANNEL_INPUT_MAX (32 * KIB)
@@ -50,12 +51,15 @@ enum channel_type {
     CHANNEL_INPUT_WANTED, /* send one INPUT */
     CHANNEL_NOTICE,       /* value: channel_scope; text for the user */
     CHANNEL_PREPARE, /* value: the attempt. Once all have asked, make a directory for the next generation. */
-    CHANNEL_STORED,  /* value: the attempt; a manifest_part for each of its files, all of them durable */
+    CHANNEL_STORED,  /* value: the attempt; a manifest_part for each file that its ranks need, all of them
+                        durable */
     CHANNEL_ENDED,   /* value: the attempt. Its part in the checkpoint is over, committed or not */
     CHANNEL_ENDING,  /* it is ending the job. value: whether a node is lost, so that none is to be waited for
                       */
     CHANNEL_DONE,
     CHANNEL_COUNTERS, /* its ranks', at its end */
+    CHANNEL_LOADING,  /* channel_loading, now and then until READY */
+    CHANNEL_DAMAGED,  /* it is about to fail because the checkpoint is */
     CHANNEL_FINISHED, /* value: its exit status; channel_verdict */
 
     /* Both ways. `belay run` passes these on. */
@@ -94,6 +98,10 @@ struct channel_start {
     uint32_t machine_ranks_before; /* this node's */
     uint32_t layout_bytes;
     struct control_job job; /* on a restart, `generation` is the one to restore */
+};
+
+struct channel_loading {
+    uint64_t done, total; /* bytes of its ranks' memory */
 };
 
 struct channel_answer {

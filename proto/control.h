@@ -227,6 +227,8 @@ struct control_message {
             uint64_t frames;
             uint32_t generation;
             uint32_t budget_ms;
+            uint32_t
+                is_paused; /* in FLUSHED and CAPTURE: this node's ranks wait until the checkpoint has ended */
         } checkpoint;
         struct {
             uint64_t count;

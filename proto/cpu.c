@@ -20,6 +20,13 @@ struct image_cpu cpu_describe(void)
     return cpu;
 }
 
+struct image_cpu cpu_cut_to_v3(struct image_cpu cpu)
+{
+    return (struct image_cpu){.leaf1_ecx = cpu.leaf1_ecx,
+                              .leaf7_ebx = cpu.leaf7_ebx & (bit_AVX2 | bit_BMI | bit_BMI2),
+                              .xcr0 = cpu.xcr0 & 0x7};
+}
+
 const char *cpu_missing_feature(const struct image_cpu *saved, const struct image_cpu *here)
 {
     static const struct {

@@ -15,7 +15,7 @@
 #include <stdint.h>
 
 #define IMAGE_MAGIC 0x6567616d69796c62ULL /* "blyimage" */
-#define IMAGE_VERSION 1
+#define IMAGE_VERSION 2
 #define IMAGE_PROLOGUE_MAX ((uint64_t)1 << 30)
 #define IMAGE_FD STREAM_COUNT /* where the restorer finds the image */
 
@@ -46,6 +46,7 @@ enum image_record_type {
     IMAGE_REGION, /* address, length. Payload: for a file's mapping, image_backing and the path with a NUL. */
     IMAGE_DATA,   /* address, length. Payload: the bytes. What no DATA covers is zero. */
     IMAGE_END,
+    IMAGE_CHUNK, /* in the store only: see recipe.h */
 };
 
 enum image_file_flag {
@@ -53,7 +54,13 @@ enum image_file_flag {
     FILE_CONTENTS = 2, /* small and updated in place: saved whole */
     FILE_UNNAMED = 4,  /* writable, and saved in the rank's memory: no other rank may share it */
     FILE_ANY_SIZE = 8, /* a directory, a device or a kernel file: it need only exist */
+    FILE_CLOSED = 16,  /* it was opened for writing at some time, and may be gone */
 };
+
+/* ckptd sets this on each KERNEL_AREA, if this kernel's vDSO is another. Those then come back as plain
+ * memory. */
+#define AREA_FOREIGN 1
+#define KERNEL_AREAS_MAX 4
 
 enum image_region_flag {
     REGION_READ = 1, /* these three are mmap's */
@@ -64,6 +71,7 @@ enum image_region_flag {
     REGION_DONT_FORK = 32,
     REGION_WIPE_ON_FORK = 64,
     REGION_NO_RESERVE = 128,
+    REGION_OF_FILE = 256, /* even of one that has been deleted */
 };
 
 struct image_record {
@@ -77,6 +85,8 @@ struct image_record {
 struct image_file {
     uint64_t device;
     uint64_t inode;
+    int64_t modified_ns;
+    uint64_t fingerprint; /* of its first and last bytes, or 0; ckptd fills it in */
     uint32_t mode;
     uint32_t path_bytes; /* with the NUL */
 };
@@ -89,8 +99,15 @@ struct image_backing {
     int64_t modified_ns;
 };
 
+struct image_area {
+    uint64_t address, length;
+    uint64_t is_code;
+};
+
 struct image_handoff {
     uint64_t restorer_address; /* for the library to unmap */
     uint64_t restorer_length;
     char daemon_address[SOCKET_ADDRESS_MAX];
+    uint32_t area_count; /* this kernel's, inside the restorer, if the image's are foreign */
+    struct image_area areas[KERNEL_AREAS_MAX];
 };

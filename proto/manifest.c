@@ -25,8 +25,9 @@ char *manifest_format(const struct manifest *manifest)
     json_t *parts = json_array();
     for (size_t i = 0; i < manifest->part_count; i++) {
         const struct manifest_part *part = &manifest->parts[i];
-        json_array_append_new(parts, json_pack("{ss sI ss}", "name", part->name, "bytes",
-                                               (json_int_t)part->bytes, "xxh128", part->checksum));
+        json_array_append_new(parts, json_pack("{ss sI sI ss}", "name", part->name, "used",
+                                               (json_int_t)part->used_bytes, "bytes", (json_int_t)part->bytes,
+                                               "xxh128", part->checksum));
     }
     if (json_array_size(parts) != manifest->part_count) {
         json_decref(parts);
@@ -58,13 +59,14 @@ static int parse_parts(json_t *parts, struct manifest *manifest, struct reason *
     for (size_t i = 0; i < manifest->part_count; i++) {
         struct manifest_part *part = &manifest->parts[i];
         const char *name, *checksum;
-        json_int_t bytes;
-        if (json_unpack(json_array_get(parts, i), "{ss sI ss}", "name", &name, "bytes", &bytes, "xxh128",
-                        &checksum) < 0 ||
-            bytes < 0 || strlen(name) >= sizeof(part->name) || job_name_validate(name, why) < 0 ||
-            strlen(checksum) != CHECKSUM_TEXT - 1)
+        json_int_t bytes, used;
+        if (json_unpack(json_array_get(parts, i), "{ss sI sI ss}", "name", &name, "used", &used, "bytes",
+                        &bytes, "xxh128", &checksum) < 0 ||
+            bytes < 0 || used < 0 || strlen(name) >= sizeof(part->name) || job_name_validate(name, why) < 0 ||
+            strlen(checksum) >= CHECKSUM_TEXT)
             return fail(why, -EBADMSG, "entry %zu of the manifest's files is malformed", i);
         part->bytes = (uint64_t)bytes;
+        part->used_bytes = (uint64_t)used;
         copy_text(part->name, sizeof(part->name), name);
         copy_text(part->checksum, sizeof(part->checksum), checksum);
     }

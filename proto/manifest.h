@@ -5,15 +5,17 @@
 
 #include <xxhash.h>
 
-#define MANIFEST_VERSION 1
+#define MANIFEST_VERSION 2
 #define MANIFEST_BYTES_MAX (16 * MIB)
 #define MANIFEST_EVERY_MS_MAX (366 * 86400000LL)
+#define PART_NAME_MAX 32
 #define CHECKSUM_TEXT 33 /* XXH3-128 in hexadecimal, with the NUL */
 
 struct manifest_part {
     uint64_t bytes;
-    char name[32]; /* within the generation's directory */
-    char checksum[CHECKSUM_TEXT];
+    char name[PART_NAME_MAX];     /* within the generation's directory, or that of the packs */
+    char checksum[CHECKSUM_TEXT]; /* empty for a pack, whose chunks have their own */
+    uint64_t used_bytes;          /* of a pack, by this generation */
 };
 
 struct manifest {

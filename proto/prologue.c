@@ -46,11 +46,9 @@ bool prologue_next(const struct prologue *prologue, uint64_t *cursor, struct pro
     return true;
 }
 
-int prologue_read(int fd, struct prologue *prologue, struct reason *why)
+int prologue_check_header(const struct image_header *header, struct reason *why)
 {
-    struct image_header *header = &prologue->header;
-    prologue->records = NULL;
-    if (read_fully(fd, header, sizeof(*header)) != sizeof(*header) || header->magic != IMAGE_MAGIC)
+    if (header->magic != IMAGE_MAGIC)
         return fail(why, -EBADMSG, "the image has no header");
     if (header->version != IMAGE_VERSION)
         return fail(why, -EPROTO, "the image has format version %u, and this Belay reads version %u",
@@ -59,16 +57,31 @@ int prologue_read(int fd, struct prologue *prologue, struct reason *why)
         return fail(why, -ENOEXEC, "the image was not taken on x86-64");
     if (header->prologue_bytes > IMAGE_PROLOGUE_MAX)
         return fail(why, -EFBIG, "the image's list of files is over the limit of 1 GiB");
+    return 0;
+}
+
+bool prologue_is_whole(const struct prologue *prologue)
+{
+    uint64_t cursor = 0;
+    for (struct prologue_entry entry; prologue_next(prologue, &cursor, &entry);)
+        continue;
+    return cursor == prologue->header.prologue_bytes;
+}
+
+int prologue_read(int fd, struct prologue *prologue, struct reason *why)
+{
+    struct image_header *header = &prologue->header;
+    prologue->records = NULL;
+    if (read_fully(fd, header, sizeof(*header)) != sizeof(*header))
+        return fail(why, -EBADMSG, "the image has no header");
+    int error = prologue_check_header(header, why);
+    if (error < 0)
+        return error;
     prologue->records = malloc(header->prologue_bytes + 1);
     if (!prologue->records)
         return fail_errno(why, "cannot read the image's list of files");
-
-    uint64_t cursor = 0;
-    struct prologue_entry entry;
-    bool whole = read_fully(fd, prologue->records, header->prologue_bytes) == (ssize_t)header->prologue_bytes;
-    while (whole && cursor < header->prologue_bytes)
-        whole = prologue_next(prologue, &cursor, &entry);
-    if (whole)
+    if (read_fully(fd, prologue->records, header->prologue_bytes) == (ssize_t)header->prologue_bytes &&
+        prologue_is_whole(prologue))
         return 0;
     prologue_free(prologue);
     return fail(why, -EBADMSG, "the image's list of files is malformed");

@@ -16,6 +16,9 @@ struct prologue_entry {
     const unsigned char *bytes; /* a file's contents or the vDSO's code, record.length of them; or NULL */
 };
 
+int prologue_check_header(const struct image_header *header, struct reason *why);
+bool prologue_is_whole(const struct prologue *prologue);
+
 /* Reads and validates the header and the prologue, and not a byte more. */
 int prologue_read(int fd, struct prologue *prologue, struct reason *why);
 void prologue_free(struct prologue *prologue);

@@ -8,7 +8,7 @@ cc_library(
     ],
     visibility = ["//ckptd:__pkg__"],
     deps = [
-        "//ckptd/restore:preflight",
+        "//ckptd/restore",
         "//ckptd/store",
         "//proto:launch",
     ],

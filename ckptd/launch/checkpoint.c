@@ -1,10 +1,11 @@
 #include "ckptd/launch/checkpoint.h"
 
+#include "ckptd/launch/headroom.h"
 #include "ckptd/launch/job.h"
 #include "ckptd/launch/launch_state.h"
 #include "ckptd/launch/output.h"
 #include "ckptd/launch/ranks.h"
-#include "ckptd/store/image_sink.h"
+#include "ckptd/store/deposit.h"
 #include "ckptd/store/part.h"
 #include "ckptd/store/store.h"
 
@@ -21,7 +22,7 @@ struct worker {
     bool running;
     _Atomic bool finished;
     int error;
-    struct image_sink sink;
+    struct image_sink *sink;
 };
 
 /* One generation. It lasts until the daemon has ended it, and every worker has been joined. */
@@ -32,7 +33,9 @@ static struct attempt {
     uint32_t number;
     uint32_t generation;
     uint32_t running, stored;
+    bool is_paused;
     struct worker *workers;
+    struct deposit deposit;
     char *launch_state;
     size_t launch_state_length;
     struct manifest_part launch_part;
@@ -51,6 +54,7 @@ static void answer_daemon(enum control_type type, int error, const char *text)
     control_init(&message, type);
     message.attempt = attempt.number;
     message.checkpoint.generation = attempt.generation;
+    message.checkpoint.is_paused = attempt.is_paused;
     control_set_error(&message, error, text);
     tell_daemon(&message);
 }
@@ -59,6 +63,10 @@ static void begin(uint32_t number)
 {
     attempt = (struct attempt){.active = true, .number = number};
     attempt.workers = must_allocate(job.description.size, sizeof(*attempt.workers));
+    attempt.deposit =
+        (struct deposit){job.directory, .base = job.description.generation, job.first_rank, job.end_rank,
+                         must_allocate(job.description.size, sizeof(struct image_sink))};
+    deposit_init(&attempt.deposit);
     ev_timer_again(EV_DEFAULT, &heartbeat);
     tell_run(CHANNEL_PREPARE, (int)number, NULL, 0);
 }
@@ -70,8 +78,8 @@ static void clear_away_if_over(void)
     if (job.run_is_gone && attempt.generation != 0)
         store_discard(job.directory, attempt.generation);
     tell_run(CHANNEL_ENDED, (int)attempt.number, NULL, 0);
-    for (uint32_t rank = 0; rank < job.description.size; rank++)
-        prologue_free(&attempt.workers[rank].sink.prologue);
+    deposit_free(&attempt.deposit);
+    free(attempt.deposit.sinks);
     free(attempt.workers);
     free(attempt.launch_state);
     attempt = (struct attempt){0};
@@ -84,12 +92,12 @@ static void clear_away_if_over(void)
 static void *work(void *argument)
 {
     struct worker *worker = argument;
-    struct image_sink *sink = &worker->sink;
-    worker->error = image_sink_run(sink);
+    struct image_sink *sink = worker->sink;
+    struct iovec state = {attempt.launch_state, attempt.launch_state_length};
+    worker->error = deposit_store(&attempt.deposit, sink->rank);
     if (worker->error == 0 && sink->rank == 0)
-        worker->error =
-            part_write_whole(job.directory, sink->generation, STORE_LAUNCH_PART, attempt.launch_state,
-                             attempt.launch_state_length, &attempt.launch_part, &sink->why);
+        worker->error = part_write(job.directory, attempt.generation, STORE_LAUNCH_PART, &state, 1,
+                                   &attempt.launch_part, &sink->why);
     worker->finished = true;
     ev_async_send(EV_DEFAULT, &worker_finished);
     return NULL;
@@ -98,11 +106,9 @@ static void *work(void *argument)
 static void start_worker(struct control_message *message)
 {
     struct worker *worker = &attempt.workers[message->rank];
-    worker->sink = (struct image_sink){.directory = job.directory,
-                                       .generation = attempt.generation,
-                                       .rank = message->rank,
-                                       .pipe = message->fds[0],
-                                       .bytes_stored = &bytes_stored};
+    worker->sink = &attempt.deposit.sinks[message->rank];
+    *worker->sink =
+        (struct image_sink){.rank = message->rank, .pipe = message->fds[0], .bytes_stored = &bytes_stored};
     if (pthread_create(&worker->thread, NULL, work, worker) != 0) {
         answer_daemon(CONTROL_COMMITTED, -EAGAIN, "belay-ckptd cannot start a thread to store an image");
         return;
@@ -131,7 +137,7 @@ static size_t list_unnamed_files(struct unnamed_file *files)
     size_t count = 0;
     struct prologue_entry entry;
     for (uint32_t rank = job.first_rank; rank < job.end_rank; rank++) {
-        for (uint64_t cursor = 0; prologue_next(&attempt.workers[rank].sink.prologue, &cursor, &entry);) {
+        for (uint64_t cursor = 0; prologue_next(&attempt.deposit.sinks[rank].prologue, &cursor, &entry);) {
             if (entry.record.type != IMAGE_FILE || !(entry.record.flags & FILE_UNNAMED))
                 continue;
             if (files)
@@ -167,14 +173,12 @@ static void ask_for_commit(void)
         answer_daemon(CONTROL_COMMITTED, error, why.text);
         return;
     }
-    struct manifest_part *parts = must_allocate(job.end_rank - job.first_rank + 1, sizeof(*parts));
-    size_t count = 0;
-    for (uint32_t rank = job.first_rank; rank < job.end_rank; rank++)
-        parts[count++] = attempt.workers[rank].sink.part;
+    struct manifest_part parts[ARRAY_LENGTH(attempt.deposit.parts) + 1];
+    size_t count = attempt.deposit.part_count;
+    memcpy(parts, attempt.deposit.parts, sizeof(attempt.deposit.parts));
     if (job.first_rank == 0)
         parts[count++] = attempt.launch_part;
     tell_run(CHANNEL_STORED, (int)attempt.number, parts, count * sizeof(*parts));
-    free(parts);
 }
 
 static void on_worker_finished(struct ev_loop *loop, ev_async *watcher, int events)
@@ -190,7 +194,7 @@ static void on_worker_finished(struct ev_loop *loop, ev_async *watcher, int even
         worker->running = false;
         attempt.running--;
         if (worker->error < 0)
-            answer_daemon(CONTROL_COMMITTED, worker->error, worker->sink.why.text);
+            answer_daemon(CONTROL_COMMITTED, worker->error, worker->sink->why.text);
         else if (++attempt.stored == job.end_rank - job.first_rank && !attempt.ended)
             ask_for_commit();
     }
@@ -233,6 +237,18 @@ static void on_ended(const struct control_message *message)
     clear_away_if_over();
 }
 
+static void pause_if_memory_is_tight(void)
+{
+    static bool has_said_so;
+    struct reason why;
+    attempt.is_paused = !headroom_suffices(&why);
+    if (attempt.is_paused && !has_said_so) {
+        fail(&why, 0, "%s, so the job pauses until a checkpoint is stored", why.text);
+        notify(why.text);
+        has_said_so = true;
+    }
+}
+
 void checkpoint_on_daemon(struct control_message *message)
 {
     struct reason why;
@@ -243,6 +259,7 @@ void checkpoint_on_daemon(struct control_message *message)
         begin(message->attempt);
     } else if (message->type == CONTROL_FLUSH && is_current) {
         output_flush();
+        pause_if_memory_is_tight();
         answer_daemon(CONTROL_FLUSHED,
                       launch_state_save(&attempt.launch_state, &attempt.launch_state_length, &why), why.text);
     } else if (message->type == CONTROL_IMAGE && is_current && message->rank < job.end_rank) {
@@ -273,7 +290,7 @@ void checkpoint_on_run(const struct channel_frame *frame)
     if (!attempt.active || (uint32_t)frame->value != attempt.number || frame->length != sizeof(*answer))
         return;
     if (frame->type == CHANNEL_PREPARED && answer->result > 0)
-        attempt.generation = (uint32_t)answer->result;
+        attempt.deposit.generation = attempt.generation = (uint32_t)answer->result;
     if (frame->type == CHANNEL_COMMITTED && answer->result == 0)
         job.description.generation = attempt.generation; /* for a new daemon */
     answer_daemon(frame->type == CHANNEL_PREPARED ? CONTROL_PREPARED : CONTROL_COMMITTED,

@@ -92,6 +92,16 @@ static void set_mpi_options(const char *libraries)
     set("FLUX_PMI_LIBRARY_PATH", "%s/libbelay-pmi.so", libraries);
 }
 
+/* Each of these chooses its code by the CPU that it starts on. */
+static void keep_to_avx2(void)
+{
+    prepend("GLIBC_TUNABLES",
+            "glibc.cpu.hwcaps=-AVX512F,-AVX512CD,-AVX512BW,-AVX512DQ,-AVX512VL,-RTM,-XSAVEC", NULL);
+    setenv(MCA_PREFIX "op", "^avx", 0);
+    setenv("OPENBLAS_CORETYPE", "Haswell", 0);
+    setenv("MKL_ENABLE_INSTRUCTIONS", "AVX2", 0);
+}
+
 static int preload(const char *libraries, const char *name, struct reason *why)
 {
     char layer[PATH_MAX];
@@ -116,6 +126,8 @@ int environment_prepare(struct reason *why)
     if (error < 0 || (getenv(ENV_HEAP_MIN) && (error = preload(libraries, "libbelay-heap.so", why)) < 0))
         return error;
     set_mpi_options(libraries);
+    if (getenv(ENV_PORTABLE))
+        keep_to_avx2();
 
     set(ENV_SOCKET, "%s", job.daemon_address);
     set(ENV_JOB, "%lx", job.description.id);

@@ -3,9 +3,12 @@
 #include "ckptd/launch/input.h"
 #include "ckptd/launch/job.h"
 #include "ckptd/launch/pmi_server.h"
+#include "ckptd/store/part.h"
 #include "ckptd/store/store.h"
 
 #include <errno.h>
+#include <stdlib.h>
+#include <string.h>
 
 #define LAUNCH_MAGIC 0x6c796c62 /* "blyl" */
 #define LAUNCH_VERSION 1
@@ -30,15 +33,10 @@ int launch_state_save(char **bytes, size_t *length, struct reason *why)
     return error < 0 ? fail(why, error, "cannot save PMI's state and stdin: %s", errno_text(error)) : 0;
 }
 
-int launch_state_load(struct reason *why)
+static int load_from(FILE *state, struct reason *why)
 {
-    char path[PATH_MAX];
-    int error = store_path(path, job.directory, job.description.generation, STORE_LAUNCH_PART, why);
-    if (error < 0)
-        return error;
-    FILE *state = fopen(path, "re");
-    if (!state)
-        return fail_errno(why, "cannot open %s", path);
+    const char *path = "the file \"" STORE_LAUNCH_PART "\"";
+    int error = 0;
     struct launch_header header;
     bool has_header = fread(&header, sizeof(header), 1, state) == 1 && header.magic == LAUNCH_MAGIC;
     if (has_header && header.version != LAUNCH_VERSION)
@@ -47,5 +45,22 @@ int launch_state_load(struct reason *why)
     else if (!has_header || pmi_server_load(state) < 0 || input_load(state) < 0)
         error = fail(why, -EBADMSG, "%s is malformed", path);
     fclose(state);
+    return error;
+}
+
+int launch_state_load(const struct manifest *manifest, struct reason *why)
+{
+    const struct manifest_part *part = manifest->parts, *end = part + manifest->part_count;
+    while (part < end && strcmp(part->name, STORE_LAUNCH_PART) != 0)
+        part++;
+    if (part == end)
+        return fail(why, -EBADMSG, "the manifest does not list the file \"" STORE_LAUNCH_PART "\"");
+    void *bytes;
+    int error = part_read(job.directory, manifest->job.generation, part, &bytes, why);
+    if (error == 0) {
+        FILE *state = fmemopen(bytes, part->bytes, "r");
+        error = state ? load_from(state, why) : fail_errno(why, "cannot load PMI's state");
+    }
+    free(bytes);
     return error;
 }

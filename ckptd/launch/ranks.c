@@ -177,6 +177,11 @@ void ranks_retell_daemon(void)
         tell_daemon_of(pids[rank] != 0 ? CONTROL_RANK_STARTED : CONTROL_RANK_EXITED, rank);
 }
 
+pid_t ranks_pid(uint32_t rank)
+{
+    return pids[rank];
+}
+
 bool ranks_are_ending(void)
 {
     return ending;

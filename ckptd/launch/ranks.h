@@ -19,6 +19,8 @@ void ranks_fail(int status, const char *format, ...) PRINTF_LIKE(2);
 /* A new daemon hears which of them live. */
 void ranks_retell_daemon(void);
 
+/* 0 once it has ended. */
+pid_t ranks_pid(uint32_t rank);
 bool ranks_are_ending(void);
 bool ranks_are_gone(void);
 

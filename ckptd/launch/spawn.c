@@ -6,7 +6,7 @@
 #include "ckptd/launch/job.h"
 #include "ckptd/launch/output.h"
 #include "ckptd/launch/pmi_server.h"
-#include "ckptd/restore/preflight.h"
+#include "ckptd/restore/feed.h"
 #include "proto/base/io.h"
 #include "proto/image.h"
 
@@ -44,7 +44,7 @@ static int open_for_rank(uint32_t rank, int number, struct reason *why)
     if (number == STREAM_PMI)
         return pmi_server_open(rank, why);
     if (number == IMAGE_FD)
-        return restore_open_image(job.directory, job.description.generation, rank, why);
+        return feed_open(rank, why);
     return output_open(number, why);
 }
 

@@ -1,7 +1,11 @@
 cc_library(
-    name = "preflight",
-    srcs = ["preflight.c"],
-    hdrs = ["preflight.h"],
+    name = "restore",
+    srcs = [
+        "feed.c",
+        "preflight.c",
+        "put_back.c",
+    ],
+    hdrs = glob(["*.h"]),
     visibility = ["//ckptd:__subpackages__"],
     deps = [
         "//ckptd/store",

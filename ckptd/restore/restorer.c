@@ -1,8 +1,8 @@
 /* belay-restore DAEMON-ADDRESS: becomes the process whose image is on IMAGE_FD.
  *
  * It has no libc, and is linked at an address where Linux puts nothing, so it can unmap all the rest of
- * itself, load the image's private memory, and jump into it. ckptd has verified the image, and has blocked
- * every signal.
+ * itself, load the image's private memory, and jump into it. ckptd has blocked every signal. It checks each
+ * chunk before it passes it on, leaves out the FILE records, and holds END back until every node is ready.
  */
 #include "proto/base/maps.h"
 #include "proto/base/raw_syscall.h"
@@ -15,7 +15,6 @@
 #include <sys/stat.h>
 
 #define USER_SPACE_END 0x7ffffffff000
-#define KERNEL_AREAS_MAX 4
 #define PROTECTION (REGION_READ | REGION_WRITE | REGION_EXECUTE)
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
@@ -29,9 +28,6 @@ static _Alignas(PAGE_BYTES) char buffer[256 * KIB];
 static struct image_handoff handoff;
 static struct image_header header;
 
-static struct {
-    uint64_t address, length;
-} kernel_areas[KERNEL_AREAS_MAX];
 static unsigned kernel_area_count, kernel_areas_placed;
 
 /* The region that is being loaded. */
@@ -109,8 +105,8 @@ static void clear_address_space(void)
         uint64_t length = mapping.end - mapping.start;
         require(kernel_area_count < KERNEL_AREAS_MAX && range_fits(parked, length, sizeof(parking)),
                 "this kernel's vDSO is too large");
-        kernel_areas[kernel_area_count].address = (uintptr_t)parking + parked;
-        kernel_areas[kernel_area_count++].length = length;
+        handoff.areas[kernel_area_count++] =
+            (struct image_area){(uintptr_t)parking + parked, length, mapping.executable};
         move_area(mapping.start, length, (uintptr_t)parking + parked);
         parked += length;
     }
@@ -120,12 +116,27 @@ static void clear_address_space(void)
           "cannot clear the address space");
 }
 
+static void skip_payload(const struct image_record *record)
+{
+    for (uint64_t left = round_up(record->payload_bytes, 8), step; left > 0; left -= step)
+        read_image(buffer, step = min_u64(left, sizeof(buffer)));
+}
+
 static void place_kernel_area(const struct image_record *record)
 {
+    if (record->flags & AREA_FOREIGN) {
+        check(raw_syscall6(SYS_mmap, (long)record->address, (long)record->length, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0),
+              "cannot map memory");
+        read_image((void *)record->address, record->payload_bytes);
+        handoff.area_count = kernel_area_count;
+        return;
+    }
     unsigned index = kernel_areas_placed++;
-    require(index < kernel_area_count && kernel_areas[index].length == record->length,
+    require(index < kernel_area_count && handoff.areas[index].length == record->length,
             "this kernel has another vDSO");
-    move_area(kernel_areas[index].address, record->length, record->address);
+    move_area(handoff.areas[index].address, record->length, record->address);
+    skip_payload(record);
 }
 
 static long map_region(long flags, long fd, uint64_t offset)
@@ -235,11 +246,8 @@ static void load_image(void)
         } else if (record.type == IMAGE_DATA) {
             load_data(&record);
         } else {
-            require(record.type == IMAGE_FILE || record.type == IMAGE_KERNEL_AREA, "the image is malformed");
-            if (record.type == IMAGE_KERNEL_AREA)
-                place_kernel_area(&record);
-            check(raw_syscall(SYS_lseek, IMAGE_FD, (long)round_up(record.payload_bytes, 8), SEEK_CUR),
-                  "cannot read the image");
+            require(record.type == IMAGE_KERNEL_AREA, "the image is malformed");
+            place_kernel_area(&record);
         }
     }
     close_region();

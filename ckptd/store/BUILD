@@ -2,6 +2,7 @@ cc_library(
     name = "store",
     srcs = glob(["*.c"]),
     hdrs = glob(["*.h"]),
+    linkopts = ["-lzstd"],
     visibility = [
         "//ckptd:__subpackages__",
         "//tests:__subpackages__",

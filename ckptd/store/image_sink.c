@@ -1,67 +1,130 @@
 #include "ckptd/store/image_sink.h"
 
-#include "ckptd/store/part.h"
-#include "ckptd/store/store.h"
+#include "ckptd/store/fingerprint.h"
 #include "proto/base/io.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#define BUFFER_BYTES (256 * KIB)
-
-/* Follows the records, since only END shows that the snapshot did not die on the way. */
-struct record_walk {
-    struct image_record record;
-    size_t record_filled;
-    uint64_t payload_left;
-    bool ended;
+struct cutter {
+    struct image_sink *sink;
+    struct pack_writer *pack;
+    FILE *recipe;
+    /* Windows are aligned to this. A file's pages then make the same chunks wherever a rank has mapped them.
+     */
+    uint64_t origin;
+    uint64_t window, page_mask;
+    uint32_t bytes;
+    struct compressor compressor;
+    _Alignas(CACHE_LINE) unsigned char pages[CHUNK_BYTES_MAX];
 };
-
-static void walk_records(struct record_walk *walk, const unsigned char *bytes, size_t length)
-{
-    while (length > 0) {
-        size_t step;
-        if (walk->payload_left > 0) {
-            step = min_u64(walk->payload_left, length);
-            walk->payload_left -= step;
-        } else {
-            step = min_u64(sizeof(walk->record) - walk->record_filled, length);
-            memcpy((char *)&walk->record + walk->record_filled, bytes, step);
-            walk->record_filled = (walk->record_filled + step) % sizeof(walk->record);
-            walk->ended = walk->record_filled == 0 && walk->record.type == IMAGE_END;
-            if (walk->record_filled == 0)
-                walk->payload_left = round_up(walk->record.payload_bytes, 8);
-        }
-        bytes += step;
-        length -= step;
-    }
-}
 
 static int snapshot_lost(struct image_sink *sink)
 {
     return fail(&sink->why, -EPIPE, "the snapshot of rank %u was killed before it was stored", sink->rank);
 }
 
-static int copy_memory(struct image_sink *sink, struct part_writer *writer)
+int image_sink_begin(struct image_sink *sink)
 {
-    unsigned char *buffer = malloc(BUFFER_BYTES);
-    if (!buffer)
-        return fail(&sink->why, -ENOMEM, "out of memory");
-    struct record_walk walk = {0};
-    int error = 0;
-    for (ssize_t length; error == 0 && (length = read_fully(sink->pipe, buffer, BUFFER_BYTES)) > 0;) {
-        walk_records(&walk, buffer, (size_t)length);
-        error = part_append(writer, buffer, (size_t)length, &sink->why);
-        *sink->bytes_stored += (uint64_t)length;
+    struct prologue *prologue = &sink->prologue;
+    int error = prologue_read(sink->pipe, prologue, &sink->why);
+    struct prologue_entry entry;
+    for (uint64_t cursor = 0, at = 0; error == 0 && prologue_next(prologue, &cursor, &entry); at = cursor) {
+        if (entry.record.type == IMAGE_FILE && entry.record.flags & FILE_WRITTEN) {
+            entry.file.fingerprint = file_fingerprint(entry.path, entry.record.length);
+            memcpy(prologue->records + at + sizeof(entry.record), &entry.file, sizeof(entry.file));
+        }
     }
-    free(buffer);
-    return error == 0 && !walk.ended ? snapshot_lost(sink) : error;
+    return error == -EBADMSG ? snapshot_lost(sink) : error;
 }
 
-static int sync_written_files(struct image_sink *sink)
+static int take(struct cutter *cutter, void *bytes, uint64_t length)
+{
+    return read_fully(cutter->sink->pipe, bytes, length) == (ssize_t)length ? 0 : snapshot_lost(cutter->sink);
+}
+
+static int end_chunk(struct cutter *cutter)
+{
+    if (cutter->bytes == 0)
+        return 0;
+    struct chunk chunk;
+    struct image_record record = {IMAGE_CHUNK, 0, cutter->window, cutter->page_mask, sizeof(chunk)};
+    int error = pack_writer_put(cutter->pack, &cutter->compressor, cutter->pages, cutter->bytes, &chunk,
+                                &cutter->sink->why);
+    fwrite(&record, sizeof(record), 1, cutter->recipe);
+    fwrite(&chunk, sizeof(chunk), 1, cutter->recipe);
+    *cutter->sink->bytes_stored += cutter->bytes;
+    cutter->page_mask = cutter->bytes = 0;
+    return error;
+}
+
+static int cut_data(struct cutter *cutter, const struct image_record *record)
+{
+    int error = (record->address | record->length) % PAGE_BYTES == 0 ? 0 : snapshot_lost(cutter->sink);
+    for (uint64_t at = record->address, end = at + record->length, step; error == 0 && at < end; at += step) {
+        uint64_t offset = (at - cutter->origin) % CHUNK_BYTES_MAX, page = offset / PAGE_BYTES;
+        if ((at - offset != cutter->window || cutter->page_mask >> page != 0) &&
+            (error = end_chunk(cutter)) < 0)
+            break;
+        step = min_u64(end - at, CHUNK_BYTES_MAX - offset);
+        cutter->window = at - offset;
+        cutter->page_mask |= UINT64_MAX >> (CHUNK_PAGES - step / PAGE_BYTES) << page;
+        error = take(cutter, cutter->pages + cutter->bytes, step);
+        cutter->bytes += (uint32_t)step;
+    }
+    return error;
+}
+
+static int copy_region(struct cutter *cutter, const struct image_record *record)
+{
+    uint64_t payload = round_up(record->payload_bytes, 8);
+    int error = payload > sizeof(cutter->pages) ? snapshot_lost(cutter->sink) : end_chunk(cutter);
+    if (error < 0 || (error = take(cutter, cutter->pages, payload)) < 0)
+        return error;
+    fwrite(record, sizeof(*record), 1, cutter->recipe);
+    fwrite(cutter->pages, 1, payload, cutter->recipe);
+    cutter->origin = record->flags & REGION_OF_FILE ? record->address : 0;
+    return 0;
+}
+
+/* Only END shows that the snapshot did not die on the way. */
+static int cut_image(struct cutter *cutter)
+{
+    const struct prologue *prologue = &cutter->sink->prologue;
+    fwrite(&prologue->header, sizeof(prologue->header), 1, cutter->recipe);
+    fwrite(prologue->records, 1, prologue->header.prologue_bytes, cutter->recipe);
+    struct image_record record;
+    int error = 0;
+    while (error == 0 && (error = take(cutter, &record, sizeof(record))) == 0 && record.type != IMAGE_END)
+        error = record.type == IMAGE_DATA     ? cut_data(cutter, &record)
+                : record.type == IMAGE_REGION ? copy_region(cutter, &record)
+                                              : snapshot_lost(cutter->sink);
+    return error < 0 ? error : end_chunk(cutter);
+}
+
+int image_sink_store(struct image_sink *sink, struct pack_writer *pack)
+{
+    struct cutter *cutter = aligned_alloc(CACHE_LINE, sizeof(*cutter));
+    if (!cutter)
+        return fail(&sink->why, -ENOMEM, "out of memory");
+    memset(cutter, 0, offsetof(struct cutter, compressor));
+    cutter->sink = sink;
+    cutter->pack = pack;
+    cutter->recipe = open_memstream(&sink->recipe, &sink->recipe_bytes);
+    cutter->compressor.context = ZSTD_createCCtx();
+    int error = cutter->recipe && cutter->compressor.context ? cut_image(cutter) : -ENOMEM;
+    if (cutter->recipe && (ferror(cutter->recipe) | fclose(cutter->recipe)) != 0)
+        error = -ENOMEM;
+    ZSTD_freeCCtx(cutter->compressor.context);
+    free(cutter);
+    return error == -ENOMEM ? fail(&sink->why, error, "out of memory") : error;
+}
+
+int image_sink_sync_files(struct image_sink *sink)
 {
     struct prologue_entry entry;
     int error = 0;
@@ -77,22 +140,8 @@ static int sync_written_files(struct image_sink *sink)
     return error;
 }
 
-int image_sink_run(struct image_sink *sink)
+void image_sink_free(struct image_sink *sink)
 {
-    char name[32];
-    store_image_name(name, sink->rank);
-    struct prologue *prologue = &sink->prologue;
-    struct part_writer writer;
-    int error = part_create(&writer, sink->directory, sink->generation, name, &sink->why);
-    if (error == 0 && (error = prologue_read(sink->pipe, prologue, &sink->why)) == -EBADMSG)
-        error = snapshot_lost(sink);
-    if (error == 0)
-        error = part_append(&writer, &prologue->header, sizeof(prologue->header), &sink->why);
-    if (error == 0)
-        error = part_append(&writer, prologue->records, prologue->header.prologue_bytes, &sink->why);
-    if (error == 0)
-        error = copy_memory(sink, &writer);
-    close_fd(&sink->pipe);
-    error = part_close(&writer, error, &sink->part, &sink->why);
-    return error < 0 ? error : sync_written_files(sink);
+    prologue_free(&sink->prologue);
+    free(sink->recipe);
 }

@@ -1,23 +1,26 @@
-/* Storing one rank's image as it comes down a pipe. It blocks, so ckptd gives it a thread. */
+/* Storing one rank's image as it comes down a pipe: its memory goes to the pack, and the rest becomes its
+ * recipe. These block. */
 #pragma once
 
-#include "proto/manifest.h"
-#include "proto/prologue.h"
+#include "ckptd/store/pack_writer.h"
 
 #include <stdatomic.h>
 
 struct image_sink {
-    const char *directory;
-    uint32_t generation;
     uint32_t rank;
     int pipe;
     _Atomic uint64_t *bytes_stored; /* counted up as it goes */
 
-    /* Results. The caller frees the prologue. */
+    /* Results. image_sink_free() frees them. */
     struct prologue prologue;
-    struct manifest_part part;
+    char *recipe;
+    size_t recipe_bytes;
     struct reason why;
 };
 
-/* Makes the image durable, and with it the files that the rank had open for writing. Closes the pipe. */
-int image_sink_run(struct image_sink *sink);
+/* At once, while the job's files are as they were: reads the prologue, and adds their fingerprints. */
+int image_sink_begin(struct image_sink *sink);
+int image_sink_store(struct image_sink *sink, struct pack_writer *pack);
+/* Makes the files that the rank has written durable. */
+int image_sink_sync_files(struct image_sink *sink);
+void image_sink_free(struct image_sink *sink);

@@ -1,25 +1,17 @@
-/* The files of a generation, checksummed as they are written. */
+/* The files in a generation's own directory, which are small enough to be held whole. */
 #pragma once
 
 #include "proto/manifest.h"
 
-struct part_writer {
-    int fd;
-    XXH3_state_t *checksum;
-    struct manifest_part part;
-    uint64_t flushed; /* bytes whose write-back has been started */
-    char path[PATH_MAX];
-};
+#include <sys/uio.h>
 
-/* Whatever it returns, part_close() must follow. */
-int part_create(struct part_writer *writer, const char *directory, uint32_t generation, const char *name,
-                struct reason *why);
-int part_append(struct part_writer *writer, const void *bytes, size_t length, struct reason *why);
-/* If `error` is 0, makes the file durable and describes it. Returns the first error. */
-int part_close(struct part_writer *writer, int error, struct manifest_part *part, struct reason *why);
+/* Makes it durable, and describes it. */
+int part_write(const char *directory, uint32_t generation, const char *name, const struct iovec *pieces,
+               size_t count, struct manifest_part *part, struct reason *why);
 
-int part_write_whole(const char *directory, uint32_t generation, const char *name, const void *bytes,
-                     size_t length, struct manifest_part *part, struct reason *why);
+/* Opens any file of the store for reading, unless another user could have written it. */
+int part_open(const char *path, struct reason *why);
 
-int part_verify(const char *directory, uint32_t generation, const struct manifest_part *part,
-                struct reason *why);
+/* Gives its bytes, which have passed their checksum. The caller frees them, whatever it returns. */
+int part_read(const char *directory, uint32_t generation, const struct manifest_part *part, void **bytes,
+              struct reason *why);

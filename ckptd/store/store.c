@@ -1,5 +1,6 @@
 #include "ckptd/store/store.h"
 
+#include "ckptd/store/packs.h"
 #include "ckptd/store/part.h"
 #include "proto/base/clock.h"
 #include "proto/base/io.h"
@@ -26,11 +27,6 @@ int store_path(char path[PATH_MAX], const char *directory, uint32_t generation, 
     if (snprintf(path, PATH_MAX, "%s/" PREFIX "%06u/%s", directory, generation, name) >= PATH_MAX)
         return fail(why, -ENAMETOOLONG, "the checkpoint directory's path is too long");
     return 0;
-}
-
-void store_image_name(char name[32], uint32_t rank)
-{
-    snprintf(name, 32, "rank-%u.img", rank);
 }
 
 static int make_directories(const char *directory, struct reason *why)
@@ -140,8 +136,12 @@ int store_read_manifest(const char *directory, uint32_t generation, struct manif
     int error = store_path(path, directory, generation, MANIFEST, why);
     if (error < 0)
         return error;
+    int fd = part_open(path, why);
+    if (fd < 0)
+        return fd;
     char *text = malloc(MANIFEST_BYTES_MAX);
-    ssize_t length = text ? read_text_file(path, text, MANIFEST_BYTES_MAX) : -ENOMEM;
+    ssize_t length = text ? read_fully(fd, text, MANIFEST_BYTES_MAX) : -ENOMEM;
+    close(fd);
     error = length < 0 ? fail(why, (int)length, "cannot read %s: %s", path, errno_text((int)length))
                        : manifest_parse(text, (size_t)length, manifest, why);
     free(text);
@@ -149,17 +149,6 @@ int store_read_manifest(const char *directory, uint32_t generation, struct manif
         error = fail(why, -EBADMSG, "%s belongs to checkpoint %u", path, manifest->job.generation);
         manifest_free(manifest);
     }
-    return error;
-}
-
-int store_verify(const char *directory, const struct manifest *manifest, struct reason *why)
-{
-    if (manifest->part_count != manifest->job.size + 1)
-        return fail(why, -EBADMSG, "the manifest lists %zu files for %u ranks", manifest->part_count,
-                    manifest->job.size);
-    int error = 0;
-    for (size_t i = 0; i < manifest->part_count && error == 0; i++)
-        error = part_verify(directory, manifest->job.generation, &manifest->parts[i], why);
     return error;
 }
 
@@ -173,7 +162,11 @@ int store_begin(const char *directory, struct reason *why)
     int error = count < 0 ? (int)count : store_path(path, directory, generation, "", why);
     if (error < 0)
         return error;
-    return mkdir(path, 0700) < 0 ? fail_errno(why, "cannot make %s", path) : (int)generation;
+    if (mkdir(path, 0700) < 0)
+        return fail_errno(why, "cannot make %s", path);
+    snprintf(path, sizeof(path), "%s/" STORE_PACKS, directory);
+    return mkdir(path, 0700) < 0 && errno != EEXIST ? fail_errno(why, "cannot make %s", path)
+                                                    : (int)generation;
 }
 
 static int sync_directory(const char *path, struct reason *why)
@@ -187,18 +180,30 @@ static int sync_directory(const char *path, struct reason *why)
 int store_commit(const char *directory, const struct manifest *manifest, struct reason *why)
 {
     uint32_t generation = manifest->job.generation;
+    /* One that it builds on may have been removed while it was written. */
+    for (size_t i = 0; i < manifest->part_count; i++) {
+        struct pack_id id;
+        int error = pack_id_of(manifest->parts[i].name, &id)
+                        ? pack_check(directory, id, manifest->parts[i].bytes, why)
+                        : 0;
+        if (error < 0)
+            return error;
+    }
     char *text = manifest_format(manifest);
     if (!text)
         return fail(why, -ENOMEM, "out of memory");
     struct manifest_part unused;
-    int error = part_write_whole(directory, generation, MANIFEST ".new", text, strlen(text), &unused, why);
+    int error = part_write(directory, generation, MANIFEST ".new", &(struct iovec){text, strlen(text)}, 1,
+                           &unused, why);
     free(text);
-    char inside[PATH_MAX], draft[PATH_MAX], final[PATH_MAX];
+    char inside[PATH_MAX], draft[PATH_MAX], final[PATH_MAX], packs[PATH_MAX];
+    snprintf(packs, sizeof(packs), "%s/" STORE_PACKS, directory);
     if (error < 0 || (error = store_path(inside, directory, generation, "", why)) < 0 ||
         (error = store_path(draft, directory, generation, MANIFEST ".new", why)) < 0 ||
         (error = store_path(final, directory, generation, MANIFEST, why)) < 0 ||
         /* The parts' names must be durable before the manifest's can be. */
-        (error = sync_directory(inside, why)) < 0 || (error = sync_directory(directory, why)) < 0)
+        (error = sync_directory(inside, why)) < 0 || (error = sync_directory(packs, why)) < 0 ||
+        (error = sync_directory(directory, why)) < 0)
         return error;
     if (rename(draft, final) < 0)
         return fail_errno(why, "cannot commit %s", final);
@@ -209,7 +214,7 @@ int store_commit(const char *directory, const struct manifest *manifest, struct 
 
 static bool is_our_file(const char *name)
 {
-    return fnmatch("rank-[0-9]*.img", name, 0) == 0 || strcmp(name, STORE_LAUNCH_PART) == 0 ||
+    return fnmatch("ranks-[0-9]*.recipes", name, 0) == 0 || strcmp(name, STORE_LAUNCH_PART) == 0 ||
            strcmp(name, MANIFEST ".new") == 0;
 }
 
@@ -220,8 +225,10 @@ static void remove_generation(const char *directory, uint32_t generation)
     DIR *entries = store_path(path, directory, generation, "", &ignored) < 0 ? NULL : opendir(path);
     if (!entries)
         return;
-    /* The manifest goes first, so that a kill leaves no generation that lacks a part. */
-    if (unlinkat(dirfd(entries), MANIFEST, 0) == 0 || errno == ENOENT)
+    /* The manifest goes first, so that a kill or a crash leaves no generation that lacks a part. */
+    if (unlinkat(dirfd(entries), MANIFEST, 0) == 0)
+        fsync(dirfd(entries));
+    if (!store_has(directory, generation))
         for (const struct dirent *entry; (entry = readdir(entries));)
             if (is_our_file(entry->d_name))
                 unlinkat(dirfd(entries), entry->d_name, 0);
@@ -237,12 +244,14 @@ static void remove_all_but(const char *directory, unsigned which, uint32_t keep)
     for (ssize_t i = 0; generations && i + keep < count; i++)
         remove_generation(directory, generations[i]);
     free(generations);
+    packs_sweep(directory);
 }
 
 void store_discard(const char *directory, uint32_t generation)
 {
     if (!store_has(directory, generation))
         remove_generation(directory, generation);
+    packs_sweep(directory);
 }
 
 void store_sweep(const char *directory)

@@ -11,7 +11,9 @@
 
 int store_path(char path[PATH_MAX], const char *directory, uint32_t generation, const char *name,
                struct reason *why);
-void store_image_name(char name[32], uint32_t rank);
+
+/* From now on, refuses any file that another user could have written. For whoever would run what it holds. */
+void store_trust_only_own_files(void);
 
 /* Makes the directory if need be, and returns a descriptor that holds its lock file, emptied. The lock dies
  * with its holders, so a dead job stops nobody; it waits a few seconds for a dying one. */
@@ -25,8 +27,6 @@ bool store_has(const char *directory, uint32_t generation);
 
 int store_read_manifest(const char *directory, uint32_t generation, struct manifest *manifest,
                         struct reason *why);
-/* Reads every byte of the generation. */
-int store_verify(const char *directory, const struct manifest *manifest, struct reason *why);
 
 /* The rest needs the lock. */
 
@@ -34,7 +34,7 @@ int store_verify(const char *directory, const struct manifest *manifest, struct 
 int store_begin(const char *directory, struct reason *why);
 /* The parts are durable already. */
 int store_commit(const char *directory, const struct manifest *manifest, struct reason *why);
-/* These remove one generation, or each, that was never committed. */
+/* These remove one generation, or each, that was never committed, and the packs that none needs. */
 void store_discard(const char *directory, uint32_t generation);
 void store_sweep(const char *directory);
 /* Removes all but the newest `keep`. */

@@ -8,8 +8,8 @@ static const struct type_kernels *kernels = kernels_sse2;
 /* By glibc's view, which GLIBC_TUNABLES can narrow for a job that must restart on older CPUs. */
 __attribute__((constructor)) static void choose_kernels(void)
 {
-    if (CPU_FEATURE_ACTIVE(AVX512F) && CPU_FEATURE_ACTIVE(AVX512BW) && CPU_FEATURE_ACTIVE(AVX512DQ) &&
-        CPU_FEATURE_ACTIVE(AVX512VL))
+    /* These imply AVX512VL, for which glibc's macro overflows. */
+    if (CPU_FEATURE_ACTIVE(AVX512F) && CPU_FEATURE_ACTIVE(AVX512BW) && CPU_FEATURE_ACTIVE(AVX512DQ))
         kernels = kernels_avx512;
     else if (CPU_FEATURE_ACTIVE(AVX2))
         kernels = kernels_avx2;

@@ -19,7 +19,9 @@
 
 static const struct imager *imager;
 static bool stopped;
-static bool restored; /* and not resumed yet */
+static bool restored;  /* and not resumed yet */
+static bool is_paused; /* it resumes only when the checkpoint has ended */
+static bool is_resume_due;
 static unsigned holds;
 
 static struct {
@@ -200,19 +202,23 @@ static void come_back(const char *daemon_address)
     session_announce_phase();
 }
 
+static void hand_over(const struct capture *capture, int image)
+{
+    answer(CONTROL_CAPTURED, capture->attempt, 0, &(struct reason){""}, image);
+    close(image);
+}
+
 static void on_capture(const struct control_message *message)
 {
     struct reason why;
-    struct capture capture = {.image = -1};
+    struct capture capture = {message->checkpoint.is_paused, hand_over, .attempt = message->attempt};
     attach_save();
     int result = imager->capture(&capture, &why);
-    if (result == CAPTURE_RESTORED) {
+    is_paused = result == CAPTURE_TAKEN && capture.is_paused;
+    if (result == CAPTURE_RESTORED)
         come_back(capture.daemon_address);
-        return;
-    }
-    answer(CONTROL_CAPTURED, message->attempt, result, &why, capture.image);
-    if (capture.image >= 0)
-        close(capture.image);
+    else if (result < 0)
+        answer(CONTROL_CAPTURED, message->attempt, result, &why, -1);
 }
 
 void checkpoint_resume(void)
@@ -220,6 +226,9 @@ void checkpoint_resume(void)
     if (!stopped)
         return;
     drain.is_under_way = false;
+    if (is_paused)
+        imager->finish(); /* its snapshot reads shared memory in place */
+    is_paused = is_resume_due = false;
     /* One-sided frames may have been held, and their target may compute for a long time yet. */
     progress_for_peers();
     core_wake_sleepers();
@@ -261,7 +270,9 @@ void checkpoint_on_message(const struct control_message *message)
         on_drain(message);
     else if (message->type == CONTROL_CAPTURE && stopped)
         on_capture(message);
-    else if (message->type == CONTROL_RESUME)
+    else if (message->type == CONTROL_RESUME && is_paused)
+        is_resume_due = true;
+    else if (message->type == CONTROL_RESUME || (message->type == CONTROL_ENDED && is_resume_due))
         checkpoint_resume();
     else if (message->type == CONTROL_OUTCOME)
         on_outcome(message);

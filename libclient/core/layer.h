@@ -5,12 +5,16 @@
 #include "proto/environment.h"
 
 enum capture_result {
-    CAPTURE_TAKEN,    /* the process goes on, and `image` yields its image */
+    CAPTURE_TAKEN,    /* the process goes on, and its image has been handed over */
     CAPTURE_RESTORED, /* this is a process restored from that image */
 };
 
 struct capture {
-    int image;                               /* a pipe, which the core closes */
+    bool is_paused; /* nothing on this node runs until the image is stored */
+    /* Takes the pipe that yields the image, and closes it. The imager may go on writing to that afterwards.
+     */
+    void (*hand_over)(const struct capture *capture, int image);
+    uint32_t attempt;
     char daemon_address[SOCKET_ADDRESS_MAX]; /* where a restored process attaches */
 };
 

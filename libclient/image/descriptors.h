@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <sys/epoll.h>
+#include <time.h>
 
 enum descriptor_kind {
     DESCRIPTOR_STREAM,    /* leads to ckptd */
@@ -15,6 +16,9 @@ enum descriptor_kind {
     DESCRIPTOR_PIPE,
     DESCRIPTOR_EVENTFD,
     DESCRIPTOR_EPOLL,
+    DESCRIPTOR_TIMERFD,
+    DESCRIPTOR_SIGNALFD,
+    DESCRIPTOR_SERVICE, /* a socket: see services.h */
 };
 
 struct saved_pipe {
@@ -58,6 +62,13 @@ struct descriptor {
             bool is_semaphore;
         } eventfd;
         struct saved_watch *watches;
+        struct {
+            clockid_t clock;
+            uint64_t ticks;
+            struct itimerspec setting;
+        } timerfd;
+        uint64_t signals;
+        int socket_type;
     };
 };
 

@@ -1,12 +1,17 @@
 #include "libclient/image/descriptors.h"
+#include "libclient/image/services.h"
 #include "proto/base/io.h"
 
 #include <errno.h>
 #include <sys/eventfd.h>
 #include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/signalfd.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #define REOPEN_FLAGS (O_ACCMODE | O_APPEND | O_NONBLOCK | O_SYNC | O_DSYNC | O_PATH)
+#define TIMERFD_SET_TICKS _IOW('T', 0, uint64_t) /* <linux/timerfd.h> cannot be included beside glibc's */
 
 static int spare_streams[STREAM_COUNT];
 
@@ -59,6 +64,15 @@ static int open_eventfd(const struct descriptor *descriptor)
     return fd;
 }
 
+static int open_timerfd(const struct descriptor *descriptor)
+{
+    int fd = timerfd_create(descriptor->timerfd.clock, 0);
+    if (fd < 0 || timerfd_settime(fd, 0, &descriptor->timerfd.setting, NULL) < 0 ||
+        (descriptor->timerfd.ticks > 0 && ioctl(fd, TIMERFD_SET_TICKS, &descriptor->timerfd.ticks) < 0))
+        return -1;
+    return fd;
+}
+
 static int open_again(const struct descriptor *descriptor, int lowest_free)
 {
     switch (descriptor->kind) {
@@ -76,6 +90,12 @@ static int open_again(const struct descriptor *descriptor, int lowest_free)
         return open_pipe_end(descriptor, lowest_free);
     case DESCRIPTOR_EVENTFD:
         return open_eventfd(descriptor);
+    case DESCRIPTOR_TIMERFD:
+        return open_timerfd(descriptor);
+    case DESCRIPTOR_SIGNALFD:
+        return signalfd(-1, &(sigset_t){{descriptor->signals}}, 0);
+    case DESCRIPTOR_SERVICE:
+        return services_dead_socket(descriptor->socket_type);
     default:
         return epoll_create1(0);
     }

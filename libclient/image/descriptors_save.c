@@ -1,9 +1,11 @@
 #include "libclient/core/layer.h"
 #include "libclient/image/descriptors.h"
 #include "libclient/image/proc.h"
+#include "libclient/image/services.h"
 #include "libclient/image/streams.h"
 #include "proto/base/io.h"
 #include "proto/base/maps.h"
+#include "proto/devices.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -15,11 +17,10 @@
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <sys/sysmacros.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #define CONTENTS_MAX MIB /* a read-write file up to this size is saved whole */
-#define MEMORY_DEVICES 1 /* the major number of /dev/null, /dev/zero and /dev/urandom */
 
 struct survey {
     struct draft *draft;
@@ -176,8 +177,12 @@ static int save_file(struct draft *draft, struct descriptor *descriptor, char *p
     struct stat at_path;
     bool named =
         stat(path, &at_path) == 0 && at_path.st_dev == status->st_dev && at_path.st_ino == status->st_ino;
-    bool harmless_device = S_ISCHR(status->st_mode) && major(status->st_rdev) == MEMORY_DEVICES;
-    if (named && (S_ISREG(status->st_mode) || S_ISDIR(status->st_mode) || harmless_device))
+    if (services_own_cache(path)) {
+        descriptor->kind = DESCRIPTOR_NAMED;
+        descriptor->path = "/dev/null";
+        return 0;
+    }
+    if (named && (S_ISREG(status->st_mode) || S_ISDIR(status->st_mode) || device_is_harmless(status)))
         return save_named(draft, descriptor, path, status);
     if (S_ISREG(status->st_mode) && path[0] == '/') {
         descriptor->kind = DESCRIPTOR_UNNAMED;
@@ -188,10 +193,32 @@ static int save_file(struct draft *draft, struct descriptor *descriptor, char *p
     char what[REASON_MAX / 2];
     snprintf(what, sizeof(what), "%s%s",
              S_ISFIFO(status->st_mode)                              ? "the named pipe "
-             : S_ISCHR(status->st_mode) || S_ISBLK(status->st_mode) ? "the device "
+             : S_ISCHR(status->st_mode) || S_ISBLK(status->st_mode) ? device_noun(path)
                                                                     : "",
              path);
     return refuse(draft, descriptor->fd, what);
+}
+
+static int save_socket(struct draft *draft, struct descriptor *descriptor)
+{
+    socklen_t length = sizeof(descriptor->socket_type);
+    descriptor->kind = DESCRIPTOR_SERVICE;
+    getsockopt(descriptor->fd, SOL_SOCKET, SO_TYPE, &descriptor->socket_type, &length);
+    return services_own_socket(descriptor->fd) ? 0
+                                               : refuse(draft, descriptor->fd, socket_kind(descriptor->fd));
+}
+
+static int save_timerfd(struct draft *draft, struct descriptor *descriptor, const char *entry)
+{
+    /* First, since it also counts the ticks of a repeating one. */
+    timerfd_gettime(descriptor->fd, &descriptor->timerfd.setting);
+    const char *info = draft_read(draft, entry);
+    if (!info)
+        return -EIO;
+    descriptor->kind = DESCRIPTOR_TIMERFD;
+    descriptor->timerfd.clock = (clockid_t)proc_field(info, "clockid:", 10);
+    descriptor->timerfd.ticks = proc_field(info, "ticks:", 10);
+    return 0;
 }
 
 static int classify(struct survey *survey, struct descriptor *descriptor, const struct stat *status)
@@ -210,7 +237,7 @@ static int classify(struct survey *survey, struct descriptor *descriptor, const 
         }
     }
     if (S_ISSOCK(status->st_mode))
-        return refuse(draft, descriptor->fd, socket_kind(descriptor->fd));
+        return save_socket(draft, descriptor);
 
     char entry[48], target[PATH_MAX];
     snprintf(entry, sizeof(entry), "/proc/self/fd/%d", descriptor->fd);
@@ -222,9 +249,16 @@ static int classify(struct survey *survey, struct descriptor *descriptor, const 
         return save_pipe(survey, descriptor);
 
     snprintf(entry, sizeof(entry), "/proc/self/fdinfo/%d", descriptor->fd);
+    if (strcmp(target, "anon_inode:[timerfd]") == 0)
+        return save_timerfd(draft, descriptor, entry);
     char *info = draft_read(draft, entry);
     if (!info)
         return -EIO;
+    if (strcmp(target, "anon_inode:[signalfd]") == 0) {
+        descriptor->kind = DESCRIPTOR_SIGNALFD;
+        descriptor->signals = proc_field(info, "sigmask:", 16);
+        return 0;
+    }
     if (strcmp(target, "anon_inode:[eventpoll]") == 0)
         return save_watches(draft, descriptor, info);
     if (strcmp(target, "anon_inode:[eventfd]") == 0) {

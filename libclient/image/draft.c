@@ -1,5 +1,6 @@
 #include "libclient/image/draft.h"
 
+#include "proto/base/clock.h"
 #include "proto/base/io.h"
 
 #include <errno.h>
@@ -32,6 +33,9 @@ int draft_open(struct draft *draft, struct reason *why)
 
 void draft_close(struct draft *draft)
 {
+    for (const struct region *region = draft->regions; region; region = region->next)
+        if (region->owns_source)
+            munmap((void *)region->source, region->end - region->start);
     munmap(draft->scratch, SCRATCH_BYTES + PROLOGUE_BYTES);
 }
 
@@ -104,6 +108,39 @@ void *draft_keep(struct draft *draft, size_t size)
     return (char *)kept + kept->used - size;
 }
 
+void *draft_keep_for_grafts(struct draft *draft, size_t size)
+{
+    if (kept)
+        kept->used = kept->size + 1; /* so that its region is the last */
+    return draft_keep(draft, max_u64(size, PAGE_BYTES));
+}
+
+static struct region *add_graft(struct draft *draft, void *target, const void *source, size_t size)
+{
+    struct region *region = draft_add_region(draft, (uintptr_t)target, (uintptr_t)target + size, 0);
+    if (region)
+        region->source = (uintptr_t)source;
+    return region;
+}
+
+int draft_graft(struct draft *draft, void *target, const void *source, size_t size)
+{
+    return add_graft(draft, target, source, size) ? 0 : -E2BIG;
+}
+
+int draft_graft_file(struct draft *draft, void *target, int fd, off_t offset, size_t size)
+{
+    void *source = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, offset);
+    if (source == MAP_FAILED)
+        return -errno;
+    struct region *region = add_graft(draft, target, source, size);
+    if (region)
+        region->owns_source = true;
+    else
+        munmap(source, size);
+    return region ? 0 : -E2BIG;
+}
+
 char *draft_keep_text(struct draft *draft, const char *text)
 {
     char *copy = draft_keep(draft, strlen(text) + 1);
@@ -132,7 +169,12 @@ void *draft_add_record(struct draft *draft, struct image_record record)
 int draft_add_file(struct draft *draft, const char *path, const struct stat *status, uint32_t flags,
                    const void *contents)
 {
-    struct image_file file = {status->st_dev, status->st_ino, status->st_mode, (uint32_t)strlen(path) + 1};
+    struct image_file file = {status->st_dev,
+                              status->st_ino,
+                              timespec_to_ns(status->st_mtim),
+                              0,
+                              status->st_mode,
+                              (uint32_t)strlen(path) + 1};
     size_t content_bytes = flags & FILE_CONTENTS ? (size_t)status->st_size : 0;
     void *payload = draft_add_record(
         draft, (struct image_record){.type = IMAGE_FILE,

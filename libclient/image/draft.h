@@ -16,10 +16,13 @@ struct region {
     bool has_data;
     const char *path; /* of the file that a restart may map again, or NULL */
     struct image_backing backing;
+    uint64_t source; /* for a graft, which is data for the region before it; else 0 */
+    bool owns_source;
 };
 
 struct draft {
     struct reason *why;
+    bool is_paused; /* nothing on this node runs until the image is stored */
     struct region *regions;
     struct region **last_region;
     unsigned char *prologue;
@@ -40,6 +43,12 @@ void *draft_scratch(struct draft *draft, size_t size);
 /* Memory that is in the image, for the restored process to read. Not before the mappings have been listed. */
 void *draft_keep(struct draft *draft, size_t size);
 char *draft_keep_text(struct draft *draft, const char *text);
+/* For a paused draft: kept memory that gets its contents in the image alone, from draft_graft(), and so takes
+ * no room. Its grafts must come before anything else is added. All are whole pages. */
+void *draft_keep_for_grafts(struct draft *draft, size_t size);
+int draft_graft(struct draft *draft, void *target, const void *source, size_t size);
+/* Maps a part of a file for as long as the draft is open, and grafts that. */
+int draft_graft_file(struct draft *draft, void *target, int fd, off_t offset, size_t size);
 /* Frees all kept memory, in either process. */
 void draft_free_kept(void);
 

@@ -1,12 +1,17 @@
 /* libbelay-image.so, which ckptd preloads: the layer that turns a stopped process into an image, and back. */
 #include "libclient/core/layer.h"
+#include "libclient/image/clocks.h"
 #include "libclient/image/descriptors.h"
 #include "libclient/image/mappings.h"
 #include "libclient/image/mpi_check.h"
 #include "libclient/image/process.h"
+#include "libclient/image/registers.h"
 #include "libclient/image/snapshot.h"
 #include "libclient/image/streams.h"
 #include "libclient/image/threads.h"
+#include "libclient/image/timers.h"
+#include "libclient/image/vdso.h"
+#include "libclient/image/written.h"
 #include "proto/base/io.h"
 #include "proto/cpu.h"
 
@@ -18,7 +23,7 @@
 #include <unistd.h>
 
 static struct descriptor *descriptors;
-static bool has_wrapper;
+static bool has_wrapper, is_portable;
 static struct thread service;
 static struct image_handoff handoff;
 static _Alignas(16) char resume_stack[64 * KIB];
@@ -39,9 +44,13 @@ static int park(struct reason *why)
 
 static int restore_all(int *error_fd, struct reason *why)
 {
-    streams_learn_again();
-    int error = process_restore(why);
+    int error = vdso_restore(&handoff, why);
     if (error < 0)
+        return error;
+    munmap((void *)handoff.restorer_address, handoff.restorer_length);
+    clocks_restore();
+    streams_learn_again();
+    if ((error = process_restore(why)) < 0)
         return error;
     int lowest_free = descriptors_make_room(descriptors, error_fd);
     if (lowest_free < 0)
@@ -62,7 +71,6 @@ static int restore_all(int *error_fd, struct reason *why)
 static void resume(const struct image_handoff *given)
 {
     handoff = *given;
-    munmap((void *)handoff.restorer_address, handoff.restorer_length);
     struct reason why;
     int error_fd = STDERR_FILENO;
     restore_all(&error_fd, &why);
@@ -76,30 +84,34 @@ static int describe(struct draft *draft)
     unnamed_forget_all();
     char *smaps = draft_read(draft, "/proc/self/smaps");
     int error = smaps ? process_save(draft) : -EIO;
-    if (error == 0)
-        error = descriptors_save(draft, &descriptors);
-    return error < 0 ? error : mappings_save(draft, smaps);
+    if (error < 0 || (error = timers_save(draft)) < 0 ||
+        (error = descriptors_save(draft, &descriptors)) < 0 || (error = mappings_save(draft, smaps)) < 0)
+        return error;
+    registers_save_layout();
+    clocks_save();
+    return written_save(draft);
 }
 
 /* Not inlined: the frame that a restored service thread returns to must not change before the clone. */
-static NOINLINE int take_image(struct reason *why)
+static NOINLINE int take_image(const struct capture *capture, struct reason *why)
 {
     struct draft draft;
     int result = draft_open(&draft, why);
     if (result < 0)
         return result;
+    draft.is_paused = capture->is_paused;
     struct image_header header = {
         .magic = IMAGE_MAGIC,
         .version = IMAGE_VERSION,
         .machine = EM_X86_64,
-        .cpu = cpu_describe(),
+        .cpu = is_portable ? cpu_cut_to_v3(cpu_describe()) : cpu_describe(),
         .entry = (uintptr_t)resume,
         .stack = (uintptr_t)(resume_stack + sizeof(resume_stack)),
         .thread_pointer = threads_main()->thread_pointer,
     };
     result = describe(&draft);
     if (result == 0)
-        result = snapshot_start(&draft, &header);
+        result = snapshot_take(&draft, &header, capture);
     draft_close(&draft);
     return result;
 }
@@ -113,12 +125,9 @@ static int capture(struct capture *capture, struct reason *why)
         memcpy(capture->daemon_address, handoff.daemon_address, sizeof(capture->daemon_address));
         return CAPTURE_RESTORED;
     }
-    int result = take_image(why);
+    int result = take_image(capture, why);
     draft_free_kept();
-    if (result < 0)
-        return result;
-    capture->image = result;
-    return CAPTURE_TAKEN;
+    return result < 0 ? result : CAPTURE_TAKEN;
 }
 
 __attribute__((constructor)) static void start(void)
@@ -127,6 +136,7 @@ __attribute__((constructor)) static void start(void)
     uint64_t started;
     has_wrapper =
         !parse_unsigned(getenv(ENV_RANK_PID), 10, INT32_MAX, &started) || (pid_t)started != getpid();
+    is_portable = getenv(ENV_PORTABLE) != NULL;
     streams_learn_first();
     mpi_check();
     belay_layer_set_imager(&imager);

@@ -4,6 +4,7 @@
 #include "libclient/image/interrupted.h"
 
 #include "libclient/core/next.h"
+#include "libclient/image/clocks.h"
 #include "libclient/image/threads.h"
 #include "proto/base/clock.h"
 
@@ -104,7 +105,9 @@ EXPORT int clock_nanosleep(clockid_t clock, int flags, const struct timespec *ti
     struct attempt attempt = attempt_for_timespec(flags & TIMER_ABSTIME ? NULL : time);
     int error;
     do
-        error = NEXT(clock_nanosleep)(clock, flags, timespec_left(&attempt, time), remaining);
+        error = NEXT(clock_nanosleep)(
+            clock, flags,
+            flags & TIMER_ABSTIME ? clocks_translate(clock, time) : timespec_left(&attempt, time), remaining);
     while (should_retry(&attempt, error == EINTR));
     return error;
 }
@@ -206,5 +209,6 @@ EXPORT int sem_timedwait(sem_t *semaphore, const struct timespec *deadline)
 
 EXPORT int sem_clockwait(sem_t *semaphore, clockid_t clock, const struct timespec *deadline)
 {
-    return RETRY(attempt_for(NO_TIMEOUT), NEXT(sem_clockwait)(semaphore, clock, deadline));
+    return RETRY(attempt_for(NO_TIMEOUT),
+                 NEXT(sem_clockwait)(semaphore, clock, clocks_translate(clock, deadline)));
 }

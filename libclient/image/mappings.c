@@ -2,7 +2,9 @@
 
 #include "libclient/core/layer.h"
 #include "libclient/image/proc.h"
+#include "libclient/image/services.h"
 #include "libclient/image/unnamed.h"
+#include "libclient/image/vdso.h"
 #include "proto/base/clock.h"
 #include "proto/base/maps.h"
 
@@ -24,8 +26,8 @@ struct shared_mapping {
     uint64_t start, length, offset;
     int protection;
     bool may_write;
-    const char *path; /* or else: */
-    struct unnamed *file;
+    const char *path;        /* or else: */
+    struct unnamed *file;    /* or else it is a service's cache, and comes back as private memory */
     unsigned char *contents; /* NULL if the file has them */
     uint64_t content_bytes;
 };
@@ -56,19 +58,6 @@ static bool find_file(const struct maps_line *line, struct stat *status)
     return line->name[0] == '/' && stat(line->name, status) == 0 && status->st_ino == line->inode;
 }
 
-static int save_kernel_area(struct draft *draft, const struct maps_line *line)
-{
-    uint64_t length = line->end - line->start;
-    void *code =
-        draft_add_record(draft, (struct image_record){.type = IMAGE_KERNEL_AREA,
-                                                      .address = line->start,
-                                                      .length = length,
-                                                      .payload_bytes = line->executable ? length : 0});
-    if (code && line->executable)
-        memcpy(code, (const void *)line->start, length);
-    return code ? 0 : -E2BIG;
-}
-
 static int save_private(struct draft *draft, const struct mapping *mapping)
 {
     const struct maps_line *line = &mapping->line;
@@ -81,6 +70,7 @@ static int save_private(struct draft *draft, const struct mapping *mapping)
     if (!region)
         return -E2BIG;
     region->anonymous = line->inode == 0 || strcmp(line->name, "/dev/zero") == 0;
+    region->flags |= region->anonymous ? 0 : REGION_OF_FILE;
     region->has_data = mapping->private_kib > 0 || (!region->anonymous && line->readable);
     struct stat status;
     if (!region->anonymous && find_file(line, &status) && S_ISREG(status.st_mode)) {
@@ -108,14 +98,28 @@ static int copy_contents(struct draft *draft, struct shared_mapping *shared, con
     return got < 0 && errno != EIO ? fail_errno(draft->why, "cannot read its mapping of %s", name) : 0;
 }
 
+/* While the node is paused, the snapshot reads it where it is. */
+static int keep_contents(struct draft *draft, struct shared_mapping *shared, const struct mapping *mapping,
+                         uint64_t file_size)
+{
+    if (!draft->is_paused || !mapping->line.readable || has_flag(mapping, " dc"))
+        return copy_contents(draft, shared, mapping->line.name);
+    shared->content_bytes =
+        min_u64(shared->length, round_up(file_size - min_u64(shared->offset, file_size), PAGE_BYTES));
+    if (!(shared->contents = draft_keep_for_grafts(draft, shared->length)))
+        return -ENOMEM;
+    return draft_graft(draft, shared->contents, (const void *)shared->start, shared->content_bytes);
+}
+
 static int save_shared(struct draft *draft, const struct mapping *mapping)
 {
     const struct maps_line *line = &mapping->line;
     struct stat status;
     bool named = find_file(line, &status);
     bool unnamed = !named && (ends_with(line->name, " (deleted)") || starts_with(line->name, "[anon_shmem:"));
-    if (named ? !S_ISREG(status.st_mode)
-              : !unnamed || starts_with(line->name, "/SYSV") || starts_with(line->name, "/["))
+    bool is_cache = !line->writable && services_own_cache(line->name);
+    if (!is_cache && (named ? !S_ISREG(status.st_mode)
+                            : !unnamed || starts_with(line->name, "/SYSV") || starts_with(line->name, "/[")))
         return refuse(draft, line);
     struct shared_mapping *shared = draft_keep(draft, sizeof(*shared));
     if (!shared)
@@ -127,18 +131,24 @@ static int save_shared(struct draft *draft, const struct mapping *mapping)
                                       .protection = (int)protection_of(line),
                                       .may_write = has_flag(mapping, " mw")};
     shared_mappings = shared;
+    if (is_cache) {
+        int error = copy_contents(draft, shared, line->name);
+        if (error == 0)
+            services_mark_stale(shared->contents);
+        return error;
+    }
     if (named) {
         if (!(shared->path = draft_keep_text(draft, line->name)) ||
             draft_add_file(draft, line->name, &status, line->writable ? FILE_WRITTEN : 0, NULL) < 0)
             return -ENOMEM;
-        return line->writable ? copy_contents(draft, shared, line->name) : 0;
+        return line->writable ? keep_contents(draft, shared, mapping, (uint64_t)status.st_size) : 0;
     }
     status = (struct stat){.st_dev = makedev(line->major, line->minor),
                            .st_ino = line->inode,
                            .st_size = (off_t)(shared->offset + shared->length)};
     if (!(shared->file = unnamed_save(draft, &status, line->name, shared->may_write, -1)))
         return -ENOMEM;
-    return shared->file->contents ? 0 : copy_contents(draft, shared, line->name);
+    return shared->file->contents ? 0 : keep_contents(draft, shared, mapping, (uint64_t)status.st_size);
 }
 
 static int save_mapping(struct draft *draft, const struct mapping *mapping)
@@ -148,7 +158,7 @@ static int save_mapping(struct draft *draft, const struct mapping *mapping)
         belay_layer_is_transient_mapping(line->start))
         return 0;
     if (maps_is_kernel_area(line))
-        return save_kernel_area(draft, line);
+        return vdso_save_area(draft, line);
     if (has_flag(mapping, " io") || has_flag(mapping, " pf") || has_flag(mapping, " ss"))
         return refuse(draft, line);
     return line->shared ? save_shared(draft, mapping) : save_private(draft, mapping);
@@ -157,6 +167,7 @@ static int save_mapping(struct draft *draft, const struct mapping *mapping)
 int mappings_save(struct draft *draft, char *smaps)
 {
     shared_mappings = NULL;
+    vdso_forget();
     struct mapping mapping = {0};
     int error = 0;
     for (char *line; error == 0 && (line = next_line(&smaps));) {
@@ -182,6 +193,16 @@ void mappings_open_to_fork(const struct draft *draft, bool open)
             madvise((void *)region->start, region->end - region->start,
                     open ? MADV_KEEPONFORK : MADV_WIPEONFORK);
     }
+}
+
+static int restore_cache(const struct shared_mapping *shared, struct reason *why)
+{
+    void *memory = mmap((void *)shared->start, shared->length, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+    if (memory == MAP_FAILED)
+        return fail_errno(why, "cannot map a name service's cache");
+    memcpy(memory, shared->contents, shared->content_bytes);
+    return 0;
 }
 
 static int restore_shared(const struct shared_mapping *shared, struct reason *why)
@@ -217,6 +238,6 @@ int mappings_restore_shared(struct reason *why)
 {
     int error = 0;
     for (const struct shared_mapping *shared = shared_mappings; shared && error == 0; shared = shared->next)
-        error = restore_shared(shared, why);
+        error = (shared->path || shared->file ? restore_shared : restore_cache)(shared, why);
     return error;
 }

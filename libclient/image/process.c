@@ -85,9 +85,6 @@ static int save_layout(struct draft *draft)
 
 int process_save(struct draft *draft)
 {
-    char timer[2];
-    if (read_text_file("/proc/self/timers", timer, sizeof(timer)) > 0)
-        return fail(draft->why, -ENOTSUP, "has a timer from timer_create(), which cannot be saved");
     struct stat directory;
     if (!getcwd(saved.directory, sizeof(saved.directory)) || stat(saved.directory, &directory) < 0)
         return fail_errno(draft->why, "has a working directory that cannot be found again");

@@ -28,6 +28,8 @@ struct writer {
     uint64_t thread_pointer;
     int pipe;
     int pagemap;
+    bool is_child; /* or else the rank itself, which keeps its memory */
+    bool has_failed;
     uint64_t pages[WINDOW_PAGES];
     unsigned char zeros[PAGE_BYTES];
     _Alignas(16) unsigned char stack[64 * KIB];
@@ -35,27 +37,31 @@ struct writer {
 
 static _Atomic pid_t child;
 
-static void put(const struct writer *writer, const void *bytes, uint64_t length)
+static void put(struct writer *writer, const void *bytes, uint64_t length)
 {
-    for (uint64_t at = (uintptr_t)bytes, end = at + length; at < end;) {
+    for (uint64_t at = (uintptr_t)bytes, end = at + length; at < end && !writer->has_failed;) {
         long written = raw_syscall(SYS_write, writer->pipe, (long)at, (long)(end - at));
         if (written == -EFAULT) /* a page beyond the end of its file */
             written = raw_syscall(SYS_write, writer->pipe, (long)writer->zeros,
                                   (long)min_u64(end - at, PAGE_BYTES - at % PAGE_BYTES));
-        if (written < 0 && written != -EINTR)
-            raw_syscall(SYS_exit_group, 1, 0, 0);
+        writer->has_failed = written < 0 && written != -EINTR;
         at += written > 0 ? (uint64_t)written : 0;
     }
 }
 
-static void put_data(const struct writer *writer, uint64_t start, uint64_t end)
+static void put_data_from(struct writer *writer, uint64_t source, uint64_t start, uint64_t end)
 {
     struct image_record record = {
         .type = IMAGE_DATA, .address = start, .length = end - start, .payload_bytes = end - start};
     if (start < end) {
         put(writer, &record, sizeof(record));
-        put(writer, (const void *)start, end - start);
+        put(writer, (const void *)source, end - start);
     }
+}
+
+static void put_data(struct writer *writer, uint64_t start, uint64_t end)
+{
+    put_data_from(writer, start, start, end);
 }
 
 /* Leaves out pages that were never touched or are all zero. */
@@ -75,7 +81,7 @@ static void put_anonymous_window(struct writer *writer, uint64_t start, uint64_t
     put_data(writer, run, end);
 }
 
-static void put_region_record(const struct writer *writer, const struct region *region)
+static void put_region_record(struct writer *writer, const struct region *region)
 {
     uint64_t path_bytes = 0;
     for (const volatile char *path = region->path; path && path[path_bytes++] != '\0';)
@@ -95,14 +101,18 @@ static void put_region_record(const struct writer *writer, const struct region *
 
 static void put_region(struct writer *writer, const struct region *region)
 {
+    if (region->source != 0) {
+        put_data_from(writer, region->source, region->start, region->end);
+        return;
+    }
     put_region_record(writer, region);
     if (!region->has_data)
         return;
     uint64_t length = region->end - region->start;
     if (!(region->flags & REGION_READ) &&
         raw_syscall(SYS_mprotect, (long)region->start, (long)length, PROT_READ) < 0)
-        raw_syscall(SYS_exit_group, 1, 0, 0);
-    for (uint64_t start = region->start, end; start < region->end; start = end) {
+        writer->has_failed = true;
+    for (uint64_t start = region->start, end; start < region->end && !writer->has_failed; start = end) {
         end = min_u64(round_up(start + 1, WINDOW_BYTES), region->end);
         if (region->anonymous)
             put_anonymous_window(writer, start, end);
@@ -111,12 +121,28 @@ static void put_region(struct writer *writer, const struct region *region)
         /* From here on the rank writes these pages without copying them. The stack guard's value has to stay.
          */
         bool holds_thread = start < writer->thread_pointer + PAGE_BYTES && writer->thread_pointer < end;
-        if (region->anonymous && (region->flags & REGION_WRITE) && length >= RELEASE_MIN && !holds_thread)
+        if (writer->is_child && region->anonymous && (region->flags & REGION_WRITE) &&
+            length >= RELEASE_MIN && !holds_thread)
             raw_syscall(SYS_madvise, (long)start, (long)(end - start), MADV_DONTNEED);
     }
+    if (!(region->flags & REGION_READ))
+        raw_syscall(SYS_mprotect, (long)region->start, (long)length,
+                    region->flags & (REGION_WRITE | REGION_EXECUTE));
 }
 
-static int write_image(void *argument)
+/* An image that fails lacks its END, which is how ckptd knows. */
+static void put_image(struct writer *writer)
+{
+    writer->pagemap = (int)raw_syscall(SYS_open, (long)"/proc/self/pagemap", O_RDONLY | O_CLOEXEC, 0);
+    put(writer, &writer->header, sizeof(writer->header));
+    put(writer, writer->draft.prologue, writer->draft.prologue_bytes);
+    for (const struct region *region = writer->draft.regions; region; region = region->next)
+        put_region(writer, region);
+    put(writer, &(struct image_record){.type = IMAGE_END}, sizeof(struct image_record));
+    raw_syscall(SYS_close, writer->pagemap, 0, 0);
+}
+
+static int run_child(void *argument)
 {
     struct writer *writer = argument;
     raw_syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL, 0);
@@ -128,17 +154,12 @@ static int write_image(void *argument)
     /* If memory runs out, lose the checkpoint and not the job. */
     long score = raw_syscall(SYS_open, (long)"/proc/self/oom_score_adj", O_WRONLY, 0);
     raw_syscall(SYS_write, score, (long)"1000", 4);
-    writer->pagemap = (int)raw_syscall(SYS_open, (long)"/proc/self/pagemap", O_RDONLY, 0);
-
-    put(writer, &writer->header, sizeof(writer->header));
-    put(writer, writer->draft.prologue, writer->draft.prologue_bytes);
-    for (const struct region *region = writer->draft.regions; region; region = region->next)
-        put_region(writer, region);
-    put(writer, &(struct image_record){.type = IMAGE_END}, sizeof(struct image_record));
+    writer->is_child = true;
+    put_image(writer);
     return 0;
 }
 
-int snapshot_start(struct draft *draft, const struct image_header *header)
+int snapshot_take(struct draft *draft, const struct image_header *header, const struct capture *capture)
 {
     struct writer *writer = draft_scratch(draft, sizeof(*writer));
     if (!writer)
@@ -158,16 +179,14 @@ int snapshot_start(struct draft *draft, const struct image_header *header)
     /* No exit signal, so the program's wait() never sees it; and not fork(), which would wait for malloc's
      * locks. */
     mappings_open_to_fork(draft, true);
-    pid_t pid = clone(write_image, writer->stack + sizeof(writer->stack), 0, writer);
-    int error = pid < 0 ? fail_errno(draft->why, "cannot fork for its snapshot") : 0;
+    pid_t pid = clone(run_child, writer->stack + sizeof(writer->stack), 0, writer);
     mappings_open_to_fork(draft, false);
+    child = pid > 0 ? pid : 0;
+    capture->hand_over(capture, ends[0]);
+    if (pid < 0)
+        put_image(writer);
     close(ends[1]);
-    if (error < 0) {
-        close(ends[0]);
-        return error;
-    }
-    child = pid;
-    return ends[0];
+    return 0;
 }
 
 void snapshot_finish(void)

@@ -2,10 +2,12 @@
  * on. */
 #pragma once
 
+#include "libclient/core/layer.h"
 #include "libclient/image/draft.h"
 
-/* Returns a pipe that yields the image, or a negative errno. */
-int snapshot_start(struct draft *draft, const struct image_header *header);
+/* Hands over a pipe that yields the image. If no child can be made, it writes the image itself before it
+ * returns. */
+int snapshot_take(struct draft *draft, const struct image_header *header, const struct capture *capture);
 
 /* Ends the child, if it has not ended by itself, and reaps it. */
 void snapshot_finish(void);

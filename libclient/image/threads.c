@@ -1,8 +1,12 @@
 #include "libclient/image/threads.h"
 
+#include "libclient/image/clocks.h"
 #include "libclient/image/interrupted.h"
 #include "libclient/image/proc.h"
+#include "libclient/image/registers.h"
 #include "libclient/image/thread_ids.h"
+#include "libclient/image/timers.h"
+#include "libclient/image/vdso.h"
 #include "proto/base/futex.h"
 #include "proto/base/io.h"
 
@@ -32,7 +36,7 @@ NOINLINE void thread_describe_self(struct thread *thread)
     syscall(SYS_get_robust_list, 0, &thread->robust_list, &thread->robust_list_size);
 }
 
-static void park_self(uint32_t round)
+static void park_self(uint32_t round, ucontext_t *context)
 {
     struct thread self = {0};
     thread_describe_self(&self);
@@ -42,6 +46,11 @@ static void park_self(uint32_t round)
             continue;
         atomic_fetch_add(&parked_count, 1);
         futex_wake(&parked_count, 1);
+    } else {
+        greg_t *instruction = &context->uc_mcontext.gregs[REG_RIP];
+        *instruction = (greg_t)vdso_relocate((uint64_t)*instruction);
+        registers_restore(context);
+        clocks_restore_thread();
     }
     while (atomic_load(&parking) == round)
         futex_wait(&parking, round, FUTEX_FOREVER);
@@ -58,7 +67,7 @@ static void on_park_signal(int signal, siginfo_t *info, void *context)
     atomic_fetch_add(&in_handler, 1);
     uint32_t round = atomic_load(&parking);
     if (round % 2 == 1)
-        park_self(round);
+        park_self(round, context);
     atomic_fetch_sub(&in_handler, 1);
     interrupted_note(context, arrived);
     errno = saved_errno;
@@ -182,6 +191,12 @@ const struct thread *threads_main(void)
     return main_thread;
 }
 
+pid_t threads_new_id(pid_t old_id)
+{
+    const struct thread *thread = find_parked(old_id);
+    return thread ? *thread_ids_slot(thread->thread_pointer) : 0;
+}
+
 void raise_pending(uint64_t signals, pid_t tid)
 {
     for (int signal = 1; signal <= 64; signal++)
@@ -220,7 +235,7 @@ int threads_restore(struct thread *service, struct reason *why)
     for (struct thread *thread = atomic_load(&parked); thread && error == 0; thread = thread->next)
         if (thread != main_thread)
             error = start_thread(thread, why);
-    if (error == 0)
+    if (error == 0 && (error = timers_restore(why)) == 0)
         error = start_thread(service, why);
     return error < 0 ? error : resume_thread(main_thread);
 }

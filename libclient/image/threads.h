@@ -46,5 +46,8 @@ const struct thread *threads_main(void);
  * returns only if it fails. */
 int threads_restore(struct thread *service, struct reason *why);
 
+/* While threads are being restored: the id of the one that had `old_id`, or 0. */
+pid_t threads_new_id(pid_t old_id);
+
 /* Raises each signal of a kernel signal set, for one thread or, with tid 0, for the process. */
 void raise_pending(uint64_t signals, pid_t tid);

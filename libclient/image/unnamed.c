@@ -10,6 +10,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#define FILL_STEP (4 * MIB)
+
 static struct unnamed *files;
 
 void unnamed_forget_all(void)
@@ -37,7 +39,8 @@ int reopen_fd(int fd, int flags)
 static int copy_contents(struct draft *draft, struct unnamed *file, int original)
 {
     off_t size = file->status.st_size;
-    file->contents = draft_keep(draft, round_up((uint64_t)size, PAGE_BYTES));
+    file->contents =
+        (draft->is_paused ? draft_keep_for_grafts : draft_keep)(draft, round_up((uint64_t)size, PAGE_BYTES));
     if (!file->contents)
         return -ENOMEM;
     file->seals = fcntl(original, F_GET_SEALS);
@@ -49,7 +52,10 @@ static int copy_contents(struct draft *draft, struct unnamed *file, int original
          start = end) {
         end = (off_t)min_u64((uint64_t)lseek(fd, start, SEEK_HOLE), (uint64_t)size);
         lseek(fd, start, SEEK_SET);
-        copied = read_fully(fd, file->contents + start, (size_t)(end - start));
+        off_t page = start - start % (off_t)PAGE_BYTES;
+        copied = draft->is_paused ? draft_graft_file(draft, file->contents + page, fd, page,
+                                                     round_up((uint64_t)(end - page), PAGE_BYTES))
+                                  : read_fully(fd, file->contents + start, (size_t)(end - start));
     }
     close(fd);
     return copied < 0
@@ -84,8 +90,8 @@ static int fill(const struct unnamed *file)
     uint64_t size = (uint64_t)file->status.st_size;
     if (ftruncate(file->fd, (off_t)size) < 0)
         return -errno;
-    for (uint64_t start = 0, end; file->contents && start < size; start = end + PAGE_BYTES) {
-        for (end = start; end < size && !page_is_zero(file->contents + end);)
+    for (uint64_t start = 0, end; file->contents && start < size; start = max_u64(end, start + PAGE_BYTES)) {
+        for (end = start; end < min_u64(size, start + FILL_STEP) && !page_is_zero(file->contents + end);)
             end += PAGE_BYTES;
         int error = end == start ? 0
                     : lseek(file->fd, (off_t)start, SEEK_SET) < 0
@@ -93,6 +99,7 @@ static int fill(const struct unnamed *file)
                         : write_fully(file->fd, file->contents + start, min_u64(end, size) - start);
         if (error < 0)
             return error;
+        madvise(file->contents + start, end - start, MADV_DONTNEED); /* or a restart would need it twice */
     }
     return 0;
 }

@@ -80,8 +80,11 @@ void plan_make(struct plan *plan, const struct belay_file_hints *hints, const st
                           .end_member = boundary(group + 1, members, groups),
                           .my_turn = NOT_AN_AGGREGATOR,
                           .aggregators = room};
-    uint32_t wanted =
-        boundary(group + 1, hints->aggregators, groups) - boundary(group, hints->aggregators, groups);
+    /* Each group has one, and the rest are shared out by the members that are left. */
+    uint64_t rest = hints->aggregators - groups, left = max_u64(members - groups, 1);
+    uint64_t extra =
+        (plan->end_member - group - 1) * rest / left - (plan->first_member - group) * rest / left;
+    uint32_t wanted = hints->aggregators > 0 ? 1 + (uint32_t)extra : 0;
     choose_aggregators(plan, summaries, wanted, room + members, node_limit(summaries, members));
     for (uint32_t turn = 0; turn < plan->aggregator_count; turn++)
         plan->my_turn = plan->aggregators[turn] == me ? turn : plan->my_turn;

@@ -31,6 +31,9 @@ NATIVE = [
     "api_memory",
     "api_messages",
     "api_network",
+    "process_clocks",
+    "process_files",
+    "process_memory",
     "process_state",
     "unsavable",
 ]
@@ -107,6 +110,12 @@ cc_binary(
 )
 
 cc_binary(
+    name = "faults.so",
+    srcs = ["faults.c"],
+    linkshared = True,
+)
+
+cc_binary(
     name = "deny_attach",
     srcs = ["deny_attach.c"],
     deps = [":check"],
@@ -135,6 +144,7 @@ filegroup(
         "api_io",
         "deny_attach",
         "driver_conformance",
+        "faults.so",
         "mpi_hdf5",
         "mpi_io",
         "mpich_hello",

@@ -4,11 +4,11 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/timerfd.h>
 #include <sys/wait.h>
 #include <time.h>
 
@@ -30,9 +30,9 @@ static void tcp_socket(void)
     hold_fd(socket(AF_INET, SOCK_STREAM, 0));
 }
 
-static void timer_fd(void)
+static void inotify(void)
 {
-    hold_fd(timerfd_create(CLOCK_MONOTONIC, 0));
+    hold_fd(inotify_init());
 }
 
 static void named_pipe(void)
@@ -46,10 +46,10 @@ static void device(void)
     hold_fd(open("/dev/ptmx", O_RDWR | O_NOCTTY));
 }
 
-static void posix_timer(void)
+static void thread_timer(void)
 {
     timer_t timer;
-    CHECK_EQUAL(timer_create(CLOCK_MONOTONIC, NULL, &timer), 0);
+    CHECK_EQUAL(timer_create(CLOCK_THREAD_CPUTIME_ID, NULL, &timer), 0);
     hold();
     timer_delete(timer);
 }
@@ -89,9 +89,9 @@ static void memory_shared_by_ranks(void)
 int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
-        SCENARIO(tcp_socket),    SCENARIO(timer_fd),
+        SCENARIO(tcp_socket),    SCENARIO(inotify),
         SCENARIO(named_pipe),    SCENARIO(device),
-        SCENARIO(posix_timer),   SCENARIO(system_v_memory),
+        SCENARIO(thread_timer),  SCENARIO(system_v_memory),
         SCENARIO(child_process), SCENARIO(memory_shared_by_ranks),
     };
     const char *name = argv[argc > 1];

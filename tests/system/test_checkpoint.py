@@ -15,10 +15,10 @@ STATE_SCENARIOS = "private_memory shared_memory files pipes_and_event_sets signa
 
 UNSAVABLE = {
     "tcp_socket": r"rank 1 \(pid \d+\) has a TCP socket open on fd \d+",
-    "timer_fd": r"rank 1 .* has anon_inode:\[timerfd\] open on fd \d+",
+    "inotify": r"rank 1 .* has anon_inode:\[?inotify\]? open on fd \d+",
     "named_pipe": r"rank 1 .* has the named pipe /.*/fifo open",
     "device": r"rank 1 .* has the device /dev/.*ptmx open",
-    "posix_timer": r"rank 1 .* has a timer from timer_create\(\)",
+    "thread_timer": r"rank 1 .* has a timer on a thread's CPU clock",
     "system_v_memory": r"rank 1 .* has the System V shared memory",
     "child_process": r'rank 1 .* has a child process \(\d+, "unsavable"\)',
     "memory_shared_by_ranks": r"ranks 0 and 1 share /.*/common",
@@ -167,6 +167,16 @@ def test_unsavable_thing_is_refused_by_name_and_the_job_runs_on(box, scenario):
     assert refusal in job.finish().stderr
 
 
+@pytest.mark.parametrize("scenario", ["tcp_socket", "device", "child_process"])
+def test_run_warns_of_what_would_refuse_a_checkpoint_before_one_is_asked_for(box, scenario):
+    job = box.start(2, program("unsavable"), scenario)
+    wait_until(lambda: "every checkpoint will be refused" in job.stderr, "a warning")
+    assert re.search(UNSAVABLE[scenario].split(" has ")[1], job.stderr) and "warning: rank 1 has" in job.stderr
+    box.write("release")
+    box.write("stop")
+    job.finish()
+
+
 @pytest.mark.parametrize(
     "script, complaint",
     [
@@ -225,7 +235,7 @@ def test_failed_write_leaves_the_job_running(box):
     script = f"ulimit -f unlimited; exec {program('mpi_cases')} waits"
     job = box.start(2, "sh", "-c", script, preexec_fn=limit_file_size)
     job.wait_for_output("ready", 2)
-    assert re.search(r"cannot write /.*img: File too large", box.belay("checkpoint", "job", "--stop", status=1).stderr)
+    assert re.search(r"cannot write /.*pack: File too large", box.belay("checkpoint", "job", "--stop", status=1).stderr)
     box.write("stop")
     assert job.finish().stdout.count("passed") == 2
     assert os.listdir(box.work / "ck") == ["lock"]

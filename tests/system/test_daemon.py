@@ -62,7 +62,7 @@ def test_nothing_is_left_after_sigkill(box, victim, moment):
     box.belay("checkpoint", "job")
     if moment == "committing":
         checkpoint = box.spawn(BELAY, "checkpoint", "job")
-        wait_until(lambda: (box.work / "ck/gen-000002/rank-0.img").exists(), "an image")
+        wait_until(lambda: (box.work / "ck/packs/000002-0.pack").exists(), "an image")
     pid = kill_part(box, job, victim)
 
     status, message = {
@@ -76,7 +76,8 @@ def test_nothing_is_left_after_sigkill(box, victim, moment):
     wait_until(lambda: not box.processes(), "every process to end")
     assert set(os.listdir("/dev/shm")) <= shared_before and os.listdir(box.temporary) == []
     assert box.socket not in Path("/proc/net/unix").read_text()
-    assert sorted(os.listdir(box.work / "ck")) == [f"gen-{g:06}" for g in box.generations()] + ["lock"]
+    assert sorted(os.listdir(box.work / "ck")) == [f"gen-{g:06}" for g in box.generations()] + ["lock", "packs"]
+    assert sorted(os.listdir(box.work / "ck/packs")) == [f"{g:06}-0.pack" for g in box.generations()]
     box.belay("verify", "ck")
     box.write("stop")
     assert box.restart().finish().stdout == "passed\n" * 3

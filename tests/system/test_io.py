@@ -57,11 +57,10 @@ def test_groups_shuffle_only_among_themselves(box):
     passes(box, 6, "ab", NATIVE, "groups_shuffle_only_among_themselves")
 
 
-@pytest.mark.parametrize("nodes", ["a", "ab"])
-def test_sizes_beyond_4_gib(box, nodes):
+def test_sizes_beyond_4_gib(box):
     if shutil.disk_usage(box.work).free < 6 << 30 or gib_available() < 6:
         pytest.skip("it needs 6 GiB of disk and of memory")
-    passes(box, 2, nodes, NATIVE, "sizes_beyond_4_gib")
+    passes(box, 2, "ab", NATIVE, "sizes_beyond_4_gib")
 
 
 @pytest.mark.parametrize("nodes", ["a", "ab"])

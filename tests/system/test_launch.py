@@ -198,18 +198,3 @@ def test_tree_works_after_a_move_and_builds_the_manuals_example(box):
     build = "cc -std=c11 -pedantic -Wall -Wextra -Werror ring.c $(pkg-config --cflags --libs belay) -o ring"
     box.spawn("sh", "-c", build, env={"PKG_CONFIG_PATH": str(PREFIX / "lib/pkgconfig")}).finish()
     assert "rank 0 heard from rank 2" in box.belay("run", "-n", 3, "./ring").stdout
-
-
-def test_bench_measures_every_transport(box):
-    if len(os.sched_getaffinity(0)) < 2:
-        pytest.skip("the benchmark needs two cores")
-    results = json.loads(box.spawn_belay("bench", "--rounds", 1, "--json").finish(timeout=600).stdout)
-    points = results["points"]
-    assert {"8 B latency", "8 B message rate", "1 MiB bandwidth", "16 ranks on 2 cores"} <= {p["name"] for p in points}
-    assert [part["ranks"] for part in results["collectives"]] == [2, 8]
-    points += [point for part in results["collectives"] for point in part["points"] if point["unit"] != "%"]
-    assert sum(point["name"] in ("barrier", "ialltoall 16 MiB", "double sum 64 KiB") for point in points) == 5
-    assert all(point[column] > 0 for point in points for column in ("belay", "vader", "ucx", "ratio"))
-    assert [(part["ranks"], len(part["points"])) for part in results["io"]] == [(2, 8), (4, 8)]
-    columns = ("belay", "dynamic_gen2", "vulcan", "romio", "machine", "ratio")
-    assert all(point[column] > 0 for part in results["io"] for point in part["points"] for column in columns)

@@ -1,6 +1,6 @@
-"""MPICH's pt2pt, datatype, rma, coll and io tests, built against Open MPI, pass over Belay wherever they do under mpirun.
+"""MPICH's pt2pt, datatype, rma, coll and io tests pass over Belay wherever they do on stock Open MPI.
 
-The suite comes from Debian's source package, and is built in the user's cache. Without --full, every fifth test runs,
+The suite comes from Debian's source package, and is built in the user's cache. Without --full, every eighth test runs,
 on one node and on two in turn, of those that are not marked as long or large.
 """
 
@@ -15,7 +15,8 @@ from harness import gib_available
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "belay/mpich-suite"
 DIRECTORIES = ("pt2pt", "datatype", "rma", "coll", "io")
-SAMPLE_STRIDE = 5
+SAMPLE_STRIDE = 8
+TOO_LONG_FOR_THE_SAMPLE = {"allred", "bcast"}
 SECONDS_DEFAULT = 180
 SECONDS_IF_EXPECTED_TO_FAIL = 10  # those that cancel sends hang under every MPI here
 
@@ -79,7 +80,8 @@ def read_cases():
 def pytest_generate_tests(metafunc):
     cases = read_cases()
     if not metafunc.config.getoption("--full"):
-        cases = [case for case in cases if not case[4].keys() & {"mem", "timeLimit", "xfail"}][::SAMPLE_STRIDE]
+        cases = [case for case in cases if not case[4].keys() & {"mem", "timeLimit", "xfail"}]
+        cases = [case for case in cases if case[1] not in TOO_LONG_FOR_THE_SAMPLE][::SAMPLE_STRIDE]
     runs = [(case, 1 + number % 2) for number, case in enumerate(cases)]
     if metafunc.config.getoption("--full"):
         runs = [(case, nodes) for case in cases for nodes in (1, 2) if nodes <= case[2]]

@@ -117,5 +117,5 @@ def test_tools_reach_the_job_from_a_node_and_from_a_host_that_shares_only_its_di
         assert "committed" in box.spawn_belay("checkpoint", name, through=there).finish().stdout
     assert "the job has stopped" in box.spawn_belay("checkpoint", "ck", "--stop", through=there).finish().stdout
     job.finish(75)
-    assert sorted(os.listdir(box.work / "ck")) == ["gen-000001", "gen-000002", "gen-000003", "lock"]
+    assert sorted(os.listdir(box.work / "ck")) == ["gen-000001", "gen-000002", "gen-000003", "lock", "packs"]
     assert "no running job" in box.spawn_belay("checkpoint", "ck", through=there).finish(1).stderr

@@ -193,7 +193,7 @@ def test_node_that_stops_answering_is_named(box):
     daemon = box.pid_on("c", "belayd")
     os.kill(daemon, signal.SIGSTOP)
     try:
-        assert "node c is lost: node a has heard nothing from it for 3 s" in job.finish(1).stderr
+        assert re.search("node c is lost: node [ab] has heard nothing from it for 3 s", job.finish(1).stderr)
     finally:
         os.kill(daemon, signal.SIGKILL)
 

@@ -1,6 +1,7 @@
 """The checkpoint directory: damage, generations and sharing."""
 
 import json
+import os
 import stat
 
 import pytest
@@ -21,9 +22,10 @@ def saved(box):
     return box
 
 
-def flip_a_bit(path, dice):
+def flip_a_byte(path, dice):
     contents = bytearray(path.read_bytes())
-    contents[dice.randrange(len(contents))] ^= 1 << dice.randrange(8)
+    # Past a pack's header; and a whole byte, since zstd's frames have bits that mean nothing.
+    contents[dice.randrange(16, len(contents))] ^= 0xFF
     path.write_bytes(contents)
 
 
@@ -34,8 +36,9 @@ def first_step(process):
 def test_list_and_verify_describe_each_generation(saved):
     listing = json.loads(saved.belay("list", "ck", "--json").stdout)["generations"]
     assert [(entry["generation"], entry["name"], entry["ranks"]) for entry in listing] == [(1, "job", 2), (2, "job", 2)]
-    files = list(saved.work.glob("ck/gen-000002/*"))
+    files = [*saved.work.glob("ck/gen-000002/*"), *saved.work.glob("ck/packs/*")]
     assert listing[1]["bytes"] == sum(path.stat().st_size for path in files if path.name != "manifest.json")
+    assert listing[1]["new_bytes"] == listing[1]["bytes"] - (saved.work / "ck/packs/000001-0.pack").stat().st_size
     assert all(stat.S_IMODE(path.stat().st_mode) == 0o600 for path in files)
     assert saved.belay("list", "ck").stdout.count("mpi_churn") == 2
     assert saved.belay("verify", "ck").stdout.count("is whole") == 2
@@ -47,13 +50,14 @@ def test_restart_goes_on_from_the_generation_that_is_asked_for(saved):
     assert "has no checkpoint 7" in saved.restart("--generation", 7).finish(125).stderr
 
 
-@pytest.mark.parametrize("name", ["rank-1.img", "launch"])
+@pytest.mark.parametrize("name", ["packs/000002-0.pack", "gen-000002/ranks-0-1.recipes", "gen-000002/launch"])
 def test_restart_skips_corrupt_generation(saved, dice, name):
-    flip_a_bit(saved.work / "ck/gen-000002" / name, dice)
-    assert f"gen-000002/{name} fails its checksum" in saved.belay("verify", "ck", status=1).stderr
+    flip_a_byte(saved.work / "ck" / name, dice)
+    assert f"{name} fails its checksum" in saved.belay("verify", "ck", status=1).stderr
     saved.belay("verify", "ck", "--generation", 1)
     assert "fails its checksum" in saved.restart("--generation", 2).finish(125).stderr
     fallen_back = saved.restart().finish()
+    assert f"{name} fails" in fallen_back.stderr
     assert "Trying checkpoint 1" in fallen_back.stderr and first_step(fallen_back) <= saved.last_step
 
 
@@ -63,17 +67,29 @@ def test_each_kind_of_damage_is_named(saved):
     for damaged, complaint in [
         (manifest.replace('"epoch": 1', '"epoch": 2'), "the manifest fails its checksum"),
         (manifest[:50], "the manifest is not JSON"),
-        (manifest.replace('"version": 1', '"version": 9'), "format version 9, and this Belay reads version 1"),
+        (manifest.replace('"version": 2', '"version": 9'), "format version 9, and this Belay reads version 2"),
     ]:
         (generation / "manifest.json").write_text(damaged)
         assert complaint in saved.belay("verify", "ck", status=1).stderr
     assert "Trying" not in saved.restart().finish(125).stderr, "a newer format is not damage"
     (generation / "manifest.json").write_text(manifest.replace("\n", "\r\n"))
     saved.belay("verify", "ck")
-    (generation / "rank-0.img").write_bytes(b"short")
-    assert "rank-0.img has 5 bytes" in saved.belay("verify", "ck", status=1).stderr
-    (generation / "rank-0.img").unlink()
-    assert "rank-0.img: No such file" in saved.belay("verify", "ck", status=1).stderr
+    for path in (generation / "launch", saved.work / "ck/packs/000002-0.pack"):
+        path.write_bytes(b"short")
+        assert f"{path.name} has 5 bytes" in saved.belay("verify", "ck", status=1).stderr
+        path.unlink()
+        assert f"{path.name}: No such file" in saved.belay("verify", "ck", status=1).stderr
+
+
+@pytest.mark.parametrize("name", ["gen-000002/manifest.json", "gen-000002/ranks-0-1.recipes", "packs/000001-0.pack"])
+def test_restart_refuses_what_someone_else_could_have_written(saved, name):
+    (saved.work / "ck" / name).chmod(0o620)
+    refusal = saved.restart().finish(125).stderr
+    assert f"other users can write to {saved.work}/ck/{name}" in refusal and "Trying" not in refusal
+    if os.geteuid() == 0:
+        (saved.work / "ck" / name).chmod(0o644)
+        os.chown(saved.work / "ck" / name, 4242, -1)
+        assert f"{name} belongs to user 4242" in saved.restart().finish(125).stderr
 
 
 def test_generation_without_a_manifest_does_not_exist(saved):
@@ -81,6 +97,7 @@ def test_generation_without_a_manifest_does_not_exist(saved):
     assert saved.generations() == [1]
     saved.restart().finish()
     assert not (saved.work / "ck/gen-000002").exists()
+    assert os.listdir(saved.work / "ck/packs") == ["000001-0.pack"]
 
 
 def test_new_job_does_not_take_over_anothers_checkpoints(saved):

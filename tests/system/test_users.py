@@ -65,7 +65,7 @@ def test_users_reach_only_their_own_jobs_and_administrators_all(box, cluster):
     assert box.belay("checkpoint", "--all", "--stop", **operator).stdout.count("the job has stopped") == 2
     hers.finish(75)
     his.finish(75)
-    assert (alice["cwd"] / "ck/gen-000001/rank-0.img").stat().st_uid == ALICE
+    assert (alice["cwd"] / "ck/packs/000001-0.pack").stat().st_uid == ALICE
 
 
 def test_knowing_a_jobs_id_gives_another_user_nothing(box, cluster):

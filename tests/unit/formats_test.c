@@ -5,7 +5,7 @@
 #include "proto/manifest.h"
 #include "proto/note.h"
 #include "proto/pmi_wire.h"
-#include "proto/prologue.h"
+#include "proto/recipe.h"
 #include "proto/ring.h"
 
 #include <elf.h>
@@ -15,7 +15,7 @@
 
 TEST(test_manifest_survives_a_round_trip_and_no_flipped_bit_changes_it_unnoticed)
 {
-    struct manifest_part part = {1ULL << 40, "rank-0.img", "0123456789abcdef0123456789abcdef"};
+    struct manifest_part part = {1ULL << 40, "launch", "0123456789abcdef0123456789abcdef", 7};
     struct manifest written = {{.id = UINT64_MAX, .size = 1, .epoch = 2, .generation = 3, .name = "a \"é\""},
                                1700000000,
                                "lmp",
@@ -69,6 +69,34 @@ static int read_prologue(const void *bytes, size_t length, struct prologue *prol
     int error = prologue_read(fd, prologue, &why);
     close(fd);
     return error;
+}
+
+TEST(test_recipe_is_read_and_never_overrun)
+{
+    struct {
+        struct sample_image head;
+        struct image_record region, record;
+        struct chunk chunk;
+    } whole = {sample,
+               {.type = IMAGE_REGION},
+               {IMAGE_CHUNK, 0, 0, 5, sizeof(struct chunk)},
+               {.bytes = 2 * PAGE_BYTES, 9}};
+    uint64_t dice = test_seed();
+    for (int round = 0; round < 20000; round++) {
+        size_t length = round % 2 ? roll(&dice, sizeof(whole)) : sizeof(whole), entries = 0;
+        unsigned char *bytes = memcpy(malloc(length + 1), &whole, length);
+        bytes[roll(&dice, length + 1)] ^= round > 0 ? (unsigned char)roll(&dice, 256) : 0;
+        struct recipe recipe;
+        struct recipe_entry entry;
+        int error = recipe_parse(bytes, length, &recipe, &(struct reason){""});
+        for (uint64_t cursor = 0; error == 0 && recipe_next(&recipe, &cursor, &entry); entries++) {
+            assert_true(entry.payload + entry.record.payload_bytes <= bytes + length);
+            assert_true(entry.record.type == IMAGE_REGION || (entry.chunk.stored_bytes <= entry.chunk.bytes &&
+                                                              entry.chunk.bytes <= CHUNK_BYTES_MAX));
+        }
+        assert_true(round > 0 || entries == 2);
+        free(bytes);
+    }
 }
 
 TEST(test_prologue_is_read_and_never_overrun)
@@ -187,6 +215,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_manifest_survives_a_round_trip_and_no_flipped_bit_changes_it_unnoticed),
         cmocka_unit_test(test_prologue_is_read_and_never_overrun),
+        cmocka_unit_test(test_recipe_is_read_and_never_overrun),
         cmocka_unit_test(test_layout_must_cover_each_rank_once),
         cmocka_unit_test(test_note_with_an_error_needs_its_whole_text),
         cmocka_unit_test(test_credit_is_checked_across_the_wrap_of_both_counts),

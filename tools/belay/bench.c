@@ -1,4 +1,5 @@
 /* `belay bench`: choosing the points, and the report. */
+#include "tools/belay/bench_checkpoints.h"
 #include "tools/belay/bench_table.h"
 #include "tools/belay/options.h"
 #include "tools/bench/costs.h"
@@ -61,6 +62,7 @@ struct results {
     struct bench one_node, two_nodes, collectives[2], files[2];
     struct cost costs[COST_COUNT];
     bool is_rdma;
+    struct checkpoint_results checkpoints;
 };
 
 static const char *driver_of(const struct results *results)
@@ -111,9 +113,12 @@ static void print_results(const struct results *results)
         bench_print(&results->files[i]);
         putchar('\n');
     }
-    printf("Medians of %u interleaved rounds; ratios are taken within a round, and shown with their "
-           "quartiles.\n",
-           results->two_nodes.rounds);
+    if (results->two_nodes.point_count + results->collectives[0].point_count + results->files[0].point_count >
+        0)
+        printf("Medians of %u interleaved rounds; ratios are taken within a round, and shown with their "
+               "quartiles.\n",
+               results->two_nodes.rounds);
+    bench_print_checkpoints(&results->checkpoints);
 }
 
 static json_t *describe_by_ranks(const struct bench benches[2])
@@ -132,10 +137,11 @@ static json_t *describe_results(const struct results *results)
         json_array_append_new(costs, json_pack("{ss sf sf sf}", "name", cost->name, "work_requests",
                                                cost->work_requests, "doorbells", cost->doorbells, "copies",
                                                cost->copies));
-    return json_pack("{si so s{ss so so} so so}", "rounds", results->two_nodes.rounds, "points",
+    return json_pack("{si so s{ss so so} so so so}", "rounds", results->two_nodes.rounds, "points",
                      bench_describe(&results->one_node), "network", "driver", driver_of(results), "points",
                      bench_describe(&results->two_nodes), "costs", costs, "collectives",
-                     describe_by_ranks(results->collectives), "io", describe_by_ranks(results->files));
+                     describe_by_ranks(results->collectives), "io", describe_by_ranks(results->files),
+                     "checkpoints", bench_describe_checkpoints(&results->checkpoints));
 }
 
 static int measure(struct bench *bench, bool sweep, struct reason *why)
@@ -179,20 +185,23 @@ enum part {
     PART_MESSAGES = 1,
     PART_COLLECTIVES = 2,
     PART_IO = 4,
+    PART_CHECKPOINTS = 8,
 };
 
-static unsigned choose_parts(const char *only, bool is_for_messages)
+static unsigned choose_parts(const char *only, bool sweep, bool has_hosts)
 {
-    static const char *const names[] = {"messages", "collectives", "io"};
+    static const char *const names[] = {"messages", "collectives", "io", "checkpoints"};
     if (!only)
-        return is_for_messages ? PART_MESSAGES : PART_MESSAGES | PART_COLLECTIVES | PART_IO;
+        return sweep || has_hosts ? PART_MESSAGES
+                                  : PART_MESSAGES | PART_COLLECTIVES | PART_IO | PART_CHECKPOINTS;
     unsigned parts = 0;
     for (unsigned i = 0; i < ARRAY_LENGTH(names); i++)
         parts |= strcasecmp(only, names[i]) == 0 ? 1U << i : 0;
     if (parts == 0)
-        usage_error("--only is \"messages\", \"collectives\" or \"io\", and not \"%s\"", only);
-    if (parts != PART_MESSAGES && is_for_messages)
-        usage_error("--sweep and --hosts are for messages");
+        usage_error("--only is \"messages\", \"collectives\", \"io\" or \"checkpoints\", and not \"%s\"",
+                    only);
+    if (parts != PART_MESSAGES && (has_hosts || (sweep && parts != PART_CHECKPOINTS)))
+        usage_error("--hosts is for messages, and --sweep for messages or checkpoints");
     return parts;
 }
 
@@ -243,15 +252,17 @@ static int run_bench(int argc, char **argv)
     if (optind < argc)
         usage_error("unexpected argument \"%s\"", argv[optind]);
     check_network(&network);
-    unsigned parts = choose_parts(only, sweep || network.hosts);
-    if (parts & PART_IO && access(directory, W_OK | X_OK) < 0)
+    unsigned parts = choose_parts(only, sweep, network.hosts != NULL);
+    if (parts & (PART_IO | PART_CHECKPOINTS) && access(directory, W_OK | X_OK) < 0)
         return complain(1, "cannot write in \"%s\": %s; choose another --dir", directory, errno_text(errno));
     results.one_node.rounds = results.two_nodes.rounds = rounds;
     results.two_nodes.network = &network;
     struct reason why;
     if ((parts & PART_MESSAGES && measure_messages(&results, sweep, &why) < 0) ||
         (parts & PART_COLLECTIVES && measure_by_ranks(results.collectives, rounds, NULL, &why) < 0) ||
-        (parts & PART_IO && measure_by_ranks(results.files, rounds, directory, &why) < 0))
+        (parts & PART_IO && measure_by_ranks(results.files, rounds, directory, &why) < 0) ||
+        (parts & PART_CHECKPOINTS &&
+         bench_checkpoints(&results.checkpoints, directory, rounds, sweep, &why) < 0))
         return complain(1, "%s", why.text);
     if (as_json)
         print_json(describe_results(&results));
@@ -268,12 +279,13 @@ const struct command bench_command = {
     "Runs one MPI program over Belay and over Open MPI's own transports, in interleaved rounds: on one node\n"
     "against vader and UCX, and between two nodes on this machine against TCP. Then it compares\n"
     "collectives with Open MPI's tuned and libnbc, and collective file I/O with its dynamic_gen2, vulcan\n"
-    "and ROMIO. It needs two idle cores, mpirun and 3 GiB of memory.\n"
+    "and ROMIO, and times checkpoints. It needs two idle cores, mpirun, and 5 GiB of memory and of disk.\n"
     "\n"
-    "  --rounds N        how many (default: 15)\n"
-    "  --only PART       messages, collectives or io\n"
-    "  --dir DIR         where to put a file of 64 MiB for that (default: $TMPDIR, or /tmp)\n"
-    "  --sweep           every power of two from 8 B to 64 MiB, in place of the usual points\n"
+    "  --rounds N        how many (default: 15, and at most 7 of checkpoints)\n"
+    "  --only PART       messages, collectives, io or checkpoints\n"
+    "  --dir DIR         where the last two write (default: $TMPDIR, or /tmp)\n"
+    "  --sweep           every power of two from 8 B to 64 MiB, in place of the usual points;\n"
+    "                    for checkpoints, 0.4, 1 and 4 GiB a rank, which needs four times the room\n"
     "  --hosts A,B       measure between these two hosts instead, against whatever mpirun uses there\n"
     "  --launcher CMD    as for `belay run`; mpirun gets it too\n"
     "  --driver NAME     as for `belay run`\n"

@@ -1,10 +1,13 @@
 /* `belay checkpoint`. */
 #include "proto/address.h"
+#include "proto/base/clock.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/findings.h"
+#include "tools/belay/progress.h"
 #include "tools/belay/survey.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -44,11 +47,31 @@ static int save(struct control_message *message, struct reason *why)
     return error;
 }
 
+static void *show_time(void *unused)
+{
+    for (;; clock_nap(100 * MILLISECOND))
+        progress_show("saving", 0, 0);
+    return unused;
+}
+
+static int save_with_progress(struct control_message *message, struct reason *why)
+{
+    pthread_t ticker;
+    bool is_ticking = isatty(STDERR_FILENO) && pthread_create(&ticker, NULL, show_time, NULL) == 0;
+    int error = save(message, why);
+    if (is_ticking) {
+        pthread_cancel(ticker);
+        pthread_join(ticker, NULL);
+    }
+    progress_clear();
+    return error;
+}
+
 /* Returns the exit status. `name` is the one that was asked for; `user` is NULL, or named with the job. */
 static int save_and_report(struct control_message *message, const char *name, const char *user)
 {
     struct reason why, owner = {""};
-    int error = save(message, &why);
+    int error = (user ? save : save_with_progress)(message, &why);
     const char *cause = message->error < 0 ? message->text : why.text;
     if (error == -ESRCH && message->type != CONTROL_OUTCOME)
         return user ? complain(1, "job \"%s\" of user %s was not saved: it has ended", name, user)

@@ -1,5 +1,7 @@
 #include "tools/belay/cli.h"
 
+#include "tools/belay/progress.h"
+
 #include <errno.h>
 #include <libgen.h>
 #include <pwd.h>
@@ -22,6 +24,7 @@ int complain(int status, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
+    progress_clear();
     print_message(format, arguments);
     va_end(arguments);
     return status;

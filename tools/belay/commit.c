@@ -1,5 +1,6 @@
 #include "tools/belay/commit.h"
 
+#include "ckptd/store/deposit.h"
 #include "ckptd/store/store.h"
 #include "proto/base/io.h"
 #include "tools/belay/cli.h"
@@ -16,7 +17,7 @@ static struct {
     uint32_t generation;
     bool is_over;
     size_t part_count;
-    struct manifest_part parts[JOB_RANKS_MAX + 1];
+    struct manifest_part parts[JOB_RANKS_MAX * DEPOSIT_PARTS_MAX + 1];
 } attempt;
 
 static uint32_t busy_nodes;
@@ -72,8 +73,13 @@ static void commit_generation(void)
     manifest.job.generation = attempt.generation;
     manifest.created = time(NULL);
     manifest.parts = attempt.parts;
-    manifest.part_count = attempt.part_count;
-    qsort(manifest.parts, manifest.part_count, sizeof(*manifest.parts), compare_parts);
+    manifest.part_count = 0;
+    qsort(attempt.parts, attempt.part_count, sizeof(*attempt.parts), compare_parts);
+    for (size_t i = 0; i < attempt.part_count; i++) /* after a move, several nodes may need one pack */
+        if (i == 0 || compare_parts(&attempt.parts[i], &manifest.parts[manifest.part_count - 1]) != 0)
+            manifest.parts[manifest.part_count++] = attempt.parts[i];
+        else
+            manifest.parts[manifest.part_count - 1].used_bytes += attempt.parts[i].used_bytes;
     struct channel_answer answer = {0};
     answer.result = store_commit(launch->directory, &manifest, &answer.why);
     if (answer.result == 0) {

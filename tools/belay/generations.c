@@ -1,38 +1,54 @@
 /* The commands that read a checkpoint directory: list and verify. */
+#include "ckptd/store/packs.h"
 #include "ckptd/store/store.h"
+#include "ckptd/store/verify.h"
 #include "tools/belay/cli.h"
+#include "tools/belay/progress.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <time.h>
 
-static uint64_t total_bytes(const struct manifest *manifest)
+/* Of its own files, and of the packs that it needs from this generation on. */
+static uint64_t bytes_since(const struct manifest *manifest, uint32_t generation)
 {
     uint64_t bytes = 0;
+    struct pack_id id;
     for (size_t i = 0; i < manifest->part_count; i++)
-        bytes += manifest->parts[i].bytes;
+        if (!pack_id_of(manifest->parts[i].name, &id) || id.generation >= generation)
+            bytes += manifest->parts[i].bytes;
     return bytes;
+}
+
+static uint64_t total_bytes(const struct manifest *manifest)
+{
+    return bytes_since(manifest, 0);
+}
+
+static uint64_t new_bytes(const struct manifest *manifest)
+{
+    return bytes_since(manifest, manifest->job.generation);
 }
 
 static void print_row(const struct manifest *manifest)
 {
-    char created[32] = "", size[16];
+    char created[32] = "", size[16], added[16];
     time_t seconds = manifest->created;
     struct tm local;
     if (localtime_r(&seconds, &local))
         strftime(created, sizeof(created), "%F %T", &local);
-    printf("%-12u%-21s%-7u%-12s", manifest->job.generation, created, manifest->job.size,
-           format_bytes(total_bytes(manifest), size));
+    printf("%-12u%-21s%-7u%-12s%-12s", manifest->job.generation, created, manifest->job.size,
+           format_bytes(total_bytes(manifest), size), format_bytes(new_bytes(manifest), added));
     print_column(manifest->job.name, 15);
     printf(" %s\n", manifest->command);
 }
 
 static json_t *describe(const struct manifest *manifest)
 {
-    return json_pack("{si sI si sI ss ss}", "generation", manifest->job.generation, "created",
+    return json_pack("{si sI si sI sI ss ss}", "generation", manifest->job.generation, "created",
                      (json_int_t)manifest->created, "ranks", manifest->job.size, "bytes",
-                     (json_int_t)total_bytes(manifest), "name", manifest->job.name, "command",
-                     manifest->command);
+                     (json_int_t)total_bytes(manifest), "new_bytes", (json_int_t)new_bytes(manifest), "name",
+                     manifest->job.name, "command", manifest->command);
 }
 
 /* A running job prunes its directory while we read it, and what has gone is not damaged. */
@@ -56,7 +72,8 @@ static int list(int argc, char **argv)
     if (!as_json && count == 0)
         puts("no checkpoint");
     else if (!as_json)
-        printf("%-12s%-21s%-7s%-12s%-16s%s\n", "GENERATION", "CREATED", "RANKS", "SIZE", "JOB", "COMMAND");
+        printf("%-12s%-21s%-7s%-12s%-12s%-16s%s\n", "GENERATION", "CREATED", "RANKS", "SIZE", "NEW", "JOB",
+               "COMMAND");
     json_t *described = as_json ? json_array() : NULL;
     int status = 0;
     for (ssize_t i = 0; i < count; i++) {
@@ -78,13 +95,24 @@ static int list(int argc, char **argv)
     return status;
 }
 
+static uint64_t bytes_read, bytes_to_read;
+
+static void on_progress(uint64_t bytes)
+{
+    bytes_read += bytes;
+    progress_show("verifying", bytes_read, bytes_to_read);
+}
+
 static int verify_generation(const char *directory, uint32_t generation)
 {
+    static struct verification verification = {.on_progress = on_progress};
     struct reason why;
     struct manifest manifest = {0};
     int error = store_read_manifest(directory, generation, &manifest, &why);
-    if (error == 0)
-        error = store_verify(directory, &manifest, &why);
+    bytes_to_read = bytes_read + (bytes_read == 0 ? total_bytes : new_bytes)(&manifest);
+    if (error == 0 && (error = verify_files(directory, &manifest, &why)) == 0)
+        error = verify_chunks(&verification, directory, &manifest, &why);
+    progress_clear();
     char size[16];
     if (error == 0)
         printf("checkpoint %u is whole: %u ranks, %s\n", generation, manifest.job.size,
@@ -122,7 +150,8 @@ const struct command list_command = {
     "list the checkpoints in a directory",
     "Usage: belay list DIR [--json]\n"
     "\n"
-    "Lists the committed checkpoints in DIR, oldest first.\n"
+    "Lists the committed checkpoints in DIR, oldest first. SIZE is all that one needs, and NEW\n"
+    "is what it added to those before it.\n"
     "\n"
     "Exit status: 0; 1 if the directory or a manifest cannot be read; 2 for a bad command line.\n"
     "\n"

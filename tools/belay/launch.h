@@ -13,6 +13,7 @@ struct launch {
     char **arguments; /* empty on a restart */
     enum binding binding;
     bool prints_counters;
+    bool found_damage; /* a result: the restart failed for that, and nothing has been touched */
 
     struct hosts hosts; /* none for this machine alone */
     char **launcher;

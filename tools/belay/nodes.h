@@ -36,6 +36,7 @@ struct node {
 
     struct channel_hello hello;
     struct reason no_verbs;
+    struct channel_loading loading;
 };
 
 /* `lock` is passed on. A host with no name gets its ckptd with no launcher. */

@@ -1,5 +1,6 @@
 /* `belay run` and `belay restart`, up to the point where the job starts. */
 #include "ckptd/store/store.h"
+#include "ckptd/store/verify.h"
 #include "proto/environment.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/commit.h"
@@ -10,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <sys/prctl.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -58,6 +60,7 @@ static int run(int argc, char **argv)
         {"np", required_argument, NULL, 'n'},
         {"name", required_argument, NULL, 'N'},
         {"dir", required_argument, NULL, 'd'},
+        {"portable", no_argument, NULL, 'p'},
         {"heap-min", required_argument, NULL, 'm'},
         SHARED_OPTIONS,
         {0},
@@ -74,6 +77,8 @@ static int run(int argc, char **argv)
             name = optarg;
         else if (option == 'd')
             directory = optarg;
+        else if (option == 'p')
+            setenv(ENV_PORTABLE, "1", 1);
         else if (option == 'm')
             set_heap_min(optarg);
         else
@@ -105,30 +110,34 @@ static int load_generation(struct launch *launch, uint32_t generation, struct re
 {
     int error = store_read_manifest(launch->directory, generation, &launch->manifest, why);
     if (error == 0) {
-        error = store_verify(launch->directory, &launch->manifest, why);
+        error = verify_files(launch->directory, &launch->manifest, why);
         manifest_free(&launch->manifest);
     }
     return error < 0 ? fail(why, error, "checkpoint %u cannot be used: %s", generation, why->text) : 0;
 }
 
-/* Loads the one that is `wanted`, or for 0 the newest that is whole. */
-static int choose_generation(struct launch *launch, uint32_t wanted, struct reason *why)
+/* Loads the one that is `wanted`, or for 0 the newest before `limit` whose files are whole. Gives the one
+ * before that too, or 0. */
+static int choose_generation(struct launch *launch, uint32_t wanted, uint32_t limit, uint32_t *older,
+                             struct reason *why)
 {
     uint32_t *generations;
     ssize_t count = store_list(launch->directory, &generations, why);
     int error = count < 0 ? (int)count
                 : wanted  ? fail(why, -ENOENT, "%s has no checkpoint %u; `belay list` shows what it has",
                                  launch->directory, wanted)
-                          : fail(why, -ENOENT, "%s holds no checkpoint", launch->directory);
+                          : fail(why, -ENOENT, "%s holds no checkpoint before %u", launch->directory, limit);
     for (ssize_t i = count - 1; i >= 0 && error < 0; i--) {
-        if (wanted != 0 && generations[i] != wanted)
+        if (wanted != 0 ? generations[i] != wanted : generations[i] >= limit)
             continue;
+        *older = wanted == 0 && i > 0 ? generations[i - 1] : 0;
         error = load_generation(launch, generations[i], why);
-        /* One from a newer release is not damaged, and going back past it would lose its work. */
-        if (error == -EPROTO)
+        /* One that is a newer release's or another user's is not damaged, and going back would lose its work.
+         */
+        if (error == -EPROTO || error == -EPERM)
             break;
-        if (error < 0 && wanted == 0 && i > 0)
-            complain(0, "%s. Trying checkpoint %u.", why->text, generations[i - 1]);
+        if (error < 0 && *older != 0)
+            complain(0, "%s. Trying checkpoint %u.", why->text, *older);
     }
     free(generations);
     return error;
@@ -147,24 +156,43 @@ static int open_store(struct launch *launch, const char *directory, struct reaso
     return launch->lock < 0 ? launch->lock : 0;
 }
 
+/* As a new process, since a supervisor serves one start. */
+static int restart_again(int argc, char **argv, uint32_t older)
+{
+    char limit[32], **arguments = or_exit(calloc((size_t)argc + 3, sizeof(*arguments)));
+    snprintf(limit, sizeof(limit), "--before=%u", older + 1);
+    memcpy(mempcpy(arguments, (char *[]){"belay", "restart", limit}, 3 * sizeof(*arguments)), argv + 1,
+           (size_t)(argc - 1) * sizeof(*arguments));
+    complain(0, "Trying checkpoint %u.", older);
+    prctl(PR_SET_CHILD_SUBREAPER, 0);
+    execv("/proc/self/exe", arguments);
+    free(arguments);
+    return complain(EXIT_NOT_STARTED, "cannot start again: %s", errno_text(errno));
+}
+
 static int restart(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"generation", required_argument, NULL, 'g'}, SHARED_OPTIONS, {0}};
+    static const struct option options[] = {{"generation", required_argument, NULL, 'g'},
+                                            {"before", required_argument, NULL, 'B'},
+                                            SHARED_OPTIONS,
+                                            {0}};
     static char *no_arguments[] = {NULL};
     static struct launch launch = {.manifest.every_ms = -1, .arguments = no_arguments};
-    uint32_t generation = 0;
+    uint32_t generation = 0, limit = INT32_MAX, older = 0;
     for (int option; (option = next_option(argc, argv, "", options)) != -1;) {
         if (option == 'g')
             generation = number_option("--generation", 1, INT32_MAX);
+        else if (option == 'B')
+            limit = (uint32_t)min_u64(limit, number_option("--before", 2, INT32_MAX));
         else
             apply_shared_option(&launch, option);
     }
     finish_shared_options(&launch);
+    store_trust_only_own_files();
     struct manifest given = launch.manifest;
     struct reason why;
     if (open_store(&launch, only_operand(argc, argv, "directory", false), &why) < 0 ||
-        choose_generation(&launch, generation, &why) < 0)
+        choose_generation(&launch, generation, limit, &older, &why) < 0)
         return complain(EXIT_NOT_STARTED, "%s", why.text);
     if (given.keep != 0)
         launch.manifest.keep = given.keep;
@@ -173,7 +201,9 @@ static int restart(int argc, char **argv)
     store_sweep(launch.directory);
     launch.manifest.job.flags = JOB_RESTORED;
     launch.manifest.job.epoch++;
-    return supervise(&launch);
+    int status = supervise(&launch);
+    return status == EXIT_NOT_STARTED && launch.found_damage && older != 0 ? restart_again(argc, argv, older)
+                                                                           : status;
 }
 
 const struct command run_command = {
@@ -186,7 +216,8 @@ const struct command run_command = {
     "  -n N              the number of ranks (default: one for each slot, or else each core)\n"
     "  --name JOB        its name (default: PROGRAM-PID)\n"
     "  --dir DIR         where its checkpoints go (default: JOB.belay)\n"
-    "  --heap-min SIZE   put allocations of at least this size in the shared heap, such as 64K\n" SHARED_HELP
+    "  --heap-min SIZE   put allocations of at least this size in the shared heap, such as 64K\n"
+    "  --portable        keep to AVX2, so that the job can restart on an older CPU\n" SHARED_HELP
     "\n" RUN_STATUS_HELP "\n"
     "Example: belay run -n 4 --name melt --dir ck -- lmp -in in.melt\n",
     run,
@@ -201,7 +232,8 @@ const struct command restart_command = {
     "The job keeps its --every and --keep, unless they are given again.\n"
     "It runs on this host unless others are given, wherever it ran before.\n"
     "\n"
-    "  --generation G    restore this one instead\n" SHARED_HELP "\n" RUN_STATUS_HELP "\n"
+    "  --generation G    restore this one instead\n"
+    "  --before G        restore the newest whole one before this\n" SHARED_HELP "\n" RUN_STATUS_HELP "\n"
     "Example: belay restart ck\n",
     restart,
 };

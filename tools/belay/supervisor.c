@@ -4,6 +4,7 @@
 #include "proto/environment.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/commit.h"
+#include "tools/belay/progress.h"
 #include "tools/belay/relay.h"
 #include "tools/belay/terminal.h"
 
@@ -106,6 +107,7 @@ static void on_start_frame(struct node *node, const struct channel_frame *frame)
         return;
     for (uint32_t i = 0; i < roster.count; i++)
         roster.nodes[i]->stage = NODE_RUNNING;
+    progress_clear();
     roster_send(CHANNEL_GO, 0, NULL, 0);
     job.is_running = true;
     job.next_mailbox = clock_now() + MAILBOX_EVERY;
@@ -122,6 +124,18 @@ static void on_finished(struct node *node, const struct channel_frame *frame)
     node->stage = NODE_FINISHED;
 }
 
+static void on_loading(struct node *node, const struct channel_frame *frame)
+{
+    memcpy(&node->loading, frame->body, min_u64(frame->length, sizeof(node->loading)));
+    struct channel_loading sum = {0};
+    for (uint32_t i = 0; i < roster.count; i++) {
+        const struct node *other = roster.nodes[i];
+        sum.done += other->stage >= NODE_READY ? other->loading.total : other->loading.done;
+        sum.total += other->loading.total;
+    }
+    progress_show("loading", sum.done, sum.total);
+}
+
 static void on_frame(struct node *node, const struct channel_frame *frame)
 {
     struct reason room;
@@ -129,6 +143,12 @@ static void on_frame(struct node *node, const struct channel_frame *frame)
     case CHANNEL_HELLO:
     case CHANNEL_READY:
         on_start_frame(node, frame);
+        break;
+    case CHANNEL_LOADING:
+        on_loading(node, frame);
+        break;
+    case CHANNEL_DAMAGED:
+        roster.launch->found_damage = true;
         break;
     case CHANNEL_STARTED:
         job.group = node->host.name[0] == '\0' ? frame->value : 0;

@@ -1,15 +1,17 @@
 cc_library(
     name = "bench",
     srcs = [
+        "checkpoints.c",
         "command.c",
         "command.h",
         "costs.c",
         "machine.c",
-        "machine.h",
         "rounds.c",
     ],
     hdrs = [
+        "checkpoints.h",
         "costs.h",
+        "machine.h",
         "rounds.h",
     ],
     linkopts = ["-lhwloc"],

@@ -55,6 +55,13 @@ static void start_belay(struct command_line *line, const struct bench *bench)
     add_option(line, "--driver", network->hosts ? network->driver : "tcp");
 }
 
+void command_start_belay(struct command_line *line, const char *const *words, bool runs_kernel)
+{
+    command_add(line, (const char *[]){belay, NULL});
+    command_add(line, words);
+    command_add(line, (const char *[]){runs_kernel ? kernel : NULL, NULL});
+}
+
 static void start_local_mpirun(struct command_line *line, enum transport transport, bool crowd)
 {
     /* mpirun does not see our affinity, so it is told what it would conclude on a two-core machine. */
@@ -96,7 +103,7 @@ void command_start(struct command_line *line, const struct bench *bench, enum tr
     command_add(line, (const char *[]){kernel, NULL});
 }
 
-int command_run(const struct command_line *line, char output[COMMAND_OUTPUT_MAX], struct reason *why)
+int command_spawn(const struct command_line *line, pid_t *pid, struct reason *why)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -106,16 +113,25 @@ int command_run(const struct command_line *line, char output[COMMAND_OUTPUT_MAX]
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
-    pid_t pid;
-    int error = posix_spawnp(&pid, line->words[0], &actions, NULL, line->words, environ);
+    int error = posix_spawnp(pid, line->words[0], &actions, NULL, line->words, environ);
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
-    ssize_t length = read_fully(ends[0], output, COMMAND_OUTPUT_MAX - 1);
+    if (error == 0)
+        return ends[0];
     close(ends[0]);
+    return fail(why, -error, "cannot run %s: %s", line->words[0], errno_text(error));
+}
+
+int command_run(const struct command_line *line, char output[COMMAND_OUTPUT_MAX], struct reason *why)
+{
+    pid_t pid = 0;
+    int fd = command_spawn(line, &pid, why);
+    if (fd < 0)
+        return fd;
+    ssize_t length = read_fully(fd, output, COMMAND_OUTPUT_MAX - 1);
+    close(fd);
     output[length > 0 ? length : 0] = '\0';
     int status;
-    if (error != 0)
-        return fail(why, -error, "cannot run %s: %s", line->words[0], errno_text(error));
     if (waitpid(pid, &status, 0) == pid && status == 0)
         return 0;
     const char *first_words = output + strspn(output, "-\n");

@@ -3,6 +3,8 @@
 
 #include "tools/bench/rounds.h"
 
+#include <sys/types.h>
+
 #include <limits.h>
 
 #define COMMAND_WORDS_MAX (96 + BENCH_POINTS_MAX)
@@ -25,3 +27,8 @@ void command_add_number(struct command_line *line, unsigned number);
 
 /* Gives its stdout and stderr together. */
 int command_run(const struct command_line *line, char output[COMMAND_OUTPUT_MAX], struct reason *why);
+
+/* `belay` and these words, and then perhaps the benchmark's MPI program. */
+void command_start_belay(struct command_line *line, const char *const *words, bool runs_kernel);
+/* Returns a pipe with its stdout and stderr. */
+int command_spawn(const struct command_line *line, pid_t *pid, struct reason *why);

@@ -125,6 +125,8 @@ int main(int argc, char **argv)
         report("crowd", HALO_BYTES, measure(halo_and_allreduce, HALO_BYTES, 4 * REPEAT_SECONDS));
     } else if (argc == 2 && strcmp(argv[1], "collectives") == 0) {
         run_collectives();
+    } else if (argc == 3 && strcmp(argv[1], "memory") == 0) {
+        run_memory(strtoul(argv[2], NULL, 10));
     } else if (argc == 3 && strcmp(argv[1], "io") == 0 && (size == 2 || size == 4)) {
         run_io(argv[2]);
     } else {

@@ -19,5 +19,6 @@ double median(double *values, int count);
 void report(const char *name, int bytes, double seconds);
 
 void run_collectives(void);
+void run_memory(size_t mebibytes);
 /* For 2 or 4 ranks. */
 void run_io(const char *directory);

@@ -1,0 +1,194 @@
+#include "ckptd/restore/feed.h"
+
+#include "ckptd/restore/preflight.h"
+#include "ckptd/store/pack_reader.h"
+#include "proto/base/clock.h"
+#include "proto/base/io.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define THREADS_MAX 16
+#define PIPE_BYTES MIB
+/* The pipe takes the ring's pages themselves. By the time that one is used again, more than the pipe holds
+ * has followed it. */
+#define RING_BYTES (PIPE_BYTES + 2 * CHUNK_BYTES_MAX)
+#define READ_AHEAD (16 * MIB)
+
+static struct {
+    const struct recipes *recipes;
+    int *pipes; /* from the first rank on */
+    _Atomic uint32_t next_rank, threads_left;
+    _Atomic uint64_t done;
+    uint64_t total;
+    sem_t ended;
+    _Atomic bool has_failed;
+    int error;
+    struct reason why;
+} feed;
+
+struct feeder {
+    struct pack_reader *reader;
+    int pipe;
+    bool is_cut_off; /* the restorer has gone, and has said why */
+    unsigned char *ring;
+    size_t ring_used;
+};
+
+int feed_init(const struct recipes *recipes, struct reason *why)
+{
+    feed.recipes = recipes;
+    feed.next_rank = recipes->first_rank;
+    sem_init(&feed.ended, 0, 0);
+    struct recipe_entry entry;
+    for (uint32_t rank = recipes->first_rank; rank < recipes->end_rank; rank++)
+        for (uint64_t cursor = 0; recipe_next(recipes_of(recipes, rank), &cursor, &entry);)
+            feed.total += entry.record.type == IMAGE_CHUNK ? entry.chunk.bytes : 0;
+    feed.pipes = calloc(recipes->end_rank - recipes->first_rank, sizeof(*feed.pipes));
+    return feed.pipes ? 0 : fail(why, -ENOMEM, "out of memory");
+}
+
+int feed_open(uint32_t rank, struct reason *why)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return fail_errno(why, "cannot make a pipe for the image of rank %u", rank);
+    feed.pipes[rank - feed.recipes->first_rank] = ends[1];
+    return ends[0];
+}
+
+static void put(struct feeder *feeder, const void *bytes, size_t length)
+{
+    feeder->is_cut_off = feeder->is_cut_off || write_fully(feeder->pipe, bytes, length) < 0;
+}
+
+static void put_record(struct feeder *feeder, const struct image_record *record, const void *payload)
+{
+    put(feeder, record, sizeof(*record));
+    put(feeder, payload, round_up(record->payload_bytes, 8));
+}
+
+static void put_pages(struct feeder *feeder, uint64_t address, struct iovec pages)
+{
+    put(feeder, &(struct image_record){IMAGE_DATA, 0, address, pages.iov_len, pages.iov_len},
+        sizeof(struct image_record));
+    while (pages.iov_len > 0 && !feeder->is_cut_off) {
+        ssize_t taken = TEMP_FAILURE_RETRY(vmsplice(feeder->pipe, &pages, 1, 0));
+        feeder->is_cut_off = taken < 0;
+        pages = (struct iovec){(char *)pages.iov_base + taken, pages.iov_len - (size_t)taken};
+    }
+}
+
+static int put_chunk(struct feeder *feeder, const struct recipe_entry *entry, struct reason *why)
+{
+    if (feeder->ring_used + entry->chunk.bytes > RING_BYTES)
+        feeder->ring_used = 0;
+    int error = pack_reader_get(feeder->reader, &entry->chunk, feeder->ring + feeder->ring_used, why);
+    uint64_t mask = entry->record.length;
+    for (unsigned first = 0, end; error == 0 && first < CHUNK_PAGES; first = end + 1) {
+        for (end = first; end < CHUNK_PAGES && mask >> end & 1;)
+            end++;
+        struct iovec pages = {feeder->ring + feeder->ring_used, (end - first) * PAGE_BYTES};
+        if (end > first)
+            put_pages(feeder, entry->record.address + first * PAGE_BYTES, pages);
+        feeder->ring_used += pages.iov_len;
+    }
+    feed.done += entry->chunk.bytes;
+    return error;
+}
+
+static void put_head(struct feeder *feeder, const struct prologue *prologue)
+{
+    uint32_t flags = restore_has_own_vdso(prologue) ? 0 : AREA_FOREIGN;
+    put(feeder, &prologue->header, sizeof(prologue->header));
+    struct prologue_entry entry;
+    for (uint64_t cursor = 0; prologue_next(prologue, &cursor, &entry);) {
+        entry.record.flags = flags;
+        if (entry.record.type == IMAGE_KERNEL_AREA)
+            put_record(feeder, &entry.record, entry.bytes);
+    }
+}
+
+static int put_image(struct feeder *feeder, const struct recipe *recipe, struct reason *why)
+{
+    fcntl(feeder->pipe, F_SETPIPE_SZ, PIPE_BYTES); /* only faster */
+    put_head(feeder, &recipe->prologue);
+    struct recipe_entry entry, later;
+    int64_t expected = 0; /* bytes that the kernel has been asked for, and that we have not taken */
+    int error = 0;
+    for (uint64_t cursor = 0, ahead = 0;
+         error == 0 && !feed.has_failed && recipe_next(recipe, &cursor, &entry);) {
+        while (expected < (int64_t)READ_AHEAD && recipe_next(recipe, &ahead, &later)) {
+            if (later.record.type == IMAGE_CHUNK) {
+                pack_reader_expect(feeder->reader, &later.chunk);
+                expected += later.chunk.stored_bytes;
+            }
+        }
+        if (entry.record.type == IMAGE_CHUNK) {
+            error = put_chunk(feeder, &entry, why);
+            expected -= entry.chunk.stored_bytes;
+        } else {
+            put_record(feeder, &entry.record, entry.payload);
+        }
+    }
+    return error;
+}
+
+static void *feed_ranks(void *unused)
+{
+    const struct recipes *recipes = feed.recipes;
+    struct pack_reader *reader = pack_reader_new(recipes->directory);
+    struct reason why;
+    int error = 0;
+    for (uint32_t rank; error == 0 && (rank = feed.next_rank++) < recipes->end_rank;) {
+        /* A ring for each, since the last pipe may still hold pages of the last. */
+        void *ring = mmap(NULL, RING_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        struct feeder feeder = {reader, feed.pipes[rank - recipes->first_rank], .ring = ring};
+        error = reader && ring != MAP_FAILED ? put_image(&feeder, recipes_of(recipes, rank), &why)
+                                             : fail(&why, -ENOMEM, "out of memory");
+        munmap(ring, RING_BYTES);
+    }
+    pack_reader_free(reader);
+    bool is_first_to_fail = error < 0 && !atomic_exchange(&feed.has_failed, true);
+    if (is_first_to_fail)
+        feed.error = fail(&feed.why, error, "%s", why.text);
+    if (is_first_to_fail || (--feed.threads_left == 0 && !feed.has_failed))
+        sem_post(&feed.ended);
+    return unused;
+}
+
+int feed_start(struct reason *why)
+{
+    uint32_t count = (uint32_t)min_u64(feed.recipes->end_rank - feed.recipes->first_rank, THREADS_MAX);
+    feed.threads_left = count;
+    for (uint32_t i = 0; i < count; i++) {
+        pthread_t thread;
+        int error = pthread_create(&thread, NULL, feed_ranks, NULL);
+        if (error != 0)
+            return fail(why, -error, "cannot start a thread to load an image: %s", errno_text(error));
+        pthread_detach(thread);
+    }
+    return 0;
+}
+
+int feed_wait(int timeout_ms, struct feed_progress *progress, struct reason *why)
+{
+    struct timespec deadline = ns_to_timespec(clock_now() + timeout_ms * MILLISECOND);
+    bool has_ended = sem_clockwait(&feed.ended, CLOCK_MONOTONIC, &deadline) == 0;
+    *progress = (struct feed_progress){feed.done, feed.total};
+    return has_ended ? fail(why, feed.error, "%s", feed.why.text) : 1;
+}
+
+void feed_release(void)
+{
+    for (uint32_t i = 0; i < feed.recipes->end_rank - feed.recipes->first_rank; i++) {
+        write_fully(feed.pipes[i], &(struct image_record){.type = IMAGE_END}, sizeof(struct image_record));
+        close(feed.pipes[i]);
+    }
+    free(feed.pipes);
+}

@@ -1,0 +1,96 @@
+#include "ckptd/store/deposit.h"
+
+#include "ckptd/store/part.h"
+#include "ckptd/store/store.h"
+#include "proto/base/io.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Images that are stored at once. It bounds ckptd's memory. */
+#define TURNS 16
+
+void deposit_init(struct deposit *deposit)
+{
+    pthread_mutex_init(&deposit->opening, NULL);
+    sem_init(&deposit->turns, 0, TURNS);
+}
+
+/* A base that cannot be read is no loss but of room. */
+static void build_on_base(struct deposit *deposit)
+{
+    struct manifest manifest;
+    struct reason ignored;
+    if (deposit->base == 0 || deposit->base >= deposit->generation ||
+        store_read_manifest(deposit->directory, deposit->base, &manifest, &ignored) < 0)
+        return;
+    struct recipes base = {deposit->directory, &manifest, deposit->first_rank, .end_rank = deposit->end_rank};
+    if (recipes_load(&base, &ignored) == 0)
+        pack_writer_build_on(&deposit->pack, &base);
+    recipes_free(&base);
+    manifest_free(&manifest);
+}
+
+static int open_once(struct deposit *deposit, struct reason *why)
+{
+    pthread_mutex_lock(&deposit->opening);
+    struct pack_id id = {deposit->generation, deposit->first_rank};
+    if (!deposit->is_open &&
+        (deposit->error = pack_writer_open(&deposit->pack, deposit->directory, id, &deposit->why)) == 0)
+        build_on_base(deposit);
+    deposit->is_open = true;
+    pthread_mutex_unlock(&deposit->opening);
+    return fail(why, deposit->error, "%s", deposit->why.text);
+}
+
+static int write_recipes(struct deposit *deposit, struct reason *why)
+{
+    uint32_t count = deposit->end_rank - deposit->first_rank;
+    struct recipes_header header = {RECIPES_MAGIC, STORE_FORMAT_VERSION, deposit->first_rank,
+                                    deposit->end_rank, 0};
+    struct iovec *pieces = calloc(2 + count, sizeof(*pieces) + sizeof(uint64_t));
+    if (!pieces)
+        return fail(why, -ENOMEM, "out of memory");
+    uint64_t *lengths = (uint64_t *)(pieces + 2 + count);
+    pieces[0] = (struct iovec){&header, sizeof(header)};
+    pieces[1] = (struct iovec){lengths, count * sizeof(*lengths)};
+    for (uint32_t i = 0; i < count; i++) {
+        const struct image_sink *sink = &deposit->sinks[deposit->first_rank + i];
+        pieces[2 + i] = (struct iovec){sink->recipe, lengths[i] = sink->recipe_bytes};
+    }
+    char name[PART_NAME_MAX];
+    recipes_name(name, deposit->first_rank, deposit->end_rank);
+    int error = part_write(deposit->directory, deposit->generation, name, pieces, 2 + count,
+                           &deposit->parts[deposit->part_count++], why);
+    free(pieces);
+    return error;
+}
+
+int deposit_store(struct deposit *deposit, uint32_t rank)
+{
+    struct image_sink *sink = &deposit->sinks[rank];
+    int error = image_sink_begin(sink);
+    if (error == 0 && (error = open_once(deposit, &sink->why)) == 0) {
+        TEMP_FAILURE_RETRY(sem_wait(&deposit->turns));
+        error = image_sink_store(sink, &deposit->pack);
+        sem_post(&deposit->turns);
+    }
+    close_fd(&sink->pipe);
+    if (error < 0 || (error = image_sink_sync_files(sink)) < 0 ||
+        ++deposit->stored < deposit->end_rank - deposit->first_rank)
+        return error;
+    int packs = pack_writer_seal(&deposit->pack, deposit->parts, &sink->why);
+    if (packs < 0)
+        return packs;
+    deposit->part_count = (size_t)packs;
+    return write_recipes(deposit, &sink->why);
+}
+
+void deposit_free(struct deposit *deposit)
+{
+    if (deposit->is_open)
+        pack_writer_close(&deposit->pack);
+    for (uint32_t rank = deposit->first_rank; rank < deposit->end_rank; rank++)
+        image_sink_free(&deposit->sinks[rank]);
+}

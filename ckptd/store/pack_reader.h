@@ -1,0 +1,24 @@
+/* Reading chunks back. One for each thread. */
+#pragma once
+
+#include "ckptd/store/pack_writer.h"
+
+struct pack_reader {
+    const char *directory;
+    ZSTD_DCtx *context;
+    struct open_pack {
+        struct pack_id id;
+        int fd;
+    } packs[1 + OLD_PACKS_MAX];
+    size_t opened; /* ever */
+    unsigned char frame[CHUNK_BYTES_MAX];
+};
+
+/* Returns NULL for lack of memory. */
+struct pack_reader *pack_reader_new(const char *directory);
+void pack_reader_free(struct pack_reader *reader);
+
+/* Has the kernel begin to read it. */
+void pack_reader_expect(struct pack_reader *reader, const struct chunk *chunk);
+/* Gives its pages, which have passed their checksum. */
+int pack_reader_get(struct pack_reader *reader, const struct chunk *chunk, void *pages, struct reason *why);

@@ -1,0 +1,162 @@
+#include "ckptd/store/pack_writer.h"
+
+#include "ckptd/store/packs.h"
+#include "proto/base/io.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define ZSTD_LEVEL 1
+#define SAMPLE_BYTES (4 * KIB)
+#define FLUSH_BYTES (8 * MIB)
+#define FLUSHES_UNDER_WAY 4
+#define COUNTED ((uint64_t)1 << 63) /* in the index, on the offset of a chunk that has been used again */
+
+static int cannot_write(const struct pack_writer *writer, struct reason *why)
+{
+    return fail_errno(why, "cannot write %s", writer->path);
+}
+
+int pack_writer_open(struct pack_writer *writer, const char *directory, struct pack_id id, struct reason *why)
+{
+    static const struct pack_header header = {PACK_MAGIC, STORE_FORMAT_VERSION};
+    *writer = (struct pack_writer){PTHREAD_MUTEX_INITIALIZER,
+                                   .packs = {{id, sizeof(header), .used_bytes = 0}}, .pack_count = 1};
+    if ((writer->fd = pack_create(directory, id, writer->path, why)) < 0)
+        return writer->fd;
+    int error = write_fully(writer->fd, &header, sizeof(header));
+    return error < 0 ? fail(why, error, "cannot write %s: %s", writer->path, errno_text(error)) : 0;
+}
+
+static struct pack_use *find_use(struct pack_use *packs, size_t count, struct pack_id id)
+{
+    for (struct pack_use *pack = packs; pack < packs + count; pack++)
+        if (pack_ids_match(pack->id, id))
+            return pack;
+    return NULL;
+}
+
+static int compare_uses(const void *left, const void *right)
+{
+    const struct pack_use *a = left, *b = right;
+    return (a->offered_bytes < b->offered_bytes) - (a->offered_bytes > b->offered_bytes);
+}
+
+/* What there is no memory to note is just written again. */
+void pack_writer_build_on(struct pack_writer *writer, const struct recipes *base)
+{
+    const struct manifest *manifest = base->manifest;
+    struct pack_use *uses = calloc(manifest->part_count, sizeof(*uses)), *use;
+    size_t count = 0;
+    for (size_t i = 0; uses && i < manifest->part_count; i++)
+        if (pack_id_of(manifest->parts[i].name, &uses[count].id) &&
+            2 * manifest->parts[i].used_bytes >= manifest->parts[i].bytes)
+            uses[count++].bytes = manifest->parts[i].bytes;
+    struct recipe_entry entry;
+    for (uint32_t rank = base->first_rank; rank < base->end_rank; rank++)
+        for (uint64_t cursor = 0; recipe_next(recipes_of(base, rank), &cursor, &entry);)
+            if (entry.record.type == IMAGE_CHUNK && !chunk_index_find(&writer->index, entry.chunk.hash) &&
+                (use = find_use(uses, count, entry.chunk.pack)) &&
+                chunk_index_add(&writer->index, &entry.chunk))
+                use->offered_bytes += entry.chunk.stored_bytes;
+    if (uses)
+        qsort(uses, count, sizeof(*uses), compare_uses);
+    for (size_t i = 0; i < count && writer->pack_count < ARRAY_LENGTH(writer->packs); i++)
+        if (uses[i].offered_bytes > 0 &&
+            pack_check(base->directory, uses[i].id, uses[i].bytes, &(struct reason){""}) == 0)
+            writer->packs[writer->pack_count++] = uses[i];
+    free(uses);
+}
+
+/* With the lock held. */
+static bool reuse(struct pack_writer *writer, struct chunk *chunk)
+{
+    struct chunk *known = chunk_index_find(&writer->index, chunk->hash);
+    struct pack_use *pack = known ? find_use(writer->packs, writer->pack_count, known->pack) : NULL;
+    if (pack) {
+        pack->used_bytes += known->offset & COUNTED ? 0 : known->stored_bytes;
+        *chunk = *known;
+        chunk->offset &= ~COUNTED;
+        known->offset |= COUNTED;
+    }
+    return pack != NULL;
+}
+
+/* Returns the frame's length, or 0 unless it saves an eighth. */
+static size_t squeeze(struct compressor *compressor, const char *bytes, size_t length)
+{
+    size_t result = ZSTD_compressCCtx(compressor->context, compressor->output, length - length / 8, bytes,
+                                      length, ZSTD_LEVEL);
+    return ZSTD_isError(result) ? 0 : result;
+}
+
+/* Keeps the disk busy, and all but the last few MiB out of the page cache, which counts against the job's
+ * memory. */
+static int write_behind(const struct pack_writer *writer, const struct chunk *chunk)
+{
+    off_t done = (off_t)(chunk->offset / FLUSH_BYTES * FLUSH_BYTES),
+          old = done - FLUSHES_UNDER_WAY * (off_t)FLUSH_BYTES;
+    if (chunk->offset + chunk->stored_bytes < (uint64_t)done + FLUSH_BYTES)
+        return 0;
+    if (sync_file_range(writer->fd, done, FLUSH_BYTES, SYNC_FILE_RANGE_WRITE) < 0 ||
+        (old >= 0 && sync_file_range(writer->fd, old, FLUSH_BYTES, SYNC_FILE_RANGE_WRITE_AND_WAIT) < 0))
+        return -1;
+    if (old >= 0)
+        posix_fadvise(writer->fd, old, FLUSH_BYTES, POSIX_FADV_DONTNEED);
+    return 0;
+}
+
+int pack_writer_put(struct pack_writer *writer, struct compressor *compressor, const void *pages,
+                    uint32_t bytes, struct chunk *chunk, struct reason *why)
+{
+    *chunk = (struct chunk){.pack = writer->packs[0].id, .bytes = bytes};
+    chunk_hash(pages, bytes, chunk->hash);
+    pthread_mutex_lock(&writer->lock);
+    bool is_known = reuse(writer, chunk);
+    pthread_mutex_unlock(&writer->lock);
+    if (is_known)
+        return 0;
+    bool may_pay =
+        bytes <= 4 * SAMPLE_BYTES || squeeze(compressor, (const char *)pages + bytes / 2, SAMPLE_BYTES) > 0;
+    size_t squeezed = may_pay ? squeeze(compressor, pages, bytes) : 0;
+    chunk->stored_bytes = squeezed > 0 ? (uint32_t)squeezed : bytes;
+
+    pthread_mutex_lock(&writer->lock);
+    if (!(is_known = reuse(writer, chunk))) { /* another rank may have had the same meanwhile */
+        chunk->offset = writer->packs[0].bytes;
+        writer->packs[0].bytes += chunk->stored_bytes;
+        chunk_index_add(&writer->index, chunk);
+    }
+    pthread_mutex_unlock(&writer->lock);
+    const unsigned char *stored = squeezed > 0 ? compressor->output : pages;
+    for (ssize_t done = 0, written; !is_known && done < chunk->stored_bytes; done += written)
+        if ((written = pwrite(writer->fd, stored + done, chunk->stored_bytes - (size_t)done,
+                              (off_t)chunk->offset + done)) < 0)
+            return cannot_write(writer, why);
+    return !is_known && write_behind(writer, chunk) < 0 ? cannot_write(writer, why) : 0;
+}
+
+int pack_writer_seal(struct pack_writer *writer, struct manifest_part parts[1 + OLD_PACKS_MAX],
+                     struct reason *why)
+{
+    if (fsync(writer->fd) < 0)
+        return cannot_write(writer, why);
+    writer->packs[0].used_bytes = writer->packs[0].bytes;
+    int count = 0;
+    for (const struct pack_use *pack = writer->packs; pack < writer->packs + writer->pack_count; pack++) {
+        if (pack->used_bytes > 0) {
+            parts[count] = (struct manifest_part){.bytes = pack->bytes, .used_bytes = pack->used_bytes};
+            pack_name(parts[count++].name, pack->id);
+        }
+    }
+    return count;
+}
+
+void pack_writer_close(struct pack_writer *writer)
+{
+    close_fd(&writer->fd);
+    chunk_index_free(&writer->index);
+}

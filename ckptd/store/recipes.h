@@ -1,0 +1,26 @@
+/* The recipes of a run of ranks, whichever nodes wrote them. */
+#pragma once
+
+#include "proto/manifest.h"
+#include "proto/recipe.h"
+
+struct recipes {
+    const char *directory;
+    const struct manifest *manifest;
+    uint32_t first_rank, end_rank;
+    struct recipe *recipes;
+    void **files; /* that they point into: one for each part of the manifest, or NULL */
+};
+
+void recipes_name(char name[PART_NAME_MAX], uint32_t first_rank, uint32_t end_rank);
+/* Returns whether that is the name of a node's recipes. */
+bool recipes_range_of(const char *name, uint32_t *first_rank, uint32_t *end_rank);
+
+/* The caller fills in the first four fields. Whatever it returns, recipes_free() must follow. */
+int recipes_load(struct recipes *recipes, struct reason *why);
+void recipes_free(struct recipes *recipes);
+
+static inline const struct recipe *recipes_of(const struct recipes *recipes, uint32_t rank)
+{
+    return &recipes->recipes[rank - recipes->first_rank];
+}

@@ -1,0 +1,57 @@
+#include "ckptd/store/verify.h"
+
+#include "ckptd/store/pack_reader.h"
+#include "ckptd/store/packs.h"
+#include "ckptd/store/part.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+int verify_files(const char *directory, const struct manifest *manifest, struct reason *why)
+{
+    int error = 0;
+    for (const struct manifest_part *part = manifest->parts;
+         part < manifest->parts + manifest->part_count && error == 0; part++) {
+        struct pack_id id;
+        void *bytes = NULL;
+        error = pack_id_of(part->name, &id)
+                    ? pack_check(directory, id, part->bytes, why)
+                    : part_read(directory, manifest->job.generation, part, &bytes, why);
+        free(bytes);
+    }
+    return error;
+}
+
+static int verify_recipe(struct verification *verification, const struct recipe *recipe,
+                         struct pack_reader *reader, struct reason *why)
+{
+    static unsigned char pages[CHUNK_BYTES_MAX];
+    struct recipe_entry entry;
+    for (uint64_t cursor = 0; recipe_next(recipe, &cursor, &entry);) {
+        if (entry.record.type != IMAGE_CHUNK)
+            continue;
+        const struct chunk *known = chunk_index_find(&verification->whole, entry.chunk.hash);
+        if (known && memcmp(known, &entry.chunk, sizeof(*known)) == 0)
+            continue;
+        int error = pack_reader_get(reader, &entry.chunk, pages, why);
+        if (error < 0)
+            return error;
+        chunk_index_add(&verification->whole, &entry.chunk);
+        verification->on_progress(entry.chunk.stored_bytes);
+    }
+    return 0;
+}
+
+int verify_chunks(struct verification *verification, const char *directory, const struct manifest *manifest,
+                  struct reason *why)
+{
+    struct recipes recipes = {directory, manifest, 0, .end_rank = manifest->job.size};
+    struct pack_reader *reader = pack_reader_new(directory);
+    int error = reader ? recipes_load(&recipes, why) : fail(why, -ENOMEM, "out of memory");
+    for (uint32_t rank = 0; reader && rank < manifest->job.size && error == 0; rank++)
+        error = verify_recipe(verification, recipes_of(&recipes, rank), reader, why);
+    recipes_free(&recipes);
+    pack_reader_free(reader);
+    return error;
+}

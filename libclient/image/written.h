@@ -1,0 +1,8 @@
+/* Files that the program has opened for writing, and may have closed: many open their log, add a line and
+ * close it again. Only wrappers of libc's calls can know of those. */
+#pragma once
+
+#include "libclient/image/draft.h"
+
+/* Adds those that still exist. */
+int written_save(struct draft *draft);

@@ -1,0 +1,77 @@
+/* Preloaded into `belay` and ckptd: counts their writes, syncs, renames and removals within $FAULT_DIRECTORY
+ * while the file "armed" exists. The one whose number is in that file fails, with $FAULT_ERRNO or by SIGKILL
+ * if that is 0, and makes the file "struck". */
+#undef _FORTIFY_SOURCE
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define WRAPPER __attribute__((visibility("default")))
+#define PACK_WRITES_COUNTED 2 /* of hundreds that are alike */
+
+static bool strikes(const char *path)
+{
+    const char *directory = getenv("FAULT_DIRECTORY"), *number = getenv("FAULT_ERRNO");
+    bool is_ours = strncmp(program_invocation_short_name, "belay", 5) == 0;
+    int armed = is_ours && directory && number && strstr(path, directory) == path
+                    ? open("armed", O_RDWR | O_APPEND)
+                    : -1;
+    if (armed < 0)
+        return false;
+    /* The file grows by a byte for each, so that all processes count together. */
+    char text[9] = "";
+    bool is_due = pread(armed, text, 8, 0) == 8 && syscall(SYS_write, armed, "x", 1) == 1 &&
+                  lseek(armed, 0, SEEK_CUR) - 8 == strtol(text, NULL, 10);
+    close(armed);
+    if (is_due && (close(creat("struck", 0600)), (errno = (int)strtol(number, NULL, 10)) == 0))
+        kill(getpid(), SIGKILL);
+    return is_due;
+}
+
+static bool strikes_fd(int fd)
+{
+    char link[32], path[PATH_MAX] = "";
+    snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
+    return readlink(link, path, sizeof(path) - 1) > 0 && strikes(path);
+}
+
+WRAPPER ssize_t write(int fd, const void *bytes, size_t length)
+{
+    return strikes_fd(fd) ? -1 : syscall(SYS_write, fd, bytes, length);
+}
+
+WRAPPER ssize_t pwrite(int fd, const void *bytes, size_t length, off_t offset)
+{
+    static _Atomic int count;
+    count = offset <= 16 ? 0 : count + 1;
+    return count < PACK_WRITES_COUNTED && strikes_fd(fd) ? -1
+                                                         : syscall(SYS_pwrite64, fd, bytes, length, offset);
+}
+
+WRAPPER int fsync(int fd)
+{
+    return strikes_fd(fd) ? -1 : (int)syscall(SYS_fsync, fd);
+}
+
+WRAPPER int rename(const char *from, const char *to)
+{
+    return strikes(from) ? -1 : (int)syscall(SYS_rename, from, to);
+}
+
+WRAPPER int unlink(const char *path)
+{
+    return strikes(path) ? -1 : (int)syscall(SYS_unlink, path);
+}
+
+WRAPPER int unlinkat(int directory, const char *name, int flags)
+{
+    return strikes_fd(directory) ? -1 : (int)syscall(SYS_unlinkat, directory, name, flags);
+}

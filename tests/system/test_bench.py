@@ -1,0 +1,46 @@
+"""That `belay bench` gives every figure. None is judged here."""
+
+import json
+import os
+
+import pytest
+
+pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="the benchmark needs two cores")
+
+
+def bench(box, part):
+    return json.loads(box.spawn_belay("bench", "--rounds", 1, "--only", part, "--json").finish(timeout=600).stdout)
+
+
+def are_measured(points, *columns):
+    return all(point[column] > 0 for point in points if point["unit"] != "%" for column in ("belay", "ratio", *columns))
+
+
+@pytest.fixture
+def long_part(full):
+    if not full:
+        pytest.skip("it takes most of a minute, and runs with --full")
+
+
+def test_messages(box):
+    points = bench(box, "messages")["points"]
+    assert {"8 B latency", "8 B message rate", "1 MiB bandwidth", "16 ranks on 2 cores"} <= {p["name"] for p in points}
+    assert are_measured(points, "vader", "ucx")
+
+
+def test_collectives(box, long_part):
+    parts = bench(box, "collectives")["collectives"]
+    assert [(part["ranks"], len(part["points"])) for part in parts] == [(2, 31), (8, 20)]
+    assert all(are_measured(part["points"], "vader", "ucx") for part in parts)
+
+
+def test_io(box, long_part):
+    parts = bench(box, "io")["io"]
+    assert [(part["ranks"], len(part["points"])) for part in parts] == [(2, 8), (4, 8)]
+    assert all(are_measured(part["points"], "dynamic_gen2", "vulcan", "romio", "machine") for part in parts)
+
+
+def test_checkpoints(box, long_part):
+    (part,) = bench(box, "checkpoints")["checkpoints"]
+    assert len(part["points"]) == 11 and all(point["value"] != 0 for point in part["points"])
+    assert os.listdir(box.temporary) == []
