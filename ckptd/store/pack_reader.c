@@ -59,6 +59,9 @@ int pack_reader_get(struct pack_reader *reader, const struct chunk *chunk, void 
     bool is_frame = chunk->stored_bytes < chunk->bytes;
     ssize_t length = pread(fd, is_frame ? reader->frame : pages, chunk->stored_bytes, (off_t)chunk->offset);
     int error = length < 0 ? -errno : 0;
+    /* Or the page cache would grow as much as the job. Frames stay, since ranks share their libraries. */
+    if (!is_frame)
+        posix_fadvise(fd, (off_t)chunk->offset, chunk->stored_bytes, POSIX_FADV_DONTNEED);
     uint64_t hash[2];
     if (length == chunk->stored_bytes &&
         (!is_frame || ZSTD_decompressDCtx(reader->context, pages, chunk->bytes, reader->frame,

@@ -12,6 +12,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxh_x86dispatch.h> /* which uses the widest vectors that this CPU has */
 
 void chunk_hash(const void *pages, size_t bytes, uint64_t hash[2])
 {
