@@ -5,6 +5,7 @@
 #include "ckptd/launch/environment.h"
 #include "ckptd/launch/input.h"
 #include "ckptd/launch/job.h"
+#include "ckptd/launch/levels.h"
 #include "ckptd/launch/lookout.h"
 #include "ckptd/launch/output.h"
 #include "ckptd/launch/pmi_server.h"
@@ -29,7 +30,7 @@ static int prepare(struct reason *why)
     if (install_root(job.root, sizeof(job.root), 3) < 0)
         return fail_errno(why, "belay-ckptd cannot find its own file");
     int error = arrival_learn_job(why);
-    if (error < 0 || (error = registration_open(why)) < 0)
+    if (error < 0 || (error = registration_open(why)) < 0 || (error = checkpoint_init(why)) < 0)
         return error;
     pmi_server_init();
     if (job_is_restored())
@@ -172,7 +173,6 @@ static void serve(void)
     static ev_signal signal_watchers[ARRAY_LENGTH(signals)];
     static ev_io run_watcher;
     static ev_prepare end_watcher;
-    checkpoint_init();
     lookout_start();
     for (size_t i = 0; i < ARRAY_LENGTH(signals); i++) {
         ev_signal_init(&signal_watchers[i], on_signal, signals[i]);
@@ -207,6 +207,8 @@ int main(int argc, char **argv)
     if (error < 0)
         ranks_sweep();
 
+    levels_report();
+    levels_close();
     struct counters counters = {0};
     registration_close(&counters);
     survey_finish();

@@ -247,6 +247,7 @@ static void enter(struct coordinator *coordinator, enum checkpoint_phase phase, 
         struct control_message message;
         control_init(&message, phases[phase].host_order);
         message.attempt = coordinator->attempt;
+        message.checkpoint.is_paused = coordinator->stop;
         coordinator->actions->to_host(coordinator->context, &message);
     }
     if (phase == CHECKPOINT_COMMITTING && !coordinator->stop)

@@ -31,9 +31,10 @@ enum channel_type {
     /* To ckptd. */
     CHANNEL_SETUP = 1, /* value: CHANNEL_VERSION; channel_setup, then strings: the working directory and the
                           environment, for one that a launcher has started */
-    CHANNEL_START,     /* channel_start, the layout, then strings: the directory and the arguments */
+    CHANNEL_START,     /* channel_start, the layout, then strings: the directory, the local one or "", and the
+                          arguments */
     CHANNEL_PUT_BACK,
-    CHANNEL_GO,
+    CHANNEL_GO, /* channel_ports, of the next node */
     CHANNEL_CLOSE,
     CHANNEL_INPUT,      /* bytes for rank 0; none at the end of input */
     CHANNEL_SIGNAL,     /* value: pass this signal on */
@@ -44,8 +45,8 @@ enum channel_type {
     CHANNEL_COMMITTED,  /* value: the attempt; channel_answer */
 
     /* To `belay run`. */
-    CHANNEL_HELLO, /* channel_hello, then why it has no verbs */
-    CHANNEL_READY,
+    CHANNEL_HELLO,        /* channel_hello, then why it has no verbs */
+    CHANNEL_READY,        /* channel_ports */
     CHANNEL_STARTED,      /* value: the ranks' process group */
     CHANNEL_OUTPUT,       /* value: 1 or 2; bytes */
     CHANNEL_INPUT_WANTED, /* send one INPUT */
@@ -65,6 +66,7 @@ enum channel_type {
     /* Both ways. `belay run` passes these on. */
     CHANNEL_BARRIER,      /* PMI keys and values, as strings: what a node has put, and then what all have */
     CHANNEL_NEVER_JOINED, /* value: a rank that has exited without MPI_Init */
+    CHANNEL_GATHERED,     /* before a restart loads: a node has copied what its disk had, and then all have */
     CHANNEL_INQUIRY,      /* inquiry_name */
     CHANNEL_FINDINGS,     /* inquiry_name, and one node's findings */
     CHANNEL_HALTED, /* the job has stopped at a checkpoint, which a daemon that is replaced just then may not
@@ -97,7 +99,14 @@ struct channel_start {
     uint32_t machine_ranks;
     uint32_t machine_ranks_before; /* this node's */
     uint32_t layout_bytes;
+    uint32_t gathers; /* the generation is not all in the directory yet */
+    uint32_t reserved;
     struct control_job job; /* on a restart, `generation` is the one to restore */
+};
+
+/* Where a ckptd takes its partner's copies, at each of its node's addresses. In network order, or 0. */
+struct channel_ports {
+    uint16_t ports[NODE_ADDRESSES_MAX];
 };
 
 struct channel_loading {

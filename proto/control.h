@@ -227,8 +227,8 @@ struct control_message {
             uint64_t frames;
             uint32_t generation;
             uint32_t budget_ms;
-            uint32_t
-                is_paused; /* in FLUSHED and CAPTURE: this node's ranks wait until the checkpoint has ended */
+            /* This node's ranks wait until the checkpoint has ended. In FLUSH: because the job stops. */
+            uint32_t is_paused;
         } checkpoint;
         struct {
             uint64_t count;

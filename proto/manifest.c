@@ -41,6 +41,10 @@ char *manifest_format(const struct manifest *manifest)
                   id, "ranks", job->size, "epoch", job->epoch, "generation", job->generation, "created",
                   (json_int_t)manifest->created, "command", manifest->command, "keep", manifest->keep,
                   "every_ms", (json_int_t)manifest->every_ms, "files", parts);
+    if (manifest->copies_root[0] != '\0') {
+        snprintf(id, sizeof(id), "%016" PRIx64, manifest->start);
+        json_object_set_new(root, "copies", json_pack("{ss ss}", "root", manifest->copies_root, "start", id));
+    }
     char checksum[CHECKSUM_TEXT];
     own_checksum(root, checksum);
     char *text = json_object_set_new(root, "xxh128", json_string(checksum)) < 0
@@ -70,6 +74,16 @@ static int parse_parts(json_t *parts, struct manifest *manifest, struct reason *
         copy_text(part->name, sizeof(part->name), name);
         copy_text(part->checksum, sizeof(part->checksum), checksum);
     }
+    return 0;
+}
+
+static int parse_copies(json_t *copies, struct manifest *manifest, struct reason *why)
+{
+    const char *root, *start;
+    if (json_unpack(copies, "{ss ss}", "root", &root, "start", &start) < 0 || root[0] != '/' ||
+        !parse_unsigned(start, 16, UINT64_MAX, &manifest->start))
+        return fail(why, -EBADMSG, "the manifest's \"copies\" is malformed");
+    copy_text(manifest->copies_root, sizeof(manifest->copies_root), root);
     return 0;
 }
 
@@ -109,7 +123,9 @@ static int parse_root(json_t *root, struct manifest *manifest, struct reason *wh
     manifest->keep = (uint32_t)keep;
     manifest->every_ms = every_ms;
     escape_text(manifest->command, sizeof(manifest->command), command);
-    return parse_parts(parts, manifest, why);
+    json_t *copies = json_object_get(root, "copies");
+    int error = copies ? parse_copies(copies, manifest, why) : 0;
+    return error < 0 ? error : parse_parts(parts, manifest, why);
 }
 
 int manifest_parse(const char *text, size_t length, struct manifest *manifest, struct reason *why)

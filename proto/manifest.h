@@ -27,6 +27,9 @@ struct manifest {
     int64_t every_ms; /* or 0 */
     size_t part_count;
     struct manifest_part *parts;
+    /* With --local-dir: where nodes have copies of files that may not have reached the job's directory. */
+    char copies_root[PATH_MAX];
+    uint64_t start; /* the layout's */
 };
 
 void checksum_to_text(XXH128_hash_t checksum, char text[CHECKSUM_TEXT]);

@@ -5,6 +5,7 @@ cc_library(
     linkopts = [
         "-lev",
         "-lhwloc",
+        "-lsodium",
     ],
     visibility = ["//ckptd:__pkg__"],
     deps = [

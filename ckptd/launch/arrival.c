@@ -110,6 +110,11 @@ int arrival_learn_job(struct reason *why)
     job.end_rank = job.first_rank + job.layout->nodes[job.layout->self].rank_count;
     job.stdin_is_file = start->stdin_is_file;
     job.directory = frame.body + at;
+    job.gathers = start->gathers;
+    at += strlen(job.directory) + 1;
+    if (at >= frame.length)
+        return fail(why, -EBADMSG, "the job's description is malformed");
+    job.local_root = frame.body + at;
     job.arguments = must_allocate(frame.length - at, sizeof(*job.arguments));
     size_t count = 0;
     while ((at += strlen(frame.body + at) + 1) < frame.length)
@@ -118,12 +123,22 @@ int arrival_learn_job(struct reason *why)
     return 0;
 }
 
+int arrival_await_gathering(void)
+{
+    tell_run(CHANNEL_GATHERED, 0, NULL, 0);
+    struct channel_frame frame = {0};
+    int error = await(CHANNEL_GATHERED, 0, &frame);
+    free(frame.body);
+    return error;
+}
+
 int arrival_await_order(void)
 {
-    tell_run(CHANNEL_READY, 0, NULL, 0);
+    tell_run(CHANNEL_READY, 0, &job.own_ports, sizeof(job.own_ports));
     struct channel_frame frame;
     if (channel_receive(CHANNEL_FD, &frame) < 0)
         return -ECANCELED;
+    memcpy(&job.partner_ports, frame.body, min_u64(frame.length, sizeof(job.partner_ports)));
     free(frame.body);
     return frame.type == CHANNEL_PUT_BACK || frame.type == CHANNEL_GO ? (int)frame.type : -ECANCELED;
 }

@@ -10,5 +10,7 @@ void arrival_take_channel(bool is_launched);
  * returns -ECANCELED if `belay run` has other plans. */
 int arrival_learn_job(struct reason *why);
 
+/* Says that it has gathered, and waits until all have. */
+int arrival_await_gathering(void);
 /* Says that it is ready, and returns the next order: CHANNEL_PUT_BACK or CHANNEL_GO. */
 int arrival_await_order(void);

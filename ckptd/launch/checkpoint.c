@@ -3,6 +3,7 @@
 #include "ckptd/launch/headroom.h"
 #include "ckptd/launch/job.h"
 #include "ckptd/launch/launch_state.h"
+#include "ckptd/launch/levels.h"
 #include "ckptd/launch/output.h"
 #include "ckptd/launch/ranks.h"
 #include "ckptd/store/deposit.h"
@@ -33,7 +34,9 @@ static struct attempt {
     uint32_t number;
     uint32_t generation;
     uint32_t running, stored;
-    bool is_paused;
+    _Atomic uint32_t written;
+    bool is_paused, stops;
+    struct node_files files;
     struct worker *workers;
     struct deposit deposit;
     char *launch_state;
@@ -44,7 +47,6 @@ static struct attempt {
 static uint32_t next_attempt; /* the daemon's next, if it came before this one was cleared away */
 static bool has_given_up;
 static bool asked; /* for `belay run`, and not answered yet */
-static _Atomic uint64_t bytes_stored;
 static ev_async worker_finished;
 static ev_timer heartbeat;
 
@@ -63,9 +65,9 @@ static void begin(uint32_t number)
 {
     attempt = (struct attempt){.active = true, .number = number};
     attempt.workers = must_allocate(job.description.size, sizeof(*attempt.workers));
-    attempt.deposit =
-        (struct deposit){job.directory, .base = job.description.generation, job.first_rank, job.end_rank,
-                         must_allocate(job.description.size, sizeof(struct image_sink))};
+    attempt.deposit = (struct deposit){
+        levels_directory(), job.directory, .base = job.description.generation,
+        job.first_rank,     job.end_rank,  must_allocate(job.description.size, sizeof(struct image_sink))};
     deposit_init(&attempt.deposit);
     ev_timer_again(EV_DEFAULT, &heartbeat);
     tell_run(CHANNEL_PREPARE, (int)number, NULL, 0);
@@ -77,6 +79,8 @@ static void clear_away_if_over(void)
         return;
     if (job.run_is_gone && attempt.generation != 0)
         store_discard(job.directory, attempt.generation);
+    if (attempt.generation != job.description.generation && attempt.written < job.end_rank - job.first_rank)
+        levels_discard(attempt.generation);
     tell_run(CHANNEL_ENDED, (int)attempt.number, NULL, 0);
     deposit_free(&attempt.deposit);
     free(attempt.deposit.sinks);
@@ -89,6 +93,16 @@ static void clear_away_if_over(void)
     next_attempt = 0;
 }
 
+static int secure(struct reason *why)
+{
+    struct node_files *files = &attempt.files;
+    *files = (struct node_files){attempt.generation, .count = attempt.deposit.part_count};
+    memcpy(files->parts, attempt.deposit.parts, sizeof(attempt.deposit.parts));
+    if (job.first_rank == 0)
+        files->parts[files->count++] = attempt.launch_part;
+    return levels_secure(files, attempt.stops, why);
+}
+
 static void *work(void *argument)
 {
     struct worker *worker = argument;
@@ -96,8 +110,10 @@ static void *work(void *argument)
     struct iovec state = {attempt.launch_state, attempt.launch_state_length};
     worker->error = deposit_store(&attempt.deposit, sink->rank);
     if (worker->error == 0 && sink->rank == 0)
-        worker->error = part_write(job.directory, attempt.generation, STORE_LAUNCH_PART, &state, 1,
+        worker->error = part_write(levels_directory(), attempt.generation, STORE_LAUNCH_PART, &state, 1,
                                    &attempt.launch_part, &sink->why);
+    if (worker->error == 0 && ++attempt.written == job.end_rank - job.first_rank)
+        worker->error = secure(&sink->why);
     worker->finished = true;
     ev_async_send(EV_DEFAULT, &worker_finished);
     return NULL;
@@ -107,8 +123,8 @@ static void start_worker(struct control_message *message)
 {
     struct worker *worker = &attempt.workers[message->rank];
     worker->sink = &attempt.deposit.sinks[message->rank];
-    *worker->sink =
-        (struct image_sink){.rank = message->rank, .pipe = message->fds[0], .bytes_stored = &bytes_stored};
+    *worker->sink = (struct image_sink){
+        .rank = message->rank, .pipe = message->fds[0], .bytes_stored = &job.bytes_stored};
     if (pthread_create(&worker->thread, NULL, work, worker) != 0) {
         answer_daemon(CONTROL_COMMITTED, -EAGAIN, "belay-ckptd cannot start a thread to store an image");
         return;
@@ -173,12 +189,8 @@ static void ask_for_commit(void)
         answer_daemon(CONTROL_COMMITTED, error, why.text);
         return;
     }
-    struct manifest_part parts[ARRAY_LENGTH(attempt.deposit.parts) + 1];
-    size_t count = attempt.deposit.part_count;
-    memcpy(parts, attempt.deposit.parts, sizeof(attempt.deposit.parts));
-    if (job.first_rank == 0)
-        parts[count++] = attempt.launch_part;
-    tell_run(CHANNEL_STORED, (int)attempt.number, parts, count * sizeof(*parts));
+    tell_run(CHANNEL_STORED, (int)attempt.number, attempt.files.parts,
+             attempt.files.count * sizeof(*attempt.files.parts));
 }
 
 static void on_worker_finished(struct ev_loop *loop, ev_async *watcher, int events)
@@ -186,6 +198,7 @@ static void on_worker_finished(struct ev_loop *loop, ev_async *watcher, int even
     (void)loop;
     (void)watcher;
     (void)events;
+    levels_report();
     for (uint32_t rank = 0; attempt.active && rank < job.description.size; rank++) {
         struct worker *worker = &attempt.workers[rank];
         if (!worker->running || !worker->finished)
@@ -208,15 +221,21 @@ static void on_heartbeat(struct ev_loop *loop, ev_timer *timer, int events)
     (void)events;
     /* A node that stores slowly answers for that itself. */
     bool awaits_others = job.layout->node_count > 1 && attempt.stored == job.end_rank - job.first_rank;
-    if (atomic_exchange(&bytes_stored, 0) > 0 || awaits_others)
+    if (atomic_exchange(&job.bytes_stored, 0) > 0 || awaits_others)
         answer_daemon(CONTROL_STORING, 0, "");
 }
 
-void checkpoint_init(void)
+static void wake_main_thread(void)
+{
+    ev_async_send(EV_DEFAULT, &worker_finished);
+}
+
+int checkpoint_init(struct reason *why)
 {
     ev_async_init(&worker_finished, on_worker_finished);
     ev_async_start(EV_DEFAULT, &worker_finished);
     ev_timer_init(&heartbeat, on_heartbeat, 0, HEARTBEAT_SECONDS);
+    return levels_open(wake_main_thread, why);
 }
 
 static void halt(void)
@@ -258,6 +277,7 @@ void checkpoint_on_daemon(struct control_message *message)
     } else if (message->type == CONTROL_PREPARE && !has_given_up) {
         begin(message->attempt);
     } else if (message->type == CONTROL_FLUSH && is_current) {
+        attempt.stops = message->checkpoint.is_paused;
         output_flush();
         pause_if_memory_is_tight();
         answer_daemon(CONTROL_FLUSHED,
@@ -291,8 +311,10 @@ void checkpoint_on_run(const struct channel_frame *frame)
         return;
     if (frame->type == CHANNEL_PREPARED && answer->result > 0)
         attempt.deposit.generation = attempt.generation = (uint32_t)answer->result;
-    if (frame->type == CHANNEL_COMMITTED && answer->result == 0)
+    if (frame->type == CHANNEL_COMMITTED && answer->result == 0) {
         job.description.generation = attempt.generation; /* for a new daemon */
+        levels_flush(&attempt.files);
+    }
     answer_daemon(frame->type == CHANNEL_PREPARED ? CONTROL_PREPARED : CONTROL_COMMITTED,
                   answer->result < 0 ? answer->result : 0, answer->why.text);
 }
@@ -323,5 +345,5 @@ void checkpoint_give_up(void)
 
 bool checkpoint_is_busy(void)
 {
-    return attempt.active;
+    return attempt.active || (levels_are_flushing() && !has_given_up);
 }

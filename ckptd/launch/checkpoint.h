@@ -3,7 +3,7 @@
 
 #include "proto/channel.h"
 
-void checkpoint_init(void);
+int checkpoint_init(struct reason *why);
 
 /* CONTROL_PREPARE, FLUSH, IMAGE, OUTCOME and ENDED. It may take the message's descriptor. */
 void checkpoint_on_daemon(struct control_message *message);

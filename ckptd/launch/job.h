@@ -13,9 +13,13 @@ struct job {
     uint32_t first_rank, end_rank; /* this node's */
     bool run_is_gone;
     bool stdin_is_file;
+    bool gathers; /* see channel_start */
     const char *directory;
-    char **arguments;    /* NULL on a restart */
-    char root[PATH_MAX]; /* of the installed tree */
+    const char *local_root; /* or "" */
+    struct channel_ports own_ports, partner_ports;
+    _Atomic uint64_t bytes_stored; /* or copied, since the last heartbeat */
+    char **arguments;              /* NULL on a restart */
+    char root[PATH_MAX];           /* of the installed tree */
     char daemon_address[SOCKET_ADDRESS_MAX];
     int daemon; /* -1 while it is away */
 };

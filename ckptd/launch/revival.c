@@ -7,12 +7,23 @@
 #include "ckptd/restore/feed.h"
 #include "ckptd/restore/preflight.h"
 #include "ckptd/restore/put_back.h"
+#include "ckptd/store/local.h"
 #include "ckptd/store/store.h"
 
 #include <errno.h>
 #include <poll.h>
 
 #define PROGRESS_EVERY_MS 250
+
+/* What one node cannot copy, another may; `belay run` judges the result. */
+static int gather(const struct manifest *manifest)
+{
+    struct mirror mirror = {job.directory, manifest->job.generation, job.layout->start, &job.bytes_stored};
+    struct reason why;
+    if (local_gather(&mirror, manifest, &why) < 0)
+        notify(why.text);
+    return arrival_await_gathering();
+}
 
 static int load_images(const struct recipes *recipes, struct reason *why)
 {
@@ -43,6 +54,8 @@ int revival_run(struct reason *why)
     static struct recipes recipes;
     recipes = (struct recipes){job.directory, &manifest, job.first_rank, .end_rank = job.end_rank};
     int result = store_read_manifest(job.directory, job.description.generation, &manifest, why);
+    if (result == 0 && job.gathers)
+        result = gather(&manifest);
     if (result == 0 && (result = launch_state_load(&manifest, why)) == 0 &&
         (result = recipes_load(&recipes, why)) == 0 && (result = restore_check(&recipes, why)) == 0 &&
         (result = load_images(&recipes, why)) == 0 && (result = arrival_await_order()) == CHANNEL_PUT_BACK &&

@@ -14,6 +14,7 @@
 void deposit_init(struct deposit *deposit)
 {
     pthread_mutex_init(&deposit->opening, NULL);
+    deposit->pack.fd = -1;
     sem_init(&deposit->turns, 0, TURNS);
 }
 
@@ -23,7 +24,7 @@ static void build_on_base(struct deposit *deposit)
     struct manifest manifest;
     struct reason ignored;
     if (deposit->base == 0 || deposit->base >= deposit->generation ||
-        store_read_manifest(deposit->directory, deposit->base, &manifest, &ignored) < 0)
+        store_read_manifest(deposit->job_directory, deposit->base, &manifest, &ignored) < 0)
         return;
     struct recipes base = {deposit->directory, &manifest, deposit->first_rank, .end_rank = deposit->end_rank};
     if (recipes_load(&base, &ignored) == 0)
@@ -37,6 +38,7 @@ static int open_once(struct deposit *deposit, struct reason *why)
     pthread_mutex_lock(&deposit->opening);
     struct pack_id id = {deposit->generation, deposit->first_rank};
     if (!deposit->is_open &&
+        (deposit->error = store_make_room(deposit->directory, id.generation, &deposit->why)) == 0 &&
         (deposit->error = pack_writer_open(&deposit->pack, deposit->directory, id, &deposit->why)) == 0)
         build_on_base(deposit);
     deposit->is_open = true;

@@ -10,6 +10,7 @@
 struct deposit {
     /* The caller's. */
     const char *directory;
+    const char *job_directory; /* which has the manifests */
     uint32_t generation;
     uint32_t base; /* the generation whose chunks it may use, or 0 */
     uint32_t first_rank, end_rank;

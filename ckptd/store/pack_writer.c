@@ -1,6 +1,7 @@
 #include "ckptd/store/pack_writer.h"
 
 #include "ckptd/store/packs.h"
+#include "ckptd/store/write_behind.h"
 #include "proto/base/io.h"
 
 #include <errno.h>
@@ -11,8 +12,6 @@
 
 #define ZSTD_LEVEL 1
 #define SAMPLE_BYTES (4 * KIB)
-#define FLUSH_BYTES (8 * MIB)
-#define FLUSHES_UNDER_WAY 4
 #define COUNTED ((uint64_t)1 << 63) /* in the index, on the offset of a chunk that has been used again */
 
 static int cannot_write(const struct pack_writer *writer, struct reason *why)
@@ -93,22 +92,6 @@ static size_t squeeze(struct compressor *compressor, const char *bytes, size_t l
     return ZSTD_isError(result) ? 0 : result;
 }
 
-/* Keeps the disk busy, and all but the last few MiB out of the page cache, which counts against the job's
- * memory. */
-static int write_behind(const struct pack_writer *writer, const struct chunk *chunk)
-{
-    off_t done = (off_t)(chunk->offset / FLUSH_BYTES * FLUSH_BYTES),
-          old = done - FLUSHES_UNDER_WAY * (off_t)FLUSH_BYTES;
-    if (chunk->offset + chunk->stored_bytes < (uint64_t)done + FLUSH_BYTES)
-        return 0;
-    if (sync_file_range(writer->fd, done, FLUSH_BYTES, SYNC_FILE_RANGE_WRITE) < 0 ||
-        (old >= 0 && sync_file_range(writer->fd, old, FLUSH_BYTES, SYNC_FILE_RANGE_WRITE_AND_WAIT) < 0))
-        return -1;
-    if (old >= 0)
-        posix_fadvise(writer->fd, old, FLUSH_BYTES, POSIX_FADV_DONTNEED);
-    return 0;
-}
-
 int pack_writer_put(struct pack_writer *writer, struct compressor *compressor, const void *pages,
                     uint32_t bytes, struct chunk *chunk, struct reason *why)
 {
@@ -136,7 +119,9 @@ int pack_writer_put(struct pack_writer *writer, struct compressor *compressor, c
         if ((written = pwrite(writer->fd, stored + done, chunk->stored_bytes - (size_t)done,
                               (off_t)chunk->offset + done)) < 0)
             return cannot_write(writer, why);
-    return !is_known && write_behind(writer, chunk) < 0 ? cannot_write(writer, why) : 0;
+    return !is_known && write_behind(writer->fd, chunk->offset, chunk->stored_bytes) < 0
+               ? cannot_write(writer, why)
+               : 0;
 }
 
 int pack_writer_seal(struct pack_writer *writer, struct manifest_part parts[1 + OLD_PACKS_MAX],

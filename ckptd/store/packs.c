@@ -125,5 +125,6 @@ void packs_sweep(const char *directory)
     free(is_needed);
     free(generations);
     free(entries);
-    rmdir(packs); /* if it is empty */
+    if (generation_count == 0)
+        rmdir(packs);
 }

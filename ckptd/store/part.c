@@ -34,6 +34,7 @@ int part_write(const char *directory, uint32_t generation, const char *name, con
     int error = store_path(path, directory, generation, name, why);
     if (error < 0)
         return error;
+    unlink(path); /* an attempt that was abandoned may have had this number */
     int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return fail_errno(why, "cannot make %s", path);

@@ -1,5 +1,6 @@
 #include "ckptd/store/store.h"
 
+#include "ckptd/store/mirror.h"
 #include "ckptd/store/packs.h"
 #include "ckptd/store/part.h"
 #include "proto/base/clock.h"
@@ -29,7 +30,7 @@ int store_path(char path[PATH_MAX], const char *directory, uint32_t generation, 
     return 0;
 }
 
-static int make_directories(const char *directory, struct reason *why)
+int store_make_directories(const char *directory, struct reason *why)
 {
     char path[PATH_MAX];
     copy_text(path, sizeof(path), directory);
@@ -48,7 +49,7 @@ int store_lock(const char *directory, struct reason *why)
     char path[PATH_MAX];
     snprintf(path, sizeof(path), "%s/" STORE_LOCK, directory);
     for (int64_t deadline = clock_now() + LOCK_PATIENCE; clock_now() < deadline; clock_nap(5 * MILLISECOND)) {
-        int error = make_directories(directory, why);
+        int error = store_make_directories(directory, why);
         if (error < 0)
             return error;
         int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
@@ -66,12 +67,22 @@ int store_lock(const char *directory, struct reason *why)
     return fail(why, -EBUSY, "a running job is using %s; stop it, or give another directory", directory);
 }
 
+bool store_is_in_use(const char *directory)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof(path), "%s/" STORE_LOCK, directory);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    bool is_locked = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK;
+    close_fd(&fd);
+    return is_locked;
+}
+
 static int is_entry(const struct dirent *entry)
 {
     return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
 }
 
-static uint32_t generation_of(const char *name)
+uint32_t store_generation_of(const char *name)
 {
     uint64_t number;
     char canonical[32];
@@ -111,7 +122,7 @@ static ssize_t list(const char *directory, unsigned which, uint32_t **generation
     ssize_t count = 0;
     *generations = calloc((size_t)entry_count + 1, sizeof(**generations));
     for (int i = 0; i < entry_count; i++) {
-        uint32_t generation = generation_of(entries[i]->d_name);
+        uint32_t generation = store_generation_of(entries[i]->d_name);
         if (*generations && generation != 0 &&
             (which & (store_has(directory, generation) ? COMMITTED : UNCOMMITTED)))
             (*generations)[count++] = generation;
@@ -152,24 +163,29 @@ int store_read_manifest(const char *directory, uint32_t generation, struct manif
     return error;
 }
 
+int store_make_room(const char *directory, uint32_t generation, struct reason *why)
+{
+    char path[PATH_MAX];
+    int error = store_path(path, directory, generation, "", why);
+    if (error < 0)
+        return error;
+    if (mkdir(path, 0700) < 0 && errno != EEXIST)
+        return fail_errno(why, "cannot make %s", path);
+    snprintf(path, sizeof(path), "%s/" STORE_PACKS, directory);
+    return mkdir(path, 0700) < 0 && errno != EEXIST ? fail_errno(why, "cannot make %s", path) : 0;
+}
+
 int store_begin(const char *directory, struct reason *why)
 {
     uint32_t *generations;
     ssize_t count = list(directory, COMMITTED | UNCOMMITTED, &generations, why);
     uint32_t generation = generations && count > 0 ? generations[count - 1] + 1 : 1;
     free(generations);
-    char path[PATH_MAX];
-    int error = count < 0 ? (int)count : store_path(path, directory, generation, "", why);
-    if (error < 0)
-        return error;
-    if (mkdir(path, 0700) < 0)
-        return fail_errno(why, "cannot make %s", path);
-    snprintf(path, sizeof(path), "%s/" STORE_PACKS, directory);
-    return mkdir(path, 0700) < 0 && errno != EEXIST ? fail_errno(why, "cannot make %s", path)
-                                                    : (int)generation;
+    int error = count < 0 ? (int)count : store_make_room(directory, generation, why);
+    return error < 0 ? error : (int)generation;
 }
 
-static int sync_directory(const char *path, struct reason *why)
+int store_sync_directory(const char *path, struct reason *why)
 {
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int error = fd < 0 || fsync(fd) < 0 ? fail_errno(why, "cannot sync %s", path) : 0;
@@ -181,7 +197,7 @@ int store_commit(const char *directory, const struct manifest *manifest, struct 
 {
     uint32_t generation = manifest->job.generation;
     /* One that it builds on may have been removed while it was written. */
-    for (size_t i = 0; i < manifest->part_count; i++) {
+    for (size_t i = 0; manifest->copies_root[0] == '\0' && i < manifest->part_count; i++) {
         struct pack_id id;
         int error = pack_id_of(manifest->parts[i].name, &id)
                         ? pack_check(directory, id, manifest->parts[i].bytes, why)
@@ -202,12 +218,12 @@ int store_commit(const char *directory, const struct manifest *manifest, struct 
         (error = store_path(draft, directory, generation, MANIFEST ".new", why)) < 0 ||
         (error = store_path(final, directory, generation, MANIFEST, why)) < 0 ||
         /* The parts' names must be durable before the manifest's can be. */
-        (error = sync_directory(inside, why)) < 0 || (error = sync_directory(packs, why)) < 0 ||
-        (error = sync_directory(directory, why)) < 0)
+        (error = store_sync_directory(inside, why)) < 0 || (error = store_sync_directory(packs, why)) < 0 ||
+        (error = store_sync_directory(directory, why)) < 0)
         return error;
     if (rename(draft, final) < 0)
         return fail_errno(why, "cannot commit %s", final);
-    if ((error = sync_directory(inside, why)) < 0)
+    if ((error = store_sync_directory(inside, why)) < 0)
         unlink(final);
     return error;
 }
@@ -215,7 +231,7 @@ int store_commit(const char *directory, const struct manifest *manifest, struct 
 static bool is_our_file(const char *name)
 {
     return fnmatch("ranks-[0-9]*.recipes", name, 0) == 0 || strcmp(name, STORE_LAUNCH_PART) == 0 ||
-           strcmp(name, MANIFEST ".new") == 0;
+           fnmatch("*.new*", name, 0) == 0;
 }
 
 static void remove_generation(const char *directory, uint32_t generation)
@@ -261,5 +277,18 @@ void store_sweep(const char *directory)
 
 void store_prune(const char *directory, uint32_t keep)
 {
+    uint32_t *generations;
+    struct reason ignored;
+    bool has_arrived = false;
+    ssize_t count = list(directory, COMMITTED, &generations, &ignored);
+    for (ssize_t i = count; generations && !has_arrived && i-- > 0;) {
+        struct manifest manifest;
+        if (store_read_manifest(directory, generations[i], &manifest, &ignored) < 0)
+            continue;
+        has_arrived = mirror_is_whole(directory, &manifest);
+        keep = has_arrived ? (uint32_t)max_u64(keep, (uint64_t)(count - i)) : keep;
+        manifest_free(&manifest);
+    }
+    free(generations);
     remove_all_but(directory, COMMITTED, keep);
 }

@@ -15,9 +15,20 @@ int store_path(char path[PATH_MAX], const char *directory, uint32_t generation, 
 /* From now on, refuses any file that another user could have written. For whoever would run what it holds. */
 void store_trust_only_own_files(void);
 
+/* 0 if it is not the name of a generation's directory. */
+uint32_t store_generation_of(const char *name);
+
+/* The last is private. */
+int store_make_directories(const char *directory, struct reason *why);
+/* Makes the directories that a generation's files go in, unless they are there. */
+int store_make_room(const char *directory, uint32_t generation, struct reason *why);
+int store_sync_directory(const char *path, struct reason *why);
+
 /* Makes the directory if need be, and returns a descriptor that holds its lock file, emptied. The lock dies
  * with its holders, so a dead job stops nobody; it waits a few seconds for a dying one. */
 int store_lock(const char *directory, struct reason *why);
+
+bool store_is_in_use(const char *directory);
 
 /* Gives the generations that have a manifest, oldest first. Returns their number. The caller frees the array.
  */
@@ -37,5 +48,6 @@ int store_commit(const char *directory, const struct manifest *manifest, struct 
 /* These remove one generation, or each, that was never committed, and the packs that none needs. */
 void store_discard(const char *directory, uint32_t generation);
 void store_sweep(const char *directory);
-/* Removes all but the newest `keep`. */
+/* Removes all but the newest `keep`, and goes back at least to one whose files have all come from the nodes'
+ * disks. */
 void store_prune(const char *directory, uint32_t keep);

@@ -22,7 +22,9 @@ TEST(test_manifest_survives_a_round_trip_and_no_flipped_bit_changes_it_unnoticed
                                3,
                                60000,
                                1,
-                               &part};
+                               &part,
+                               "/scratch",
+                               UINT64_MAX};
     char *text = manifest_format(&written);
     size_t length = strlen(text);
     for (size_t bit = 0; bit <= 8 * length; bit++) {

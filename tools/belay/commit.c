@@ -72,6 +72,8 @@ static void commit_generation(void)
     struct manifest manifest = launch->manifest;
     manifest.job.generation = attempt.generation;
     manifest.created = time(NULL);
+    copy_text(manifest.copies_root, sizeof(manifest.copies_root), launch->local_root);
+    manifest.start = roster.layout->start;
     manifest.parts = attempt.parts;
     manifest.part_count = 0;
     qsort(attempt.parts, attempt.part_count, sizeof(*attempt.parts), compare_parts);

@@ -1,4 +1,5 @@
 /* The commands that read a checkpoint directory: list and verify. */
+#include "ckptd/store/mirror.h"
 #include "ckptd/store/packs.h"
 #include "ckptd/store/store.h"
 #include "ckptd/store/verify.h"
@@ -43,12 +44,18 @@ static void print_row(const struct manifest *manifest)
     printf(" %s\n", manifest->command);
 }
 
-static json_t *describe(const struct manifest *manifest)
+static bool is_on_its_way(const char *directory, const struct manifest *manifest)
 {
-    return json_pack("{si sI si sI sI ss ss}", "generation", manifest->job.generation, "created",
+    return manifest->copies_root[0] != '\0' && !mirror_is_whole(directory, manifest);
+}
+
+static json_t *describe(const char *directory, const struct manifest *manifest)
+{
+    return json_pack("{si sI si sI sI ss ss sb}", "generation", manifest->job.generation, "created",
                      (json_int_t)manifest->created, "ranks", manifest->job.size, "bytes",
                      (json_int_t)total_bytes(manifest), "new_bytes", (json_int_t)new_bytes(manifest), "name",
-                     manifest->job.name, "command", manifest->command);
+                     manifest->job.name, "command", manifest->command, "is_flushed",
+                     !is_on_its_way(directory, manifest));
 }
 
 /* A running job prunes its directory while we read it, and what has gone is not damaged. */
@@ -84,7 +91,7 @@ static int list(int argc, char **argv)
             continue;
         }
         if (as_json)
-            json_array_append_new(described, describe(&manifest));
+            json_array_append_new(described, describe(directory, &manifest));
         else
             print_row(&manifest);
         manifest_free(&manifest);
@@ -109,6 +116,13 @@ static int verify_generation(const char *directory, uint32_t generation)
     struct reason why;
     struct manifest manifest = {0};
     int error = store_read_manifest(directory, generation, &manifest, &why);
+    if (error == 0 && is_on_its_way(directory, &manifest)) {
+        manifest_free(&manifest);
+        return complain(!store_is_in_use(directory),
+                        "checkpoint %u cannot be verified: some of it is only under %s on the job's hosts, "
+                        "from where the job or a restart copies it",
+                        generation, manifest.copies_root);
+    }
     bytes_to_read = bytes_read + (bytes_read == 0 ? total_bytes : new_bytes)(&manifest);
     if (error == 0 && (error = verify_files(directory, &manifest, &why)) == 0)
         error = verify_chunks(&verification, directory, &manifest, &why);

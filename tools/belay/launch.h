@@ -9,6 +9,9 @@ struct launch {
     struct manifest
         manifest; /* the job, its command and its settings; no parts. A size of 0 is one for each slot. */
     char directory[PATH_MAX];
+    char local_root[PATH_MAX]; /* or "" */
+    bool has_local_option;
+    bool gathers;     /* see channel_start */
     int lock;         /* -1 until the directory is first needed */
     char **arguments; /* empty on a restart */
     enum binding binding;

@@ -37,6 +37,7 @@ struct node {
     struct channel_hello hello;
     struct reason no_verbs;
     struct channel_loading loading;
+    struct channel_ports ports;
 };
 
 /* `lock` is passed on. A host with no name gets its ckptd with no launcher. */

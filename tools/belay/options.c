@@ -2,8 +2,10 @@
 
 #include "proto/base/units.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <wordexp.h>
 
 #define SIZE_LIMIT ((uint64_t)1 << 46)
@@ -63,6 +65,24 @@ char **parse_command(const char *option, const char *text)
     return words.we_wordv;
 }
 
+/* It is a path on other hosts, so nothing here can resolve it. */
+static void set_local_root(struct launch *launch, const char *text)
+{
+    char *here = or_exit(get_current_dir_name()), *root = launch->local_root;
+    if (text[0] == '\0')
+        usage_error("--local-dir is empty");
+    if (strcasecmp(text, "none") == 0)
+        root[0] = '\0';
+    else if (snprintf(root, PATH_MAX, "%s%s%s", text[0] == '/' ? "" : here, text[0] == '/' ? "" : "/",
+                      text) >= PATH_MAX / 2)
+        usage_error("--local-dir is longer than %d bytes", PATH_MAX / 2);
+    for (const char *at = root; *at != '\0'; at += printable_length(at))
+        if (printable_length(at) == 0)
+            usage_error("--local-dir must be printable UTF-8, and is \"%s\"", root);
+    launch->has_local_option = true;
+    free(here);
+}
+
 void apply_shared_option(struct launch *launch, int option)
 {
     struct reason why;
@@ -70,6 +90,8 @@ void apply_shared_option(struct launch *launch, int option)
         launch->manifest.every_ms = parse_interval(optarg);
     else if (option == 'k')
         launch->manifest.keep = number_option("--keep", 1, INT32_MAX);
+    else if (option == 'l')
+        set_local_root(launch, optarg);
     else if (option == 'b')
         launch->binding = parse_binding(optarg);
     else if (option == 's')

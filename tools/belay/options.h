@@ -9,7 +9,7 @@
         {"bind-to", required_argument, NULL, 'b'}, {"stats", no_argument, NULL, 's'},            \
         {"node-timeout", required_argument, NULL, 'T'}, {"hosts", required_argument, NULL, 'H'}, \
         {"hostfile", required_argument, NULL, 'F'}, {"launcher", required_argument, NULL, 'L'},  \
-        {"driver", required_argument, NULL, 'D'}, HELP_OPTION
+        {"driver", required_argument, NULL, 'D'}, {"local-dir", required_argument, NULL, 'l'}, HELP_OPTION
 
 #define HOST_HELP                                                                                    \
     "  --hosts A,B:4     these hosts; a number after a colon is a host's slots\n"                    \
@@ -21,6 +21,9 @@
     "  --every TIME      checkpoint this long after the start, and after each checkpoint: 90s, 10m, 2h, "   \
     "never\n"                                                                                               \
     "  --keep N          keep the newest N checkpoints (default: 3)\n"                                      \
+    "  --local-dir DIR   write checkpoints first to this directory on each node's own disk, with a copy "   \
+    "on\n"                                                                                                  \
+    "                    the next node, and from there to --dir in the background; or none\n"               \
     "  --bind-to WHAT    core, socket or none (default: as mpirun does)\n"                                  \
     "  --stats           at the end, print the job's traffic by path\n" HOST_HELP "  --node-timeout TIME\n" \
     "                    end the job when a node has been silent this long (default: 30s)\n"

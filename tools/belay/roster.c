@@ -176,6 +176,7 @@ static void send_start(struct node *node)
         .stdin_is_file = node->host.name[0] == '\0' && !(launch->manifest.job.flags & JOB_RESTORED) &&
                          fstat(STDIN_FILENO, &input) == 0 && S_ISREG(input.st_mode),
         .layout_bytes = (uint32_t)layout_bytes(roster.count),
+        .gathers = launch->gathers,
         .job = launch->manifest.job,
     };
     for (uint32_t i = 0; i < roster.count; i++) {
@@ -189,7 +190,8 @@ static void send_start(struct node *node)
     draft_open(&draft, &start, sizeof(start));
     roster.layout->self = node->index;
     fwrite(roster.layout, start.layout_bytes, 1, draft.stream);
-    draft_send(&draft, node, CHANNEL_START, launch->directory, launch->arguments);
+    fwrite(launch->directory, strlen(launch->directory) + 1, 1, draft.stream);
+    draft_send(&draft, node, CHANNEL_START, launch->local_root, launch->arguments);
     node->stage = NODE_STARTING;
 }
 
@@ -225,6 +227,7 @@ int roster_on_frame(struct node *node, const struct channel_frame *frame, struct
     if (node->stage != NODE_STARTING && node->stage != NODE_PUTTING_BACK)
         return 0;
     node->stage++;
+    memcpy(&node->ports, frame->body, min_u64(frame->length, sizeof(node->ports)));
     if (!roster_has_reached(NODE_READY))
         return 0;
     uint32_t next = node->stage == NODE_READY ? 0 : node->index + 1;

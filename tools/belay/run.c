@@ -1,4 +1,5 @@
 /* `belay run` and `belay restart`, up to the point where the job starts. */
+#include "ckptd/store/mirror.h"
 #include "ckptd/store/store.h"
 #include "ckptd/store/verify.h"
 #include "proto/environment.h"
@@ -110,7 +111,9 @@ static int load_generation(struct launch *launch, uint32_t generation, struct re
 {
     int error = store_read_manifest(launch->directory, generation, &launch->manifest, why);
     if (error == 0) {
-        error = verify_files(launch->directory, &launch->manifest, why);
+        launch->gathers =
+            launch->manifest.copies_root[0] != '\0' && !mirror_is_whole(launch->directory, &launch->manifest);
+        error = launch->gathers ? 0 : verify_files(launch->directory, &launch->manifest, why);
         manifest_free(&launch->manifest);
     }
     return error < 0 ? fail(why, error, "checkpoint %u cannot be used: %s", generation, why->text) : 0;
@@ -198,6 +201,8 @@ static int restart(int argc, char **argv)
         launch.manifest.keep = given.keep;
     if (given.every_ms >= 0)
         launch.manifest.every_ms = given.every_ms;
+    if (!launch.has_local_option)
+        copy_text(launch.local_root, sizeof(launch.local_root), launch.manifest.copies_root);
     store_sweep(launch.directory);
     launch.manifest.job.flags = JOB_RESTORED;
     launch.manifest.job.epoch++;
@@ -229,7 +234,7 @@ const struct command restart_command = {
     "Usage: belay restart [OPTIONS] DIR\n"
     "\n"
     "Restores the newest whole checkpoint in DIR, and then behaves as `belay run` does.\n"
-    "The job keeps its --every and --keep, unless they are given again.\n"
+    "The job keeps its --every, --keep and --local-dir, unless they are given again.\n"
     "It runs on this host unless others are given, wherever it ran before.\n"
     "\n"
     "  --generation G    restore this one instead\n"

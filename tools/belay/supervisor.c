@@ -1,5 +1,7 @@
 #include "tools/belay/supervisor.h"
 
+#include "ckptd/store/store.h"
+#include "ckptd/store/verify.h"
 #include "proto/base/clock.h"
 #include "proto/environment.h"
 #include "tools/belay/cli.h"
@@ -105,10 +107,12 @@ static void on_start_frame(struct node *node, const struct channel_frame *frame)
         refuse_to_start(why.text);
     if (result <= 0)
         return;
-    for (uint32_t i = 0; i < roster.count; i++)
-        roster.nodes[i]->stage = NODE_RUNNING;
     progress_clear();
-    roster_send(CHANNEL_GO, 0, NULL, 0);
+    for (uint32_t i = 0; i < roster.count; i++) {
+        roster.nodes[i]->stage = NODE_RUNNING;
+        node_send(roster.nodes[i], CHANNEL_GO, 0, &roster.nodes[(i + 1) % roster.count]->ports,
+                  sizeof(struct channel_ports));
+    }
     job.is_running = true;
     job.next_mailbox = clock_now() + MAILBOX_EVERY;
     schedule_checkpoint();
@@ -122,6 +126,27 @@ static void on_finished(struct node *node, const struct channel_frame *frame)
     judge(node, frame->value, verdict.may_be_consequence,
           with_node(node, verdict.scope, verdict.why.text, &room));
     node->stage = NODE_FINISHED;
+}
+
+static void on_gathered(void)
+{
+    static uint32_t nodes;
+    struct launch *launch = roster.launch;
+    struct manifest manifest = {0};
+    struct reason why;
+    if (++nodes < roster.count || job.is_ending)
+        return;
+    launch->found_damage =
+        store_read_manifest(launch->directory, launch->manifest.job.generation, &manifest, &why) < 0 ||
+        verify_files(launch->directory, &manifest, &why) < 0;
+    manifest_free(&manifest);
+    if (!launch->found_damage) {
+        roster_send(CHANNEL_GATHERED, 0, NULL, 0);
+        return;
+    }
+    fail(&why, 0, "checkpoint %u cannot be used: %s; nor do these hosts have it under %s",
+         launch->manifest.job.generation, why.text, launch->manifest.copies_root);
+    refuse_to_start(why.text);
 }
 
 static void on_loading(struct node *node, const struct channel_frame *frame)
@@ -146,6 +171,9 @@ static void on_frame(struct node *node, const struct channel_frame *frame)
         break;
     case CHANNEL_LOADING:
         on_loading(node, frame);
+        break;
+    case CHANNEL_GATHERED:
+        on_gathered();
         break;
     case CHANNEL_DAMAGED:
         roster.launch->found_damage = true;

@@ -1,0 +1,142 @@
+"""--local-dir: nodes' own disks, their partners' copies, and the flush to --dir."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+from harness import wait_until
+from network import descriptors
+from test_generations import MIB, change, comes_back_whole, start
+
+NODES = "abc"
+
+
+def start_spread(box, nodes=NODES, options=()):
+    return start(box, len(nodes), 16, "random", options=[*box.hosts(*nodes), "--local-dir", "disks", *options])
+
+
+def checkpoint(box, *options, status=0):
+    return box.belay("checkpoint", "job", *options, env=box.on_node("a"), status=status)
+
+
+def listing(box):
+    return json.loads(box.belay("list", "ck", "--json").stdout)["generations"]
+
+
+def flushed(box):
+    return {entry["generation"]: entry["is_flushed"] for entry in listing(box)}
+
+
+def disk(box, node):
+    (path,) = box.work.glob(f"disks/*/*-node{node}")
+    return path
+
+
+def checkpoint_that_stays_on_the_nodes(box, job):
+    """The second, after which --dir takes no pack."""
+    checkpoint(box)
+    wait_until(lambda: flushed(box) == {1: True}, "the flush")
+    change(box, job, 0, job.stdout.count("ready"))
+    (box.work / "ck/packs").chmod(0o500)
+    checkpoint(box)
+    wait_until(lambda: "only on the nodes' own disks" in job.stderr, "a warning")
+    assert flushed(box)[2] is False
+
+
+def lose_the_job(box, job):
+    job.popen.kill()
+    job.finish(None)
+    wait_until(lambda: not box.processes(), "the job to end")
+    (box.work / "ck/packs").chmod(0o700)
+    (box.work / "change-0").unlink()
+
+
+def test_generations_reach_the_directory_and_nothing_is_left_on_the_nodes(box):
+    job = start_spread(box)
+    for number in range(3):
+        checkpoint(box)
+        change(box, job, number, 3)
+    assert {path.name for path in disk(box, 1).glob("packs/000003-*")} == {"000003-0.pack", "000003-1.pack"}
+    checkpoint(box, "--stop")
+    assert flushed(box) == {2: True, 3: True, 4: True} and listing(box)[-1]["new_bytes"] < 15 * MIB
+    job.finish(75)
+    assert os.listdir(box.work / "disks") == []
+    box.belay("verify", "ck")
+    job = box.restart(*box.hosts("a", "d"))
+    change(box, job, 3, 3)
+    checkpoint(box)
+    assert disk(box, 1).exists()
+    box.write("stop")
+    assert job.finish().stdout.count("passed") == 3
+    assert all(flushed(box).values()) and os.listdir(box.work / "disks") == []
+    comes_back_whole(box, 3, "--local-dir", "None")
+
+
+@pytest.mark.parametrize("lost", range(len(NODES)))
+def test_restart_finds_the_newest_generation_with_one_nodes_disk_gone(box, lost):
+    job = start_spread(box)
+    checkpoint_that_stays_on_the_nodes(box, job)
+    assert "cannot be verified" in box.belay("verify", "ck").stderr
+    lose_the_job(box, job)
+    box.belay("verify", "ck", status=1)
+    shutil.rmtree(disk(box, lost))
+    for path in box.work.glob("ck/packs/*"):
+        path.unlink()
+    assert "Trying" not in comes_back_whole(box, 3, *box.hosts(*NODES.replace(NODES[lost], ""))).stderr
+    box.belay("verify", "ck", "--generation", 2)
+
+
+@pytest.mark.parametrize("nodes", [NODES, "a"])
+def test_with_both_copies_gone_restart_falls_back_to_one_that_pruning_has_spared(box, nodes):
+    job = start_spread(box, nodes, ["--keep", 1])
+    checkpoint_that_stays_on_the_nodes(box, job)
+    lose_the_job(box, job)
+    for node in range(min(len(nodes), 2)):
+        shutil.rmtree(disk(box, node))
+    notices = comes_back_whole(box, len(nodes), *box.hosts("b")).stderr
+    assert "nor do these hosts have it under" in notices and "Trying checkpoint 1" in notices
+
+
+def test_job_does_not_stop_unless_the_checkpoint_is_in_the_directory(box):
+    job = start_spread(box)
+    checkpoint_that_stays_on_the_nodes(box, job)
+    assert "Permission denied. The job is still running" in checkpoint(box, "--stop", status=1).stderr
+    (box.work / "ck/packs").chmod(0o700)
+    checkpoint(box, "--stop")
+    job.finish(75)
+    comes_back_whole(box, 3)
+
+
+def test_checkpoint_waits_for_the_directory_if_the_partner_cannot_keep_a_copy(box):
+    job = start_spread(box, "ab")
+    checkpoint(box)
+    (disk(box, 1) / "gen-000002/launch").mkdir(parents=True)
+    os.chown(disk(box, 1) / "gen-000002", box.uid, -1)
+    checkpoint(box)
+    assert (box.work / "ck/packs/000002-0.pack").exists()
+    wait_until(lambda: "node b cannot keep a copy" in job.stderr, "a warning")
+    box.write("stop")
+    job.finish()
+
+
+def test_partner_takes_nothing_from_a_peer_without_the_key(box):
+    job = start_spread(box, "ab")
+    sockets = descriptors(box.pid_on("b", "belay-ckptd")).values()
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    (port,) = [int(row[1][-4:], 16) for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
+    with socket.create_connection(("127.0.0.1", port), timeout=60) as stranger:
+        assert len(stranger.recv(100)) == 32
+        stranger.sendall(bytes(64))
+        assert stranger.recv(100) == b""
+    checkpoint(box)
+    job.popen.send_signal(signal.SIGTERM)
+    assert "cannot keep" not in job.finish(None).stderr
+
+
+def test_local_directory_that_cannot_be_made_is_named_at_the_start(box):
+    refusal = box.start(1, "true", options=["--local-dir", "/usr/belay-test"]).finish(125).stderr
+    assert "cannot make the directory /usr/belay-test" in refusal
