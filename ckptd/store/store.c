@@ -147,6 +147,7 @@ int store_read_manifest(const char *directory, uint32_t generation, struct manif
     int error = store_path(path, directory, generation, MANIFEST, why);
     if (error < 0)
         return error;
+    *manifest = (struct manifest){0};
     int fd = part_open(path, why);
     if (fd < 0)
         return fd;

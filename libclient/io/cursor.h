@@ -49,6 +49,7 @@ static ALWAYS_INLINE void cursor_skip(struct cursor *cursor, uint64_t bytes)
         if (cursor->left > 0)
             cursor_next_leaf(cursor);
     } else if (cursor->within >= leaf->size) {
+        /* NOLINTNEXTLINE(*DivideZero): no node is empty */
         level->repeat += cursor->within / leaf->size;
         cursor->within %= leaf->size;
     }

@@ -88,7 +88,7 @@ int belay_file_open(struct belay_group *parent, const char *path, int flags, uns
         return error;
     if ((error = open_in_turn(group, path, flags, mode, &fd)) == 0)
         error = agree(group, belay_file_adopt(group, fd, path, hints, file), "open", path);
-    if (error == 0) {
+    if (error == 0 && *file) {
         (*file)->is_adopted = false;
         return 0;
     }

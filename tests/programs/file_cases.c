@@ -21,8 +21,8 @@ static int64_t draw_step(const struct drawing *drawing, int64_t span)
 }
 
 /* Appends a list of runs. Returns where it ends, and adds to `size`. */
-static int64_t draw_runs(const struct drawing *drawing, unsigned depth,
-                         uint64_t *size) /* NOLINT(*recursion) */
+/* NOLINTNEXTLINE(*recursion) */
+static int64_t draw_runs(const struct drawing *drawing, unsigned depth, uint64_t *size)
 {
     struct shape_case *shape = drawing->shape;
     uint64_t *dice = drawing->dice;

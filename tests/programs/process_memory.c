@@ -39,6 +39,7 @@ int main(int argc, char **argv)
 {
     CHECK(argc == 3);
     mebibytes = strtoul(argv[1], NULL, 10);
+    CHECK(mebibytes > 0 && mebibytes <= LENGTH(versions));
     kind = argv[2];
     join_job(0);
     if (is_kind("heap"))

@@ -236,7 +236,7 @@ static int run_bench(int argc, char **argv)
     static struct results results;
     unsigned rounds = ROUNDS_DEFAULT;
     bool sweep = false, as_json = false;
-    const char *only = NULL, *directory = getenv("TMPDIR") ? getenv("TMPDIR") : P_tmpdir;
+    const char *only = NULL, *directory = getenv("TMPDIR");
     for (int option; (option = next_option(argc, argv, "", options)) != -1;) {
         if (option == 'r')
             rounds = number_option("--rounds", 1, BENCH_ROUNDS_MAX);
@@ -252,6 +252,7 @@ static int run_bench(int argc, char **argv)
     if (optind < argc)
         usage_error("unexpected argument \"%s\"", argv[optind]);
     check_network(&network);
+    directory = directory ? directory : P_tmpdir;
     unsigned parts = choose_parts(only, sweep, network.hosts != NULL);
     if (parts & (PART_IO | PART_CHECKPOINTS) && access(directory, W_OK | X_OK) < 0)
         return complain(1, "cannot write in \"%s\": %s; choose another --dir", directory, errno_text(errno));

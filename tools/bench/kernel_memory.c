@@ -84,10 +84,11 @@ static double time_churn(void)
 void run_memory(size_t wanted)
 {
     mebibytes = wanted;
-    if (!(bytes = malloc(mebibytes * MIB)))
+    if (!(bytes = calloc(mebibytes, MIB))) {
         MPI_Abort(MPI_COMM_WORLD, 1);
-    else
-        randomise(bytes, mebibytes * MIB);
+        return;
+    }
+    randomise(bytes, mebibytes * MIB);
     double longest = 0, lost = 0, usual_step = 0;
     for (enum cue cue = CUE_NONE; cue != CUE_END;) {
         double start = MPI_Wtime();

@@ -47,7 +47,7 @@ static void destroy(struct handle *handle)
     if (handle && handle->file && prints_counts)
         print_counts(handle);
     /* A program that closes a file with a request under way is wrong, but its memory stays good. */
-    if (!handle || belay_file_close(handle->file) == -EBUSY)
+    if (!handle || (handle->file && belay_file_close(handle->file) == -EBUSY))
         return;
     belay_group_free(handle->group);
     belay_shape_free(handle->view);
@@ -81,6 +81,7 @@ int handle_get(ompio_file_t *owner, struct handle **result)
     struct belay_file_hints hints = hints_of(owner);
     int error = handle->name ? open_group(owner->f_comm, &handle->group) : -ENOMEM;
     if (error < 0 || (error = belay_file_adopt(handle->group, owner->fd, name, &hints, &handle->file)) < 0) {
+        handle->file = NULL;
         destroy(handle);
         return error;
     }
