@@ -20,6 +20,7 @@ struct share {
     struct channel *channel;
     struct label label;
     uint64_t index, length, copied;
+    uint64_t asked_length; /* a read may have ended early, and a shorter excerpt can have more nodes */
     uint32_t node_count;
     struct grant grant;
     struct reply *reply;
@@ -56,8 +57,13 @@ static void ask_next(struct operation *operation, struct channel *channel)
         if (!share)
             return;
         struct stretch part = stretch_part(operation->in_view, channel->index, length);
-        *share = (struct share){{.then = on_grant}, channel, label,
-                                channel->index,     length,  .node_count = stretch_excerpt_size(&part)};
+        *share = (struct share){{.then = on_grant},
+                                channel,
+                                label,
+                                channel->index,
+                                length,
+                                .asked_length = length,
+                                .node_count = stretch_excerpt_size(&part)};
         channel->index += length;
         ask = (struct ask){stretch_position(&part, 0), stretch_position(&part, length - 1) + 1,
                            share->node_count};
@@ -108,8 +114,9 @@ static void reply(struct operation *operation, struct share *share)
     struct reply *reply = share->reply = belay_layer_alloc_or_break(reply_bytes(share->node_count));
     if (!reply)
         return;
-    struct stretch part = stretch_part(operation->in_view, share->index, share->length);
+    struct stretch part = stretch_part(operation->in_view, share->index, share->asked_length);
     *reply = (struct reply){is_copied, stretch_excerpt(&part, reply->nodes, share->node_count)};
+    reply->stretch.length = share->length;
     share->label.kind = MESSAGE_REPLY;
     share->step.then = on_replied;
     step_send(&share->step, operation, share->label, belay_bytes(reply, reply_bytes(share->node_count)));
@@ -157,8 +164,6 @@ static void on_grant(struct step *step, bool has_succeeded)
         share_free(share);
         return;
     }
-    if (part.length < share->length)
-        share->node_count = stretch_excerpt_size(&part);
     share->length = part.length;
     copy_some(step, true);
 }

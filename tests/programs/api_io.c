@@ -347,6 +347,24 @@ static void far_apart_pieces_cost_no_empty_cycles(void)
     write_and_read_back(file, 80);
 }
 
+/* The file ends at each byte in turn of the pieces of a long, irregular view. */
+static void read_ends_in_the_middle_of_a_piece(void)
+{
+    struct belay_run runs[20];
+    for (int64_t i = 0; i < (int64_t)LENGTH(runs); i++)
+        runs[i] = (struct belay_run){1000 * i, 10, 4, (uint64_t)(3 + i % 2), 0};
+    struct belay_shape *view;
+    OK(belay_shape_runs(runs, LENGTH(runs), 0, &view));
+    struct belay_file *file = create("data", (struct belay_file_hints){.aggregators = 1});
+    belay_file_set_view(file, 0, view);
+    struct belay_file_access access = filled(12);
+    for (size_t end = 0, count; end < 40; end++) {
+        CHECK(rank > 0 || truncate("data", (off_t)end) == 0);
+        OK(belay_file_read_all(file, &access, &count));
+        CHECK_EQUAL(count, end / 10 * 3 + (end % 10 < 3 ? end % 10 : 3));
+    }
+}
+
 static void check_locked(int fd, int64_t position, size_t length)
 {
     struct flock lock = {.l_type = F_RDLCK, .l_start = position, .l_len = (off_t)length};
@@ -493,6 +511,10 @@ static void last_member_ends_halfway(void)
     char text[32];
     snprintf(text, sizeof(text), "rank %u has ended", size - 1);
     check_error(belay_file_write_all(file, &access, NULL), -EHOSTDOWN, text);
+    /* Or one that is slower might name this rank. */
+    uint32_t survivors[] = {0, 1, 2};
+    OK(belay_group_open(1, survivors, LENGTH(survivors), &world));
+    meet();
 }
 
 int main(int argc, char **argv)
@@ -506,6 +528,7 @@ int main(int argc, char **argv)
         SCENARIO(large_pieces_skip_the_shuffle),
         SCENARIO(memory_is_bounded_by_the_buffer),
         SCENARIO(far_apart_pieces_cost_no_empty_cycles),
+        SCENARIO(read_ends_in_the_middle_of_a_piece),
         SCENARIO(ranges_are_locked_on_request),
         SCENARIO(accesses_finish_in_order_while_nobody_calls),
         SCENARIO(sizes_beyond_4_gib),

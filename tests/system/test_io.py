@@ -17,7 +17,7 @@ INTS_PER_RANK = 4_000_000
 SCENARIOS = """shuffle_goes_on_during_a_write_and_stops_at_the_buffer large_pieces_skip_the_shuffle
 memory_is_bounded_by_the_buffer far_apart_pieces_cost_no_empty_cycles ranges_are_locked_on_request
 accesses_finish_in_order_while_nobody_calls one_aggregators_error_is_everyones
-one_members_bad_call_fails_everywhere_and_does_nothing""".split()
+one_members_bad_call_fails_everywhere_and_does_nothing read_ends_in_the_middle_of_a_piece""".split()
 
 MPI_SCENARIOS = """random_types every_form_moves_the_pointer read_past_the_end_has_a_true_count
 external32_and_atomic_mode files_come_and_go""".split()
