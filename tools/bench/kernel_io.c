@@ -9,6 +9,7 @@
 
 #define EDGE 256 /* the file is a cube of floats */
 #define FILE_BYTES (EDGE * EDGE * EDGE * 4)
+#define WARM_UP_SECONDS 0.1
 #define PLAIN_BLOCK (1 << 20)
 
 static MPI_File file;
@@ -82,6 +83,12 @@ static void measure_view(const char *name, MPI_Offset displacement, MPI_Datatype
     snprintf(label, sizeof(label), "write %s", name);
     report(label, bytes * size, measure(write_all, bytes, 3 * REPEAT_SECONDS));
     snprintf(label, sizeof(label), "read %s", name);
+    /* A large shared cache takes a dozen passes to fill. */
+    for (double start = MPI_Wtime(), spent = 0; spent < WARM_UP_SECONDS;) {
+        read_all(bytes, 1);
+        spent = MPI_Wtime() - start;
+        MPI_Bcast(&spent, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    }
     report(label, bytes * size, measure(read_all, bytes, 3 * REPEAT_SECONDS));
     check(memcmp(memory[0], memory[1], (size_t)bytes) == 0, "it did not read what it had written");
 }
