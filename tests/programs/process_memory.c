@@ -31,8 +31,10 @@ static void visit(size_t mebibyte, bool writes)
 
 static void change(size_t mebibyte)
 {
-    versions[mebibyte % mebibytes]++;
-    visit(mebibyte % mebibytes, true);
+    while (mebibyte >= mebibytes)
+        mebibyte -= mebibytes;
+    versions[mebibyte]++;
+    visit(mebibyte, true);
 }
 
 int main(int argc, char **argv)
