@@ -16,6 +16,7 @@
 #define LONGEST_SECONDS 60.0
 /* A checkpoint waits this long for a child. */
 #define CHILD_SECONDS 10.0
+#define OWN_TERMINALS "/dev/pts/" /* each rank's stdout is one */
 
 static struct reason last_sighting;
 static ev_tstamp sighted_at;
@@ -31,7 +32,7 @@ static bool describe_descriptor(const char *link, struct reason *sighting)
         (starts_with(name, "TCP") || starts_with(name, "UDP")))
         return fail(sighting, true, "a %.3s socket open on fd %s", name, fd);
     if ((S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)) && !device_is_harmless(&status) &&
-        readlink(link, name, sizeof(name) - 1) > 0)
+        readlink(link, name, sizeof(name) - 1) > 0 && !starts_with(name, OWN_TERMINALS))
         return fail(sighting, true, "%s%s open on fd %s", device_noun(name), name, fd);
     return false;
 }

@@ -18,6 +18,8 @@
 /* The pipe takes the ring's pages themselves. By the time that one is used again, more than the pipe holds
  * has followed it. */
 #define RING_BYTES (PIPE_BYTES + 2 * CHUNK_BYTES_MAX)
+/* Of the 64 MiB that a user's pipes may usually take. The ranks' own must find room when they come back. */
+#define ALL_PIPES_BYTES (16 * MIB)
 #define READ_AHEAD (16 * MIB)
 
 static struct {
@@ -116,7 +118,8 @@ static void put_head(struct feeder *feeder, const struct prologue *prologue)
 
 static int put_image(struct feeder *feeder, const struct recipe *recipe, struct reason *why)
 {
-    fcntl(feeder->pipe, F_SETPIPE_SZ, PIPE_BYTES); /* only faster */
+    if ((feed.recipes->end_rank - feed.recipes->first_rank) * PIPE_BYTES <= ALL_PIPES_BYTES)
+        fcntl(feeder->pipe, F_SETPIPE_SZ, PIPE_BYTES); /* only faster */
     put_head(feeder, &recipe->prologue);
     struct recipe_entry entry, later;
     int64_t expected = 0; /* bytes that the kernel has been asked for, and that we have not taken */

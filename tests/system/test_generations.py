@@ -63,6 +63,14 @@ def test_ranks_of_a_node_share_their_libraries_and_a_few_files(box):
     assert sizes[1] < 3 * sizes[0]
 
 
+def test_node_with_many_ranks_is_saved_and_restored(box):
+    job = box.start(80, program("mpi_cases"), "waits")
+    job.wait_for_output("ready", 80)
+    save(box, "--stop")
+    job.finish(75)
+    comes_back_whole(box, 80)
+
+
 def test_generation_costs_what_changed_even_after_a_move(box):
     job = start(box, 2, 64, "random")
     assert save(box) > 128
