@@ -77,10 +77,11 @@ static void write_stub(unsigned char *stub, const char *name, uint64_t new_code)
     }
 }
 
-/* A function may be too short for a far jump, so it takes a near one to a stub in the old data pages. */
+/* A function may be too short for a far jump, so it takes a near one to a stub. Those are at the very end of
+ * the old data pages, since a thread that was inside may still read the clock from their beginnings. */
 static void redirect(uint64_t new_code)
 {
-    unsigned char *stub = (unsigned char *)old.start;
+    unsigned char *stub = (unsigned char *)old.code - STUB_BYTES;
     struct symbols symbols = symbols_of(old.code);
     for (const Elf64_Sym *symbol = symbols.first; symbol < symbols.end; symbol++) {
         if (ELF64_ST_TYPE(symbol->st_info) != STT_FUNC)
@@ -90,7 +91,7 @@ static void redirect(uint64_t new_code)
         write_stub(stub, symbols.names + symbol->st_name, new_code);
         entry[0] = 0xe9;
         memcpy(entry + 1, &distance, sizeof(distance));
-        stub += STUB_BYTES;
+        stub -= STUB_BYTES;
     }
 }
 
