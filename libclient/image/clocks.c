@@ -157,7 +157,9 @@ EXPORT int pthread_clockjoin_np(pthread_t thread, void **result, clockid_t clock
 static struct itimerspec setting_for_kernel(const struct itimerspec *setting, bool is_absolute)
 {
     bool disarms = setting->it_value.tv_sec == 0 && setting->it_value.tv_nsec == 0;
-    return (struct itimerspec){setting->it_interval, is_absolute && !disarms
+    if (disarms) /* so that an interval always means a timer that is on */
+        return (struct itimerspec){0};
+    return (struct itimerspec){setting->it_interval, is_absolute
                                                          ? to_kernel(CLOCK_MONOTONIC, setting->it_value)
                                                          : setting->it_value};
 }

@@ -3,6 +3,7 @@
 #include "libclient/image/proc.h"
 #include "libclient/image/services.h"
 #include "libclient/image/streams.h"
+#include "proto/base/clock.h"
 #include "proto/base/io.h"
 #include "proto/base/maps.h"
 #include "proto/devices.h"
@@ -20,6 +21,7 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#define LATE_TIMER_MS 1
 #define CONTENTS_MAX MIB /* a read-write file up to this size is saved whole */
 
 struct survey {
@@ -211,7 +213,13 @@ static int save_socket(struct draft *draft, struct descriptor *descriptor)
 static int save_timerfd(struct draft *draft, struct descriptor *descriptor, const char *entry)
 {
     /* First, since it also counts the ticks of a repeating one. */
-    timerfd_gettime(descriptor->fd, &descriptor->timerfd.setting);
+    struct itimerspec *setting = &descriptor->timerfd.setting;
+    timerfd_gettime(descriptor->fd, setting);
+    /* One that is due, and whose interrupt is late, shows no time left and no tick, as if it were off. */
+    if (timespec_to_ns(setting->it_value) == 0)
+        setting->it_value = setting->it_interval;
+    if (timespec_to_ns(setting->it_value) == 0)
+        poll(&(struct pollfd){.fd = descriptor->fd, .events = POLLIN}, 1, LATE_TIMER_MS);
     const char *info = draft_read(draft, entry);
     if (!info)
         return -EIO;

@@ -36,6 +36,12 @@ NOINLINE void thread_describe_self(struct thread *thread)
     syscall(SYS_get_robust_list, 0, &thread->robust_list, &thread->robust_list_size);
 }
 
+static void wait_while_parked(uint32_t round)
+{
+    while (atomic_load(&parking) == round)
+        futex_wait(&parking, round, FUTEX_FOREVER);
+}
+
 static void park_self(uint32_t round, ucontext_t *context)
 {
     struct thread self = {0};
@@ -46,14 +52,15 @@ static void park_self(uint32_t round, ucontext_t *context)
             continue;
         atomic_fetch_add(&parked_count, 1);
         futex_wake(&parked_count, 1);
+        wait_while_parked(round);
     } else {
+        /* First, or what is mapped below could take the place that the core wants back for its inbox. */
+        wait_while_parked(round);
         greg_t *instruction = &context->uc_mcontext.gregs[REG_RIP];
         *instruction = (greg_t)vdso_relocate((uint64_t)*instruction);
         registers_restore(context);
         clocks_restore_thread();
     }
-    while (atomic_load(&parking) == round)
-        futex_wait(&parking, round, FUTEX_FOREVER);
 }
 
 static void on_park_signal(int signal, siginfo_t *info, void *context)

@@ -40,9 +40,7 @@ def test_clocks_leave_out_the_downtime_and_timers_and_waits_go_on(box):
     assert began - 1 <= wall <= time.time() and began - 1 <= coarse <= time.time()
 
 
-def test_job_moves_to_another_kernel_and_cpu_and_back(box, full):
-    if not full:
-        pytest.skip("it now and then fails on a loaded machine, for a cause that is not known; --full runs it")
+def test_job_moves_to_another_kernel_and_cpu_and_back(box):
     script = f"""
         {BELAY} restart ck >guest.out &
         until grep -q lap guest.out || ! kill -0 $!; do sleep 0.2; done
