@@ -5,12 +5,14 @@
 #include "ckptd/launch/environment.h"
 #include "ckptd/launch/input.h"
 #include "ckptd/launch/job.h"
+#include "ckptd/launch/journals.h"
 #include "ckptd/launch/levels.h"
 #include "ckptd/launch/lookout.h"
 #include "ckptd/launch/output.h"
 #include "ckptd/launch/pmi_server.h"
 #include "ckptd/launch/ranks.h"
 #include "ckptd/launch/registration.h"
+#include "ckptd/launch/replay.h"
 #include "ckptd/launch/revival.h"
 #include "ckptd/launch/spawn.h"
 #include "ckptd/launch/survey.h"
@@ -30,7 +32,8 @@ static int prepare(struct reason *why)
     if (install_root(job.root, sizeof(job.root), 3) < 0)
         return fail_errno(why, "belay-ckptd cannot find its own file");
     int error = arrival_learn_job(why);
-    if (error < 0 || (error = registration_open(why)) < 0 || (error = checkpoint_init(why)) < 0)
+    if (error < 0 || (error = registration_open(why)) < 0 || (error = checkpoint_init(why)) < 0 ||
+        (error = journals_open(job.log_bytes, why)) < 0)
         return error;
     pmi_server_init();
     if (job_is_restored())
@@ -58,6 +61,13 @@ static void on_order(const struct channel_frame *frame)
     switch (frame->type) {
     case CHANNEL_INPUT:
         input_add(frame->body, frame->length);
+        break;
+    case CHANNEL_INPUT_REWIND:
+        input_on_rewound();
+        break;
+    case CHANNEL_LIST_FILES:
+    case CHANNEL_REPLAY:
+        replay_on_run(frame);
         break;
     case CHANNEL_SIGNAL:
         ranks_signal(frame->value);
@@ -99,10 +109,12 @@ static void on_run(struct ev_loop *loop, ev_io *watcher, int events)
     close_now();
 }
 
-static void end_for_loss(enum channel_scope scope, const char *text)
+static void end_for_loss(uint32_t node, enum channel_scope scope, const char *text)
 {
+    if (node != NO_NODE)
+        tell_run(CHANNEL_SUSPECT, (int)node, NULL, 0);
     tell_run(CHANNEL_ENDING, true, NULL, 0);
-    ranks_end(SIGKILL, 1, scope, text);
+    ranks_end_by_accident(SIGKILL, 1, scope, text);
     close_now();
 }
 
@@ -112,12 +124,13 @@ static void on_daemon_back(void)
 {
     ev_io_set(&daemon_watcher, job.daemon, EV_READ);
     ev_io_start(EV_DEFAULT, &daemon_watcher);
+    journals_show_daemon();
     ranks_retell_daemon();
 }
 
 static void on_daemon_lost(const char *text)
 {
-    end_for_loss(SCOPE_NODE, text);
+    end_for_loss(job.layout->self, SCOPE_NODE, text);
 }
 
 static void on_daemon(struct ev_loop *loop, ev_io *watcher, int events)
@@ -135,7 +148,7 @@ static void on_daemon(struct ev_loop *loop, ev_io *watcher, int events)
         return;
     }
     if (message.type == CONTROL_JOB_FAILED)
-        end_for_loss(SCOPE_JOB, message.text);
+        end_for_loss(message.error == -EHOSTUNREACH ? message.rank : NO_NODE, SCOPE_JOB, message.text);
     else if (message.type == CONTROL_INQUIRY)
         survey_on_daemon(&message);
     else
@@ -155,7 +168,7 @@ static void before_waiting(struct ev_loop *loop, ev_prepare *watcher, int events
 {
     (void)watcher;
     (void)events;
-    if (!ranks_are_gone() || checkpoint_is_busy())
+    if (!ranks_are_gone() || replay_awaits_successor() || checkpoint_is_busy())
         return;
     if (!is_done) {
         ranks_sweep();

@@ -165,6 +165,19 @@ void checkpoints_request(struct job *job, struct client *client, bool stop)
     follow_up(job);
 }
 
+void checkpoints_request_if_idle(struct job *job)
+{
+    if (job->coordinator.phase == CHECKPOINT_IDLE)
+        coordinator_request(&job->coordinator, false, clock_now());
+    follow_up(job);
+}
+
+void checkpoints_lose_rank(struct job *job, uint32_t rank)
+{
+    coordinator_lose_rank(&job->coordinator, rank);
+    follow_up(job);
+}
+
 void checkpoints_set_rank_phase(struct job *job, uint32_t rank, enum rank_phase phase)
 {
     coordinator_set_rank_phase(&job->coordinator, rank, phase, clock_now());

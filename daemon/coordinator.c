@@ -345,6 +345,14 @@ void coordinator_set_rank_phase(struct coordinator *coordinator, uint32_t rank, 
         count_answer(coordinator, rank, now);
 }
 
+void coordinator_lose_rank(struct coordinator *coordinator, uint32_t rank)
+{
+    bool is_counted = coordinator->phase > CHECKPOINT_WAITING || coordinator->ranks[rank].answered;
+    coordinator->ranks[rank].phase = RANK_STARTING;
+    if (is_under_way(coordinator) && coordinator->phase < CHECKPOINT_COMMITTING && is_counted)
+        abandon_over_rank(coordinator, rank, -ESHUTDOWN, "has died");
+}
+
 static void add_bookmarks(struct coordinator *coordinator, uint32_t rank,
                           const struct control_message *message)
 {

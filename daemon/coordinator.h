@@ -78,6 +78,8 @@ void coordinator_reset(struct coordinator *coordinator);
 
 void coordinator_set_rank_phase(struct coordinator *coordinator, uint32_t rank, enum rank_phase phase,
                                 int64_t now);
+/* Its process has died, and another will start in its place. */
+void coordinator_lose_rank(struct coordinator *coordinator, uint32_t rank);
 
 /* Answers that are late, repeated or out of place are dropped. */
 void coordinator_on_rank(struct coordinator *coordinator, uint32_t rank,

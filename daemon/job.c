@@ -147,7 +147,7 @@ static int equip(struct job *job, struct control_message *message, struct reason
     if (!job->directory || !job->ranks || checkpoints_open(job) < 0)
         return fail(why, -ENOMEM, "belayd is out of memory");
     for (uint32_t i = 0; i < message->job.size + JOB_GUESTS_MAX; i++) {
-        job->ranks[i] = (struct rank){.inbox = -1, .kick = -1};
+        job->ranks[i] = (struct rank){.inbox = -1, .kick = -1, .outbox = -1, .journal = -1};
         list_init(&job->ranks[i].arenas);
     }
     list_init(&job->joiners);
@@ -238,6 +238,15 @@ static void disown(struct client **client)
     *client = NULL;
 }
 
+static void forget_process(struct job *job, struct rank *rank)
+{
+    LIST_FOR_EACH (node, &rank->arenas)
+        rank_remove_arena(job, rank, CONTAINER_OF(node, struct arena, link));
+    disown(&rank->events);
+    disown(&rank->calls);
+    disown(&rank->admitted);
+}
+
 static void rank_clear(struct job *job, struct rank *rank, const char *farewell)
 {
     client_dismiss(rank->events, farewell);
@@ -249,11 +258,24 @@ static void rank_clear(struct job *job, struct rank *rank, const char *farewell)
     rank->header = NULL;
     close_fd(&rank->inbox);
     close_fd(&rank->kick);
-    LIST_FOR_EACH (node, &rank->arenas)
-        rank_remove_arena(job, rank, CONTAINER_OF(node, struct arena, link));
-    disown(&rank->events);
-    disown(&rank->calls);
-    disown(&rank->admitted);
+    close_fd(&rank->outbox);
+    close_fd(&rank->journal);
+    forget_process(job, rank);
+}
+
+void rank_lose(struct job *job, uint32_t index)
+{
+    struct rank *rank = &job->ranks[index];
+    if (rank->journal < 0 || job->ranks_to_restore > 0 || rank->is_away ||
+        rank_phase(job, index) >= RANK_FINISHING) {
+        rank_leave(job, index, NULL);
+        return;
+    }
+    forget_process(job, rank);
+    rank->is_down = true;
+    if (job->engine)
+        engine_rank_await_successor(job->engine, index);
+    checkpoints_lose_rank(job, index);
 }
 
 void rank_leave(struct job *job, uint32_t index, const char *offence)

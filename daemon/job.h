@@ -16,6 +16,7 @@ struct rank {
     struct client *events;
     struct client *calls;
     int inbox, kick;
+    int outbox, journal;          /* in a job that keeps journals */
     int numa_node;                /* or -1 */
     const struct segment *header; /* the rank can write it at any time: copy, and trust nothing */
     struct counters last_counters;
@@ -24,6 +25,7 @@ struct rank {
     bool asked_for; /* by a peer, before it had attached */
 
     bool is_away;       /* it had attached to the last daemon, and is not all back with this one */
+    bool is_down;       /* it has died, and its queues wait for a successor */
     bool is_known_gone; /* to the whole job, or soon to be: all that it sent has arrived */
 
     /* For a guest. */
@@ -94,6 +96,8 @@ struct counters rank_counters(const struct job *job, uint32_t index);
 
 /* Frees what the rank has shown, and tells the others. `offence` is for the rank itself, or NULL. */
 void rank_leave(struct job *job, uint32_t index, const char *offence);
+/* For one whose connection has closed. It leaves, unless it may get a successor. */
+void rank_lose(struct job *job, uint32_t index);
 /* These tell this node's ranks. */
 void rank_mark_gone(struct job *job, uint32_t index);
 void rank_announce_arrival(struct job *job, uint32_t index);

@@ -136,11 +136,12 @@ static void on_rank_misbehaved(void *context, uint32_t rank, const char *text)
         client_drop(job->ranks[rank].events, text);
 }
 
-static void on_failed(void *context, const char *text)
+static void on_failed(void *context, uint32_t node, const char *text)
 {
     struct control_message message;
     control_init(&message, CONTROL_JOB_FAILED);
-    control_set_error(&message, -EHOSTUNREACH, text);
+    control_set_error(&message, node == NO_NODE ? -EIO : -EHOSTUNREACH, text);
+    message.rank = node == NO_NODE ? 0 : node;
     client_send(((struct job *)context)->host, &message);
 }
 

@@ -7,6 +7,7 @@
 #include "daemon/placement.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -64,7 +65,9 @@ static int check_attach(const struct client *client, const struct job *job,
     const struct rank *rank = &job->ranks[index];
     if (rank->is_away && !rank->events && job->coordinator.ranks[index].pid == client->credentials.pid)
         return 0;
-    if (rank_phase(job, index) != RANK_ABSENT)
+    if (job->description.flags & JOB_LOGGED && !(message->attach.abilities & RANK_KEEPS_JOURNAL))
+        return fail(why, -ENOTSUP, "it runs the library of a Belay that had no --recovery replay");
+    if (rank_phase(job, index) != RANK_ABSENT && !rank->is_down)
         return fail(why, -EBUSY,
                     "rank %u of job \"%s\" has attached before, as pid %d; a rank is one process", index,
                     job->description.name, job->coordinator.ranks[index].pid);
@@ -81,13 +84,17 @@ void on_attach(struct client *client, struct control_message *message)
     struct reason why;
     struct job *job = job_named_by(client, message, &why);
     uint32_t index = message->rank;
+    /* A successor may be here before the end of its predecessor's connection has been read. */
+    if (job && job->ranks[index].events && job->ranks[index].journal >= 0 &&
+        kill(job->ranks[index].events->credentials.pid, 0) < 0 && errno == ESRCH)
+        rank_lose(job, index);
     int error = job ? check_attach(client, job, message, &why) : -ENOENT;
     if (error == 0 && index >= job->description.size && !job->ranks[index].is_charged) {
         error = user_charge(client->user, LIMIT_ENDPOINTS, 1,
                             job->ranks[index].is_away && job_is_above_limits(job), &why);
         job->ranks[index].is_charged = error == 0;
     }
-    if (error == 0)
+    if (error == 0 && !job->ranks[index].is_down)
         error = take_inbox(&job->ranks[index], message, &why);
     if (error < 0) {
         client_reply(client, error, why.text);
@@ -110,6 +117,11 @@ void on_attach(struct client *client, struct control_message *message)
     reply.welcome.node = job->layout->self;
     reply.welcome.job_flags = job->description.flags;
     reply.welcome.host_pid = job->host->credentials.pid;
+    if (job->ranks[index].is_down) {
+        control_add_fd(&reply, job->ranks[index].inbox);
+        control_add_fd(&reply, job->ranks[index].kick);
+    }
+    job->ranks[index].is_down = false;
     client_send(client, &reply);
     exchange_news(job, client);
     /* The first library announced only changes of phase. */
@@ -132,10 +144,34 @@ void on_calls_open(struct client *client, struct control_message *message)
     client_reply(client, 0, "");
 }
 
+static void reply_with_fd(struct client *client, int fd)
+{
+    struct control_message reply;
+    control_init(&reply, CONTROL_REPLY);
+    control_add_fd(&reply, fd);
+    client_send(client, &reply);
+}
+
+void on_journal_fetch(struct client *client, struct control_message *message)
+{
+    (void)message;
+    int journal = client->job->ranks[client->rank].journal;
+    if (journal < 0)
+        client_reply(client, -EINPROGRESS, "the host has yet to show it");
+    else
+        reply_with_fd(client, journal);
+}
+
 void on_outbox(struct client *client, struct control_message *message)
 {
     struct job *job = client->job;
-    const struct rank *rank = &job->ranks[client->rank];
+    struct rank *rank = &job->ranks[client->rank];
+    if (rank->outbox >= 0) {
+        engine_rank_succeed(job->engine, client->rank, message->fds[--message->fd_count],
+                            client->credentials.pid);
+        reply_with_fd(client, rank->outbox);
+        return;
+    }
     struct reason why;
     int capacity =
         job->engine ? segment_validate(message->fds[0], &why) : fail(&why, -EINVAL, "the job has one node");
@@ -145,6 +181,8 @@ void on_outbox(struct client *client, struct control_message *message)
     struct engine_rank given = {rank->inbox, message->fds[0], message->fds[1], client->credentials.pid};
     int error = capacity < 0 ? capacity : engine_rank_open(job->engine, client->rank, &given, &why);
     message->fd_count -= error == 0;
+    if (error == 0 && job->description.flags & JOB_LOGGED)
+        rank->outbox = message->fds[--message->fd_count];
     client_reply(client, error, why.text);
 }
 
@@ -205,7 +243,7 @@ void on_peer_inbox(struct client *client, struct control_message *message)
         return;
     struct control_message reply;
     control_init(&reply, CONTROL_REPLY);
-    reply.process.pid = peer->events->credentials.pid;
+    reply.process.pid = client->job->coordinator.ranks[message->rank].pid;
     control_add_fd(&reply, peer->inbox);
     control_add_fd(&reply, peer->kick);
     client_send(client, &reply);

@@ -6,6 +6,7 @@
 
 void on_attach(struct client *client, struct control_message *message);
 void on_calls_open(struct client *client, struct control_message *message);
+void on_journal_fetch(struct client *client, struct control_message *message);
 void on_phase(struct client *client, struct control_message *message);
 void on_outbox(struct client *client, struct control_message *message);
 void on_peer_inbox(struct client *client, struct control_message *message);

@@ -5,6 +5,7 @@
 #include "daemon/network.h"
 #include "daemon/node.h"
 #include "daemon/rank_requests.h"
+#include "proto/base/io.h"
 
 #include <errno.h>
 
@@ -38,11 +39,16 @@ static void on_rank_news(struct client *client, struct control_message *message)
     }
     if (message->rank == job->coordinator.first_rank)
         network_watch_neighbours(job);
-    if (message->type == CONTROL_RANK_EXITED)
+    struct rank *rank = &job->ranks[message->rank];
+    if (message->type == CONTROL_RANK_EXITED) {
         rank_leave(job, message->rank, NULL);
-    else if (rank_phase(job, message->rank) ==
-             RANK_ABSENT) /* behind a wrapper, the one that attaches is another */
+    } else if (message->type == CONTROL_JOURNAL) {
+        close_fd(&rank->journal);
+        rank->journal = message->fds[--message->fd_count];
+    } else if (rank_phase(job, message->rank) == RANK_ABSENT || rank->is_down) {
+        /* Behind a wrapper, the one that attaches is another. */
         job->coordinator.ranks[message->rank].pid = message->process.pid;
+    }
 }
 
 static void describe_job(struct client *client, const struct job *job)
@@ -98,6 +104,12 @@ static void on_checkpoint(struct client *client, struct control_message *message
         client_reply(client, -EREMOTE, "the job runs on other nodes");
     else if (job)
         checkpoints_request(job, client, message->job.flags & JOB_STOP);
+}
+
+static void on_log_filling(struct client *client, struct control_message *message)
+{
+    (void)message;
+    checkpoints_request_if_idle(client->job);
 }
 
 static void on_inquiry(struct client *client, struct control_message *message)
@@ -157,6 +169,9 @@ static const struct {
     [CONTROL_SETTLE] = {ROLE_RANK, on_settle},
     [CONTROL_NODE_STATUS] = {ROLE_TOOL, on_node_status},
     [CONTROL_ADMISSION] = {ROLE_TOOL, on_admission},
+    [CONTROL_JOURNAL] = {ROLE_HOST, on_rank_news},
+    [CONTROL_JOURNAL_FETCH] = {ROLE_CALLS, on_journal_fetch},
+    [CONTROL_LOG_FILLING] = {ROLE_RANK, on_log_filling},
 };
 
 static void on_message(struct client *client, struct control_message *message)
@@ -181,7 +196,10 @@ static void on_close(struct client *client)
         client_dismiss(client, why.text);
         job_close(client->job);
     } else if (client->job && client->role != ROLE_TOOL) {
-        rank_leave(client->job, client->rank, client->offence[0] ? client->offence : NULL);
+        if (client->offence[0] != '\0')
+            rank_leave(client->job, client->rank, client->offence);
+        else
+            rank_lose(client->job, client->rank);
     }
 }
 

@@ -23,6 +23,8 @@ _belay() {
         _belay_offer "$word" < <(printf '%s\n' tcp verbs)
     elif [[ $before == --bind-to ]]; then
         _belay_offer "$word" < <(printf '%s\n' core socket none)
+    elif [[ $before == --recovery ]]; then
+        _belay_offer "$word" < <(printf '%s\n' none restart replay)
     elif [[ $word == -* ]]; then
         _belay_offer "$word" < <(_belay_options "$program" "$command")
     elif [[ $command =~ ^(checkpoint|status|top|dump)$ ]]; then

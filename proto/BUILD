@@ -26,6 +26,7 @@ cc_library(
         "address.h",
         "control.h",
         "hello.h",
+        "journal.h",
         "ledger.h",
         "node.h",
         "note.h",

@@ -16,10 +16,11 @@
 
 #include "proto/control.h"
 
-#define CHANNEL_VERSION 3
+#define CHANNEL_VERSION 4
 #define CHANNEL_BANNER "\nbelay-ckptd is here\n"
 #define CHANNEL_BODY_MAX (64 * MIB) /* above any command line that Linux accepts, and any job's PMI keys */
 #define CHANNEL_INPUT_MAX (32 * KIB)
+#define LEASE_RENEWALS 4 /* in the length of one */
 /* ckptd's descriptors. One that a launcher has started has its channel on stdin and stdout at first. */
 #define CHANNEL_FD 3
 #define CHANNEL_LOCK_FD \
@@ -43,6 +44,9 @@ enum channel_type {
     CHANNEL_CHECKPOINT, /* take one */
     CHANNEL_PREPARED,   /* value: the attempt; channel_answer with the generation */
     CHANNEL_COMMITTED,  /* value: the attempt; channel_answer */
+    CHANNEL_LEASE,      /* when it was sent, in nanoseconds of CLOCK_BOOTTIME */
+    CHANNEL_LIST_FILES,
+    CHANNEL_REPLAY, /* value: the rank; every node's FILES */
 
     /* To `belay run`. */
     CHANNEL_HELLO,        /* channel_hello, then why it has no verbs */
@@ -58,15 +62,22 @@ enum channel_type {
     CHANNEL_ENDING,  /* it is ending the job. value: whether a node is lost, so that none is to be waited for
                       */
     CHANNEL_DONE,
-    CHANNEL_COUNTERS, /* its ranks', at its end */
-    CHANNEL_LOADING,  /* channel_loading, now and then until READY */
-    CHANNEL_DAMAGED,  /* it is about to fail because the checkpoint is */
-    CHANNEL_FINISHED, /* value: its exit status; channel_verdict */
+    CHANNEL_COUNTERS,   /* its ranks', at its end */
+    CHANNEL_LOADING,    /* channel_loading, now and then until READY */
+    CHANNEL_DAMAGED,    /* it is about to fail because the checkpoint is */
+    CHANNEL_FINISHED,   /* value: its exit status; channel_verdict */
+    CHANNEL_ALIVE,      /* answers a LEASE */
+    CHANNEL_SUSPECT,    /* value: a node that its daemon cannot reach; or this one, which is of no more use */
+    CHANNEL_RANK_DIED,  /* value: the rank, which waits for REPLAY; text that says how */
+    CHANNEL_FILES,      /* as strings, the paths that its living ranks use */
+    CHANNEL_REPLAYED,   /* value: the rank, whose successor has caught up */
+    CHANNEL_INPUT_KEPT, /* the bytes of INPUT that the checkpoint under way covers, as a uint64_t */
 
     /* Both ways. `belay run` passes these on. */
     CHANNEL_BARRIER,      /* PMI keys and values, as strings: what a node has put, and then what all have */
     CHANNEL_NEVER_JOINED, /* value: a rank that has exited without MPI_Init */
     CHANNEL_GATHERED,     /* before a restart loads: a node has copied what its disk had, and then all have */
+    CHANNEL_INPUT_REWIND, /* ckptd asks for stdin from the last checkpoint on, which follows the answer */
     CHANNEL_INQUIRY,      /* inquiry_name */
     CHANNEL_FINDINGS,     /* inquiry_name, and one node's findings */
     CHANNEL_HALTED, /* the job has stopped at a checkpoint, which a daemon that is replaced just then may not
@@ -82,6 +93,8 @@ enum binding {
 
 struct channel_setup {
     uint32_t wants_card;
+    uint32_t lease_ms; /* or 0 for none */
+    int64_t sent_at;   /* as in LEASE */
 };
 
 struct channel_hello {
@@ -101,6 +114,7 @@ struct channel_start {
     uint32_t layout_bytes;
     uint32_t gathers; /* the generation is not all in the directory yet */
     uint32_t reserved;
+    uint64_t log_bytes;     /* for each rank of a job with JOB_LOGGED; 0 leaves it to the node */
     struct control_job job; /* on a restart, `generation` is the one to restore */
 };
 
@@ -127,6 +141,7 @@ enum channel_scope {
 struct channel_verdict {
     uint32_t scope;
     uint32_t may_be_consequence; /* a rank exited with an error, perhaps because it saw another die */
+    uint32_t is_accident;        /* neither the program nor the user chose it, so another try may go better */
     struct reason why;           /* empty if all went well */
 };
 

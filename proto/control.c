@@ -79,7 +79,7 @@ static bool has_right_fd_count(const struct control_message *message)
         return message->fd_count == 2;
     case CONTROL_IMAGE:
     case CONTROL_ARENA_ADD:
-
+    case CONTROL_JOURNAL:
         return message->fd_count == 1;
     case CONTROL_CAPTURED:
         return message->fd_count == (message->error == 0 ? 1 : 0);

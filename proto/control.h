@@ -81,8 +81,8 @@ enum control_type {
     /* Jobs on several nodes. */
     CONTROL_NODE,       /* from a tool -> REPLY with card; the text says why it has no verbs */
     CONTROL_JOB_HOST,   /* as JOB_OPEN, with sealed memfds that hold its layout and its ledger */
-    CONTROL_JOB_FAILED, /* to a host or a rank: error and text. A node is lost, say, or it is being dropped.
-                         */
+    CONTROL_JOB_FAILED, /* to a host or a rank: error and text. With -EHOSTUNREACH, rank is the node that is
+                           lost. */
     CONTROL_OUTBOX, /* a rank's call: its outbox, and a socket by which it and the engine wake each other */
     /* From a tool -> REPLY. The host gets it too. job, rank (an inquiry_kind); descriptors as for DUMP. */
     CONTROL_INQUIRY,
@@ -100,6 +100,12 @@ enum control_type {
     CONTROL_LINK_INFO,   /* link, text (the peer's name) */
     CONTROL_ADMISSION,   /* is_draining, text (why) -> REPLY */
 
+    /* Jobs that keep journals. The queues of a rank that dies wait for its successor, whose ATTACH and OUTBOX
+     * are answered with them, in place of those that it offers. */
+    CONTROL_JOURNAL,       /* from a host: rank; its journal */
+    CONTROL_JOURNAL_FETCH, /* a rank's call -> REPLY with the journal, or -EINPROGRESS */
+    CONTROL_LOG_FILLING,   /* from a rank: take a checkpoint, unless one is under way */
+
     CONTROL_TYPE_END,
 };
 
@@ -110,6 +116,7 @@ enum job_flag {
     JOB_SPREAD = 8,     /* it has ranks on other nodes. There, a daemon knows its own ranks alone. */
     JOB_ELSEWHERE = 16, /* it has none on this node, and its host is `belay run` */
     JOB_FULL = 32,      /* its ranks leave no CPU for the engine */
+    JOB_LOGGED = 64,    /* its ranks keep journals */
 };
 
 /* What a rank's library can do that the first could not. A restored rank runs the one in its image. */
@@ -117,6 +124,7 @@ enum rank_ability {
     RANK_HAS_OUTBOX = 1,
     RANK_MEETS_GUESTS = 2,
     RANK_OUTLIVES_DAEMON = 4,
+    RANK_KEEPS_JOURNAL = 8,
 };
 
 enum rank_phase {

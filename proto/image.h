@@ -55,6 +55,8 @@ enum image_file_flag {
     FILE_UNNAMED = 4,  /* writable, and saved in the rank's memory: no other rank may share it */
     FILE_ANY_SIZE = 8, /* a directory, a device or a kernel file: it need only exist */
     FILE_CLOSED = 16,  /* it was opened for writing at some time, and may be gone */
+    FILE_APPENDED = 32,
+    FILE_MAPPED = 64,
 };
 
 /* ckptd sets this on each KERNEL_AREA, if this kernel's vDSO is another. Those then come back as plain

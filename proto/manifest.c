@@ -7,6 +7,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+const char *recovery_name(enum recovery_kind kind)
+{
+    return (const char *[]){"none", "restart", "replay"}[kind];
+}
+
+enum recovery_kind recovery_named(const char *name)
+{
+    enum recovery_kind kind = RECOVERY_NONE;
+    while (kind < RECOVERY_KINDS && strcasecmp(name, recovery_name(kind)) != 0)
+        kind++;
+    return kind;
+}
+
 void checksum_to_text(XXH128_hash_t checksum, char text[CHECKSUM_TEXT])
 {
     snprintf(text, CHECKSUM_TEXT, "%016" PRIx64 "%016" PRIx64, checksum.high64, checksum.low64);
@@ -34,13 +47,19 @@ char *manifest_format(const struct manifest *manifest)
         return NULL;
     }
     const struct control_job *job = &manifest->job;
+    const struct job_settings *settings = &manifest->settings;
     char id[17];
     snprintf(id, sizeof(id), "%016" PRIx64, job->id);
     json_t *root =
         json_pack("{si ss ss si si si sI ss si sI so}", "version", MANIFEST_VERSION, "name", job->name, "id",
                   id, "ranks", job->size, "epoch", job->epoch, "generation", job->generation, "created",
-                  (json_int_t)manifest->created, "command", manifest->command, "keep", manifest->keep,
-                  "every_ms", (json_int_t)manifest->every_ms, "files", parts);
+                  (json_int_t)manifest->created, "command", manifest->command, "keep", settings->keep,
+                  "every_ms", (json_int_t)settings->every_ms, "files", parts);
+    json_object_set_new(root, "recovery",
+                        json_pack("{ss si sI}", "kind", recovery_name(settings->recovery), "restarts_max",
+                                  settings->restarts_max, "log_bytes", (json_int_t)settings->log_bytes));
+    if (settings->trace[0] != '\0')
+        json_object_set_new(root, "trace", json_string(settings->trace));
     if (manifest->copies_root[0] != '\0') {
         snprintf(id, sizeof(id), "%016" PRIx64, manifest->start);
         json_object_set_new(root, "copies", json_pack("{ss ss}", "root", manifest->copies_root, "start", id));
@@ -87,6 +106,21 @@ static int parse_copies(json_t *copies, struct manifest *manifest, struct reason
     return 0;
 }
 
+static int parse_optional_settings(json_t *root, struct job_settings *settings, struct reason *why)
+{
+    const char *kind = "none", *trace = "";
+    json_int_t restarts_max = RESTARTS_MAX_DEFAULT, log_bytes = 0;
+    if (json_unpack(root, "{s?{ss sI sI} s?s}", "recovery", "kind", &kind, "restarts_max", &restarts_max,
+                    "log_bytes", &log_bytes, "trace", &trace) < 0 ||
+        (settings->recovery = recovery_named(kind)) == RECOVERY_KINDS || restarts_max < 0 ||
+        restarts_max > INT32_MAX || log_bytes < 0)
+        return fail(why, -EBADMSG, "the manifest's \"recovery\" or \"trace\" is malformed");
+    settings->restarts_max = (uint32_t)restarts_max;
+    settings->log_bytes = (uint64_t)log_bytes;
+    copy_text(settings->trace, sizeof(settings->trace), trace);
+    return 0;
+}
+
 static int parse_root(json_t *root, struct manifest *manifest, struct reason *why)
 {
     json_int_t version = json_integer_value(json_object_get(root, "version"));
@@ -120,11 +154,13 @@ static int parse_root(json_t *root, struct manifest *manifest, struct reason *wh
     job->epoch = (uint32_t)epoch;
     job->generation = (uint32_t)generation;
     manifest->created = created;
-    manifest->keep = (uint32_t)keep;
-    manifest->every_ms = every_ms;
+    manifest->settings.keep = (uint32_t)keep;
+    manifest->settings.every_ms = every_ms;
     escape_text(manifest->command, sizeof(manifest->command), command);
     json_t *copies = json_object_get(root, "copies");
     int error = copies ? parse_copies(copies, manifest, why) : 0;
+    if (error == 0)
+        error = parse_optional_settings(root, &manifest->settings, why);
     return error < 0 ? error : parse_parts(parts, manifest, why);
 }
 

@@ -18,19 +18,40 @@ struct manifest_part {
     uint64_t used_bytes;          /* of a pack, by this generation */
 };
 
+enum recovery_kind {
+    RECOVERY_NONE,
+    RECOVERY_RESTART,
+    RECOVERY_REPLAY,
+    RECOVERY_KINDS,
+};
+
+/* What a restart takes over from the job's last start. */
+struct job_settings {
+    uint32_t keep;
+    int64_t every_ms; /* or 0 */
+    enum recovery_kind recovery;
+    uint32_t restarts_max;
+    uint64_t log_bytes;   /* or 0 for the default */
+    char trace[PATH_MAX]; /* or "" */
+};
+
+#define RESTARTS_MAX_DEFAULT 10
+
 struct manifest {
     struct control_job job; /* id, name, size, epoch and generation */
     int64_t created;        /* seconds since 1970 */
     char command[1024];     /* for display only: escaped, and cut to fit */
-                            /* The job's settings, which a restart takes over. */
-    uint32_t keep;
-    int64_t every_ms; /* or 0 */
+    struct job_settings settings;
     size_t part_count;
     struct manifest_part *parts;
     /* With --local-dir: where nodes have copies of files that may not have reached the job's directory. */
     char copies_root[PATH_MAX];
     uint64_t start; /* the layout's */
 };
+
+const char *recovery_name(enum recovery_kind kind);
+/* In any letter case. RECOVERY_KINDS for what is not one. */
+enum recovery_kind recovery_named(const char *name);
 
 void checksum_to_text(XXH128_hash_t checksum, char text[CHECKSUM_TEXT]);
 

@@ -40,6 +40,7 @@ struct segment {
     uint32_t ring_capacity;
     uint64_t probe_address; /* of `magic` in the owner, for testing cross-memory attach */
     _Atomic uint32_t rings_claimed;
+    _Atomic uint32_t successions; /* processes that have taken it over from one that died */
 
     RING_APART _Atomic uint64_t doorbell_summary; /* a bit for each word of `doorbell` */
     _Atomic uint32_t sleep;

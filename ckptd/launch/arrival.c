@@ -2,6 +2,7 @@
 
 #include "ckptd/launch/binding.h"
 #include "ckptd/launch/job.h"
+#include "ckptd/launch/lease.h"
 #include "ckptd/launch/registration.h"
 #include "proto/base/io.h"
 
@@ -80,11 +81,14 @@ static int say_hello(struct reason *why)
     if (error == 0 && frame.value != CHANNEL_VERSION)
         error = fail(why, -EPROTO, "belay speaks launch protocol %d, and belay-ckptd %d", frame.value,
                      CHANNEL_VERSION);
+    const struct channel_setup *setup = (const void *)frame.body;
     if (error == 0)
         error = adopt_environment(frame.body + sizeof(struct channel_setup), frame.body + frame.length, why);
+    if (error == 0 && setup->lease_ms > 0)
+        error = lease_start(setup->lease_ms, setup->sent_at, why);
     if (error == 0)
         error = binding_survey(&answer.hello.cores, &answer.hello.machine, why);
-    if (error == 0 && ((struct channel_setup *)frame.body)->wants_card) {
+    if (error == 0 && setup->wants_card) {
         error = registration_describe_node(&answer.hello.card, why);
         answer.no_verbs = *why;
     }
@@ -111,6 +115,7 @@ int arrival_learn_job(struct reason *why)
     job.stdin_is_file = start->stdin_is_file;
     job.directory = frame.body + at;
     job.gathers = start->gathers;
+    job.log_bytes = start->log_bytes;
     at += strlen(job.directory) + 1;
     if (at >= frame.length)
         return fail(why, -EBADMSG, "the job's description is malformed");

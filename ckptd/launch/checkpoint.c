@@ -6,6 +6,7 @@
 #include "ckptd/launch/levels.h"
 #include "ckptd/launch/output.h"
 #include "ckptd/launch/ranks.h"
+#include "ckptd/launch/replay.h"
 #include "ckptd/store/deposit.h"
 #include "ckptd/store/part.h"
 #include "ckptd/store/store.h"
@@ -279,6 +280,7 @@ void checkpoint_on_daemon(struct control_message *message)
     } else if (message->type == CONTROL_FLUSH && is_current) {
         attempt.stops = message->checkpoint.is_paused;
         output_flush();
+        replay_note_cut();
         pause_if_memory_is_tight();
         answer_daemon(CONTROL_FLUSHED,
                       launch_state_save(&attempt.launch_state, &attempt.launch_state_length, &why), why.text);
@@ -314,6 +316,7 @@ void checkpoint_on_run(const struct channel_frame *frame)
     if (frame->type == CHANNEL_COMMITTED && answer->result == 0) {
         job.description.generation = attempt.generation; /* for a new daemon */
         levels_flush(&attempt.files);
+        replay_note_commit(attempt.number);
     }
     answer_daemon(frame->type == CHANNEL_PREPARED ? CONTROL_PREPARED : CONTROL_COMMITTED,
                   answer->result < 0 ? answer->result : 0, answer->why.text);

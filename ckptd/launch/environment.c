@@ -125,6 +125,8 @@ int environment_prepare(struct reason *why)
     int error = preload(libraries, "libbelay-image.so", why);
     if (error < 0 || (getenv(ENV_HEAP_MIN) && (error = preload(libraries, "libbelay-heap.so", why)) < 0))
         return error;
+    if (getenv(ENV_TRACE) && (error = preload(libraries, "libbelay-trace.so", why)) < 0)
+        return error;
     set_mpi_options(libraries);
     if (getenv(ENV_PORTABLE))
         keep_to_avx2();

@@ -54,11 +54,17 @@ static uint64_t room_in(const struct hierarchy *hierarchy)
     return room;
 }
 
-bool headroom_suffices(struct reason *why)
+uint64_t headroom_left(void)
 {
-    uint64_t room = read_number("/proc", "meminfo", "MemAvailable:", 0) * KIB, needed = MARGIN;
+    uint64_t room = read_number("/proc", "meminfo", "MemAvailable:", 0) * KIB;
     for (size_t i = 0; i < ARRAY_LENGTH(hierarchies); i++)
         room = min_u64(room, room_in(&hierarchies[i]));
+    return room;
+}
+
+bool headroom_suffices(struct reason *why)
+{
+    uint64_t room = headroom_left(), needed = MARGIN;
     for (uint32_t rank = job.first_rank; rank < job.end_rank; rank++) {
         char process[32];
         snprintf(process, sizeof(process), "/proc/%d", ranks_pid(rank));

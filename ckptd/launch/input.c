@@ -19,6 +19,8 @@ static int read_end = -1; /* ours too, to see what is unread */
 static int write_end = -1;
 static ev_io writer;
 static bool ended;
+static bool is_rewinding;
+static uint64_t received, received_at_cut, received_at_commit;
 static size_t pending_start, pending_end;
 static char pending[2 * PIPE_BYTES_MAX];
 
@@ -51,12 +53,49 @@ int input_open(struct reason *why)
 
 void input_add(const char *bytes, size_t length)
 {
-    if (write_end < 0 || !range_fits(pending_end, length, sizeof(pending)))
+    if (write_end < 0 || is_rewinding || !range_fits(pending_end, length, sizeof(pending)))
         return;
     memcpy(pending + pending_end, bytes, length);
     pending_end += length;
+    received += length;
     ended = length == 0;
     ev_io_start(EV_DEFAULT, &writer);
+}
+
+int input_open_file(void)
+{
+    static off_t start = -1;
+    start = start < 0 ? lseek(STDIN_FILENO, 0, SEEK_CUR) : lseek(STDIN_FILENO, start, SEEK_SET);
+    return fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+}
+
+void input_note_cut(void)
+{
+    received_at_cut = received;
+    if (job.first_rank == 0)
+        tell_run(CHANNEL_INPUT_KEPT, 0, &received, sizeof(received));
+}
+
+void input_note_commit(void)
+{
+    received_at_commit = received_at_cut;
+}
+
+void input_rewind(void)
+{
+    ev_io_stop(EV_DEFAULT, &writer);
+    close_fd(&read_end);
+    close_fd(&write_end);
+    pending_start = pending_end = 0;
+    received = received_at_commit;
+    ended = false;
+    is_rewinding = true;
+    tell_run(CHANNEL_INPUT_REWIND, 0, NULL, 0);
+}
+
+void input_on_rewound(void)
+{
+    is_rewinding = false;
 }
 
 int input_save(FILE *state)

@@ -1,15 +1,29 @@
 #include "ckptd/launch/job.h"
 
+#include <poll.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 struct job job = {.daemon = -1};
+static pthread_mutex_t telling = PTHREAD_MUTEX_INITIALIZER;
 
 void tell_run(enum channel_type type, int value, const void *body, size_t length)
 {
+    pthread_mutex_lock(&telling);
     channel_send(CHANNEL_OUT_FD, type, value, body, length);
+    pthread_mutex_unlock(&telling);
+}
+
+void tell_run_of_life(void)
+{
+    if (pthread_mutex_trylock(&telling) != 0)
+        return;
+    if (poll(&(struct pollfd){.fd = CHANNEL_OUT_FD, .events = POLLOUT}, 1, 0) == 1)
+        channel_send(CHANNEL_OUT_FD, CHANNEL_ALIVE, 0, NULL, 0);
+    pthread_mutex_unlock(&telling);
 }
 
 void tell_daemon(const struct control_message *message)

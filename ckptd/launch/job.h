@@ -13,7 +13,8 @@ struct job {
     uint32_t first_rank, end_rank; /* this node's */
     bool run_is_gone;
     bool stdin_is_file;
-    bool gathers; /* see channel_start */
+    bool gathers;       /* see channel_start */
+    uint64_t log_bytes; /* the same */
     const char *directory;
     const char *local_root; /* or "" */
     struct channel_ports own_ports, partner_ports;
@@ -33,6 +34,8 @@ static inline bool job_is_restored(void)
 
 /* A closed connection shows at its next read, so these report nothing. */
 void tell_run(enum channel_type type, int value, const void *body, size_t length);
+/* Never waits. It says nothing if the channel is busy, which is as good a sign of life. */
+void tell_run_of_life(void);
 void tell_daemon(const struct control_message *message);
 
 /* Of something on this node. */

@@ -33,7 +33,7 @@ int launch_state_save(char **bytes, size_t *length, struct reason *why)
     return error < 0 ? fail(why, error, "cannot save PMI's state and stdin: %s", errno_text(error)) : 0;
 }
 
-static int load_from(FILE *state, struct reason *why)
+static int load_from(FILE *state, bool with_pmi, struct reason *why)
 {
     const char *path = "the file \"" STORE_LAUNCH_PART "\"";
     int error = 0;
@@ -42,13 +42,13 @@ static int load_from(FILE *state, struct reason *why)
     if (has_header && header.version != LAUNCH_VERSION)
         error = fail(why, -EPROTO, "%s has format version %u, and this Belay reads version %d", path,
                      header.version, LAUNCH_VERSION);
-    else if (!has_header || pmi_server_load(state) < 0 || input_load(state) < 0)
+    else if (!has_header || pmi_server_load(state, with_pmi) < 0 || input_load(state) < 0)
         error = fail(why, -EBADMSG, "%s is malformed", path);
     fclose(state);
     return error;
 }
 
-int launch_state_load(const struct manifest *manifest, struct reason *why)
+static int load(const struct manifest *manifest, bool with_pmi, struct reason *why)
 {
     const struct manifest_part *part = manifest->parts, *end = part + manifest->part_count;
     while (part < end && strcmp(part->name, STORE_LAUNCH_PART) != 0)
@@ -59,8 +59,18 @@ int launch_state_load(const struct manifest *manifest, struct reason *why)
     int error = part_read(job.directory, manifest->job.generation, part, &bytes, why);
     if (error == 0) {
         FILE *state = fmemopen(bytes, part->bytes, "r");
-        error = state ? load_from(state, why) : fail_errno(why, "cannot load PMI's state");
+        error = state ? load_from(state, with_pmi, why) : fail_errno(why, "cannot load PMI's state");
     }
     free(bytes);
     return error;
+}
+
+int launch_state_load(const struct manifest *manifest, struct reason *why)
+{
+    return load(manifest, true, why);
+}
+
+int launch_state_load_input(const struct manifest *manifest, struct reason *why)
+{
+    return load(manifest, false, why);
 }

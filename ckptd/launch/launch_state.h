@@ -8,3 +8,5 @@ int launch_state_save(char **bytes, size_t *length, struct reason *why);
 
 /* From the generation that is being restored. */
 int launch_state_load(const struct manifest *manifest, struct reason *why);
+/* The same for a successor, whose job has PMI's keys still. */
+int launch_state_load_input(const struct manifest *manifest, struct reason *why);

@@ -18,7 +18,8 @@
 struct connection {
     ev_io reader;
     enum pmi_stage stage;
-    bool in_barrier;
+    uint32_t barriers_asked;   /* by this process */
+    uint32_t barriers_entered; /* by the rank, which may have had others */
     size_t used;
     char line[PMI_LINE_MAX];
 };
@@ -26,7 +27,7 @@ struct connection {
 static struct connection *connections;
 static void *entries; /* a tsearch tree of "key\0value\0" */
 static uint32_t entry_count;
-static uint32_t in_barrier;
+static uint32_t in_barrier, barriers_passed;
 static bool is_awaiting_others;
 /* What has been put here since the last barrier. */
 static FILE *news;
@@ -97,12 +98,23 @@ void pmi_server_on_run(const struct channel_frame *frame)
     for (const char *key = frame->body; key < end && value_of(key) < end; key = value_of(value_of(key)))
         put(key, value_of(key));
     is_awaiting_others = false;
+    barriers_passed++;
     for (uint32_t rank = 0; rank < job.description.size; rank++) {
-        if (connections[rank].in_barrier)
+        if (rank < job.first_rank || rank >= job.end_rank)
+            connections[rank].stage = PMI_INITIALIZED; /* our checkpoint speaks for it */
+        else if (connections[rank].barriers_asked == barriers_passed)
             answer(&connections[rank], "barrier_out", 0, NULL);
-        else
-            connections[rank].stage = PMI_INITIALIZED; /* on another node, which our checkpoint speaks for */
-        connections[rank].in_barrier = false;
+    }
+}
+
+static void enter_barrier(struct connection *connection)
+{
+    if (++connection->barriers_asked <= barriers_passed) {
+        answer(connection, "barrier_out", 0, NULL);
+    } else if (connection->barriers_asked > connection->barriers_entered) {
+        connection->barriers_entered++;
+        in_barrier++;
+        pmi_server_check_barrier();
     }
 }
 
@@ -124,10 +136,8 @@ static void serve(struct connection *connection, const struct pmi_line *line)
     } else if (strcmp(command, "get") == 0) {
         char **slot = tfind(pmi_word(line, "key"), &entries, compare_keys);
         answer(connection, "get_result", slot ? 0 : -1, slot ? value_of(*slot) : NULL);
-    } else if (strcmp(command, "barrier_in") == 0 && !connection->in_barrier) {
-        connection->in_barrier = true;
-        in_barrier++;
-        pmi_server_check_barrier();
+    } else if (strcmp(command, "barrier_in") == 0 && connection->barriers_asked <= barriers_passed) {
+        enter_barrier(connection);
     } else if (strcmp(command, "finalize") == 0) {
         connection->stage = PMI_FINALIZED;
         answer(connection, "finalize_ack", 0, NULL);
@@ -188,6 +198,16 @@ int pmi_server_open(uint32_t rank, struct reason *why)
     return ends[1];
 }
 
+void pmi_server_expect_successor(uint32_t rank, bool from_image)
+{
+    struct connection *connection = &connections[rank];
+    ev_io_stop(EV_DEFAULT, &connection->reader);
+    close(connection->reader.fd);
+    connection->used = 0;
+    connection->stage = from_image ? connection->stage : PMI_UNUSED;
+    connection->barriers_asked = from_image ? barriers_passed : 0;
+}
+
 enum pmi_stage pmi_server_rank_exited(uint32_t rank)
 {
     struct connection *connection = &connections[rank];
@@ -214,10 +234,11 @@ void pmi_server_save(FILE *state)
     twalk_r(entries, save_entry, state);
 }
 
-int pmi_server_load(FILE *state)
+int pmi_server_load(FILE *state, bool takes)
 {
     for (uint32_t rank = 0; rank < job.description.size; rank++)
-        connections[rank].stage = fgetc(state) == PMI_INITIALIZED ? PMI_INITIALIZED : PMI_UNUSED;
+        if (fgetc(state) == PMI_INITIALIZED && takes)
+            connections[rank].stage = PMI_INITIALIZED;
     uint32_t count;
     if (fread(&count, sizeof(count), 1, state) != 1)
         return -EBADMSG;
@@ -226,7 +247,8 @@ int pmi_server_load(FILE *state)
     for (; count > 0 && getdelim(&key, &key_room, '\0', state) > 0 &&
            getdelim(&value, &value_room, '\0', state) > 0;
          count--)
-        put(key, value);
+        if (takes)
+            put(key, value);
     free(key);
     free(value);
     return count == 0 ? 0 : -EBADMSG;

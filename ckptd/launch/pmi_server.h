@@ -17,6 +17,8 @@ void pmi_server_init(void);
 /* Returns the end for the rank. */
 int pmi_server_open(uint32_t rank, struct reason *why);
 
+/* One that starts from the beginning passes at once the barriers that are over. */
+void pmi_server_expect_successor(uint32_t rank, bool from_image);
 /* Serves what a rank that has exited said last, and returns how far it got. */
 enum pmi_stage pmi_server_rank_exited(uint32_t rank);
 /* Enters the job's barrier if all here are in it, and fails the job if they never can be. */
@@ -26,4 +28,5 @@ void pmi_server_on_run(const struct channel_frame *frame);
 
 /* Ranks ask nothing across a checkpoint, so the keys and the stages are all there is to save. */
 void pmi_server_save(FILE *state);
-int pmi_server_load(FILE *state);
+/* Unless it `takes` them, it only reads past them. */
+int pmi_server_load(FILE *state, bool takes);

@@ -2,6 +2,7 @@
 
 #include "ckptd/launch/job.h"
 #include "ckptd/launch/pmi_server.h"
+#include "ckptd/launch/replay.h"
 #include "ckptd/launch/spawn.h"
 
 #include <stdarg.h>
@@ -76,6 +77,12 @@ void ranks_end(int signal, int status, enum channel_scope scope, const char *tex
     end(signal);
 }
 
+void ranks_end_by_accident(int signal, int status, enum channel_scope scope, const char *text)
+{
+    verdict.is_accident |= exit_status == 0 && !ending;
+    ranks_end(signal, status, scope, text);
+}
+
 void ranks_follow(int signal)
 {
     /* The cause may yet turn out to be the death of a rank here. */
@@ -94,15 +101,22 @@ void ranks_fail(int status, const char *format, ...)
     ranks_end(SIGTERM, status, SCOPE_NODE, why.text);
 }
 
+void ranks_describe_death(uint32_t rank, pid_t pid, int signal, struct reason *description)
+{
+    fail(description, 0, "rank %u (pid %d) was killed by signal %d (%s)", rank, pid, signal,
+         strsignal(signal));
+}
+
 static void judge_death(uint32_t rank, pid_t pid, int signal)
 {
     struct reason why;
-    fail(&why, 0, "rank %u (pid %d) was killed by signal %d (%s)", rank, pid, signal, strsignal(signal));
+    ranks_describe_death(rank, pid, signal, &why);
     if (verdict.may_be_consequence && !(signals_sent >> (signal - 1) & 1)) {
         exit_status = fail(&verdict.why, 128 + signal, "%s", why.text);
         verdict.may_be_consequence = false;
+        verdict.is_accident = true;
     }
-    ranks_end(SIGTERM, 128 + signal, SCOPE_NODE, why.text);
+    ranks_end_by_accident(SIGTERM, 128 + signal, SCOPE_NODE, why.text);
 }
 
 static void judge_exit(uint32_t rank, pid_t pid, int status, enum pmi_stage stage)
@@ -139,12 +153,35 @@ static void on_child(struct ev_loop *loop, ev_child *watcher, int events)
         return; /* an orphan, such as a dead rank's snapshot */
     pids[rank] = 0;
     alive--;
+    if (replay_on_exit(rank, watcher->rpid, watcher->rstatus))
+        return;
     enum pmi_stage stage = pmi_server_rank_exited(rank);
     if (WIFSIGNALED(watcher->rstatus))
         judge_death(rank, watcher->rpid, WTERMSIG(watcher->rstatus));
     else
         judge_exit(rank, watcher->rpid, WEXITSTATUS(watcher->rstatus), stage);
     tell_daemon_of(CONTROL_RANK_EXITED, rank);
+}
+
+static int start(uint32_t rank, bool from_image, int *status, struct reason *why)
+{
+    pid_t pid = spawn_rank(rank, from_image, alive > 0 ? group : 0, status, why);
+    if (pid < 0)
+        return pid;
+    pids[rank] = pid;
+    if (alive++ == 0) {
+        group = pid;
+        tell_run(CHANNEL_STARTED, group, NULL, 0);
+    }
+    tell_daemon_of(CONTROL_RANK_STARTED, rank);
+    return 0;
+}
+
+int ranks_start_successor(uint32_t rank, bool from_image, struct reason *why)
+{
+    if (alive == 0 && group != 0)
+        kill(-group, SIGKILL); /* what the last had left running, since a new group begins */
+    return start(rank, from_image, &(int){0}, why);
 }
 
 void ranks_start(void)
@@ -156,18 +193,8 @@ void ranks_start(void)
     for (uint32_t rank = job.first_rank; rank < job.end_rank && !ending; rank++) {
         struct reason why;
         int status = EXIT_NOT_STARTED;
-        pid_t pid = spawn_rank(rank, group, &status, &why);
-        if (pid < 0) {
+        if (start(rank, job_is_restored(), &status, &why) < 0)
             ranks_end(SIGKILL, status, SCOPE_NODE, why.text);
-            break;
-        }
-        pids[rank] = pid;
-        alive++;
-        if (rank == job.first_rank) {
-            group = pid;
-            tell_run(CHANNEL_STARTED, group, NULL, 0);
-        }
-        tell_daemon_of(CONTROL_RANK_STARTED, rank);
     }
 }
 

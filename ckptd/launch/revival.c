@@ -59,7 +59,7 @@ int revival_run(struct reason *why)
     if (result == 0 && (result = launch_state_load(&manifest, why)) == 0 &&
         (result = recipes_load(&recipes, why)) == 0 && (result = restore_check(&recipes, why)) == 0 &&
         (result = load_images(&recipes, why)) == 0 && (result = arrival_await_order()) == CHANNEL_PUT_BACK &&
-        (result = restore_put_back(&recipes, notify, why)) == 0)
+        (result = restore_put_back(&recipes, NULL, notify, why)) == 0)
         result = arrival_await_order();
     if (result < 0)
         return fail(why, result, "cannot restart from checkpoint %u: %s", job.description.generation,

@@ -44,7 +44,7 @@ struct feeder {
 
 int feed_init(const struct recipes *recipes, struct reason *why)
 {
-    feed.recipes = recipes;
+    feed = (__typeof__(feed)){.recipes = recipes};
     feed.next_rank = recipes->first_rank;
     sem_init(&feed.ended, 0, 0);
     struct recipe_entry entry;

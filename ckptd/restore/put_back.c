@@ -1,6 +1,7 @@
 #include "ckptd/restore/put_back.h"
 
 #include "ckptd/store/fingerprint.h"
+#include "ckptd/store/store.h"
 #include "proto/base/clock.h"
 #include "proto/base/io.h"
 
@@ -187,7 +188,20 @@ static int turn_of(uint32_t flags)
                                                                     : 3;
 }
 
-int restore_put_back(const struct recipes *recipes, void (*notify)(const char *text), struct reason *why)
+int restore_cut_back(const char *directory, const char *path, uint64_t size, void (*notify)(const char *text),
+                     struct reason *why)
+{
+    struct stat status;
+    if (stat(path, &status) < 0 || (uint64_t)status.st_size <= size)
+        return 0;
+    struct prologue_entry entry = {
+        .record.length = size, .file.modified_ns = timespec_to_ns(status.st_mtim), .path = path};
+    int error = store_make_directories(directory, why);
+    return error < 0 ? error : cut_back(&(struct mender){directory, notify, why, NULL}, &entry);
+}
+
+int restore_put_back(const struct recipes *recipes, bool (*is_spared)(const char *path),
+                     void (*notify)(const char *text), struct reason *why)
 {
     struct mender mender = {recipes->directory, notify, why, NULL};
     int error = 0;
@@ -197,7 +211,8 @@ int restore_put_back(const struct recipes *recipes, void (*notify)(const char *t
             for (uint64_t cursor = 0;
                  error == 0 && prologue_next(&recipes_of(recipes, rank)->prologue, &cursor, &entry);) {
                 if (entry.record.type != IMAGE_FILE || entry.record.flags & (FILE_UNNAMED | FILE_ANY_SIZE) ||
-                    turn_of(entry.record.flags) != turn || tfind(entry.path, &mender.seen, compare_paths))
+                    turn_of(entry.record.flags) != turn || (is_spared && is_spared(entry.path)) ||
+                    tfind(entry.path, &mender.seen, compare_paths))
                     continue;
                 tsearch(entry.path, &mender.seen, compare_paths);
                 error = mend(&mender, &entry, rank);

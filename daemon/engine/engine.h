@@ -32,8 +32,8 @@ struct engine_events {
     void (*rank_settled)(void *job, uint32_t rank);
     /* It has scribbled on its rings, and nothing more is taken from them. */
     void (*rank_misbehaved)(void *job, uint32_t rank, const char *text);
-    /* A node is lost, or memory cannot be registered. */
-    void (*failed)(void *job, const char *text);
+    /* That node is lost; or with NO_NODE, memory cannot be registered, say. */
+    void (*failed)(void *job, uint32_t node, const char *text);
 };
 
 struct engine_job;
@@ -80,6 +80,10 @@ struct engine_rank {
 
 int engine_rank_open(struct engine_job *job, uint32_t rank, const struct engine_rank *given,
                      struct reason *why);
+/* Its process has died. Its rings are served as before, and its heap is gone. */
+void engine_rank_await_successor(struct engine_job *job, uint32_t rank);
+/* Takes the bell. */
+void engine_rank_succeed(struct engine_job *job, uint32_t rank, int bell, int pid);
 void engine_rank_settle(struct engine_job *job, uint32_t rank);
 /* Also for one that was never opened. */
 void engine_rank_close(struct engine_job *job, uint32_t rank);

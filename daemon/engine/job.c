@@ -24,11 +24,16 @@ uint32_t job_node_of(const struct engine_job *job, uint32_t rank)
                                                : NO_NODE;
 }
 
-void job_fail(struct engine_job *job, const char *text)
+void job_lose_node(struct engine_job *job, uint32_t node, const char *text)
 {
     if (!job->has_failed)
-        engine_report(EVENT_FAILED, job->context, 0, text, strlen(text));
+        engine_report(EVENT_FAILED, job->context, node, text, strlen(text));
     job->has_failed = true;
+}
+
+void job_fail(struct engine_job *job, const char *text)
+{
+    job_lose_node(job, NO_NODE, text);
 }
 
 static struct counters fabric_counters(const struct fabric *fabric)
@@ -251,6 +256,26 @@ int engine_rank_open(struct engine_job *job, uint32_t rank, const struct engine_
     int error = open_port(job_port(job, rank), given, why);
     engine_give_back();
     return error;
+}
+
+void engine_rank_await_successor(struct engine_job *job, uint32_t rank)
+{
+    engine_borrow();
+    areas_remove_all(job_port(job, rank));
+    engine_give_back();
+}
+
+void engine_rank_succeed(struct engine_job *job, uint32_t rank, int bell, int pid)
+{
+    engine_borrow();
+    struct port *port = job_port(job, rank);
+    ev_io_stop(engine.loop, &port->bell);
+    close_fd(&port->bell.fd);
+    ev_io_set(&port->bell, bell, EV_READ);
+    ev_io_start(engine.loop, &port->bell);
+    port->pid = pid;
+    pace_review();
+    engine_give_back();
 }
 
 void engine_rank_settle(struct engine_job *job, uint32_t rank)

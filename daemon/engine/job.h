@@ -72,6 +72,7 @@ uint32_t job_node_of(const struct engine_job *job, uint32_t rank);
 /* Finds or makes it, for a rank that job_node_of() knows to be here. */
 struct port *job_port(struct engine_job *job, uint32_t rank);
 void job_fail(struct engine_job *job, const char *text);
+void job_lose_node(struct engine_job *job, uint32_t node, const char *text);
 
 /* The link to the daemon with this id, or NULL if no job on the fabric has it. */
 struct link *jobs_link_to(struct fabric *fabric, uint64_t id);

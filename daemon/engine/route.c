@@ -188,7 +188,7 @@ double route_check_silence(struct route *route)
              link->silence < timeout ? "its daemon does not know the job"
              : link->trouble.text[0] ? link->trouble.text
                                      : "no answer");
-        job_fail(route->job, why.text);
+        job_lose_node(route->job, route->node, why.text);
     }
     return timeout;
 }

@@ -112,7 +112,7 @@ static void deliver_events(struct ev_loop *loop, ev_async *watcher, int flags)
         else if (event->kind == EVENT_RANK_MISBEHAVED)
             engine.events->rank_misbehaved(event->job, event->subject, event->bytes);
         else
-            engine.events->failed(event->job, event->bytes);
+            engine.events->failed(event->job, event->subject, event->bytes);
         free(event);
     }
 }

@@ -127,6 +127,8 @@ static bool launch(struct run *run, unsigned flags, struct belay_request *reques
     run->caller_waits = flags & BELAY_WILL_WAIT;
     run->is_for_a_layer = flags & FOR_A_LAYER;
     run->started_at = timers_begin();
+    if (unlikely(coll_layer.is_watched))
+        belay_layer_tell_collective(kind_name(run->kind), run->group->context, request);
     belay_layer_begin(request);
     run_start(run);
     if (run->state != RUN_IDLE && !run->caller_waits) {

@@ -72,6 +72,7 @@ int group_create(uint64_t context, const struct team *all, const struct team *re
     layout_assume_apart(&group->apart, &group->all);
     failure_recall(group);
     *result = *link = group;
+    belay_layer_tell_group(context, group->ranks, all->size + remote->size);
     return 0;
 }
 
@@ -141,6 +142,7 @@ int belay_group_free(struct belay_group *group)
     if (group->runs > 0)
         return leave(fail(belay_layer_reason(), -EBUSY, "the group has a plan, or a collective under way"));
     *link_to(group->context) = group->next_in_bucket;
+    belay_layer_tell_group_freed(group->context);
     recent_forget(group);
     surveys_abandon(group);
     group->is_freed = true;

@@ -49,7 +49,7 @@ cc_binary(
     srcs = glob([
         "*.c",
         "*.h",
-    ]),
+    ]) + ["//libclient/replay:sources"],
     # An op lives in the storage of the caller's request.
     copts = [
         "-O3",

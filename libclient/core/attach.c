@@ -2,6 +2,7 @@
 
 #include "proto/address.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -40,6 +41,13 @@ static int make_segment(const char *name, int *fd, struct segment **segment, str
     return *fd < 0 ? fail(why, -ENOMEM, "out of memory") : 0;
 }
 
+static void take_inbox_up(void)
+{
+    core.inbox->probe_address = (uintptr_t)&core.inbox->magic;
+    core.inbox->sleep = saved.sleep + SLEEP_TICK;
+    core.inbox->counters = saved.counters;
+}
+
 static int make_inbox(struct reason *why)
 {
     /* A thread that was asleep at the checkpoint wakes up to the old address, and must find a changed word
@@ -47,9 +55,7 @@ static int make_inbox(struct reason *why)
     int error = make_segment("belay-inbox", &attachment.inbox, &core.inbox, why);
     if (error < 0)
         return error;
-    core.inbox->probe_address = (uintptr_t)&core.inbox->magic;
-    core.inbox->sleep = saved.sleep + SLEEP_TICK;
-    core.inbox->counters = saved.counters;
+    take_inbox_up();
     attachment.kick = transient_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     return attachment.kick < 0 ? fail_errno(why, "cannot make an eventfd") : gate_register(why);
 }
@@ -57,6 +63,39 @@ static int make_inbox(struct reason *why)
 int attach_make_outbox(struct reason *why)
 {
     return make_segment("belay-outbox", &attachment.outbox, &core.outbox, why);
+}
+
+static void replace_fd(int old, int fd)
+{
+    dup3(fd, old, O_CLOEXEC);
+    close(fd);
+}
+
+static int replace_segment(struct segment *segment, int old, int fd, struct reason *why)
+{
+    replace_fd(old, fd);
+    if (mmap(segment, sizeof(*segment), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, old, 0) == MAP_FAILED)
+        return fail_errno(why, "cannot map shared memory");
+    madvise(segment, sizeof(*segment), MADV_DONTFORK);
+    return 0;
+}
+
+int attach_inherit_inbox(int inbox, int kick, struct reason *why)
+{
+    replace_fd(attachment.kick, kick);
+    int error = replace_segment(core.inbox, attachment.inbox, inbox, why);
+    if (error < 0)
+        return error;
+    take_inbox_up();
+    core.inbox->successions++;
+    core.inbox->service_kicked = 0;
+    attachment.is_successor = attachment.is_replaying = true;
+    return 0;
+}
+
+int attach_inherit_outbox(int outbox, struct reason *why)
+{
+    return replace_segment(core.outbox, attachment.outbox, outbox, why);
 }
 
 static int read_setting(const char *name, uint64_t max, uint64_t *value, struct reason *why)
@@ -154,7 +193,7 @@ void attach_save(void)
 int attach_again(const char *daemon_address, struct reason *why)
 {
     transients_forget();
-    attachment = (struct attachment){-1, -1, -1, -1, -1, -1, attachment.phase};
+    attachment = (struct attachment){-1, -1, -1, -1, -1, -1, .phase = attachment.phase};
     core.outbox = NULL;
     int error = make_inbox(why);
     return error < 0 ? error : session_open(daemon_address, true, why);

@@ -14,6 +14,9 @@ struct attachment {
     int outbox;
     int bell; /* a socket, by which the rank and the engine wake each other */
     enum rank_phase phase;
+    bool is_logged;
+    bool is_successor; /* of a process that died */
+    bool is_replaying; /* and has yet to get as far as that had */
 };
 
 extern struct attachment attachment;
@@ -24,5 +27,9 @@ int attach_first(const uint64_t *job, enum rank_phase phase, struct reason *why)
 void attach_save(void);
 /* In a restored process: forgets all that was transient, attaches under the same name, and shows its heap. */
 int attach_again(const char *daemon_address, struct reason *why);
+
+/* Each takes the descriptors of the predecessor's queues, in place of the new ones. */
+int attach_inherit_inbox(int inbox, int kick, struct reason *why);
+int attach_inherit_outbox(int outbox, struct reason *why);
 
 int attach_make_outbox(struct reason *why);

@@ -40,6 +40,8 @@ void belay_layer_attend(bool at_once)
 {
     add(&work, 1);
     add(&starts, 1);
+    if (core.sequencer)
+        return;
     /* With no CPU to spare, the thread would only get in the way of a caller that is about to wait. */
     if ((at_once && !core.crowded) || !atomic_load_explicit(&is_watching, memory_order_relaxed))
         kick();
@@ -52,7 +54,7 @@ void belay_layer_release(void)
 
 void background_rouse(void)
 {
-    if (work > 0 && !is_watching)
+    if (work > 0 && !is_watching && !core.sequencer)
         kick();
 }
 
@@ -94,6 +96,8 @@ static void serve(void)
 
 bool background_look(bool was_kicked)
 {
+    if (core.sequencer) /* layers advance only inside the application's calls */
+        return has_more = is_watching = false;
     bool was_serving = has_more || !is_watching;
     has_more = false;
     if (work == 0 && (starts != starts_seen || !is_watching)) {

@@ -6,6 +6,7 @@
 #include "libclient/core/layer.h"
 #include "libclient/core/progress.h"
 #include "libclient/core/region.h"
+#include "libclient/core/sequencer.h"
 #include "libclient/core/staging.h"
 #include "libclient/core/transfer.h"
 #include "proto/base/clock.h"
@@ -41,6 +42,12 @@ static struct {
 void belay_layer_set_imager(const struct imager *given)
 {
     imager = given;
+}
+
+void checkpoint_note_files(void)
+{
+    if (imager)
+        imager->note_files();
 }
 
 bool checkpoint_is_stopped(void)
@@ -188,7 +195,8 @@ static void come_back(const char *daemon_address)
     links_forget();
     peers_forget_rings();
     inbox_forget_rings();
-    if (attach_again(daemon_address, &why) < 0) {
+    sequencer_forget();
+    if (attach_again(daemon_address, &why) < 0 || sequencer_start(&why) < 0) {
         /* The program's threads are parked, so there is no caller to return an error to. */
         char line[REASON_MAX + 64];
         int length = snprintf(line, sizeof(line), "belay: cannot restore rank %u: %s\n", core.rank, why.text);
@@ -197,9 +205,12 @@ static void come_back(const char *daemon_address)
     }
     regions_publish_all();
     restored = true;
-    conclude_own_request(BELAY_EVENT_RESTART, "");
+    /* A successor must see what its predecessor saw. */
+    conclude_own_request(attachment.is_successor ? BELAY_EVENT_CONTINUE : BELAY_EVENT_RESTART, "");
     /* Its heap and regions are there for peers now. The daemon resumes the job when all have said so. */
     session_announce_phase();
+    if (attachment.is_successor)
+        checkpoint_resume();
 }
 
 static void hand_over(const struct capture *capture, int image)
@@ -213,6 +224,7 @@ static void on_capture(const struct control_message *message)
     struct reason why;
     struct capture capture = {message->checkpoint.is_paused, hand_over, .attempt = message->attempt};
     attach_save();
+    sequencer_cut(message->attempt);
     int result = imager->capture(&capture, &why);
     is_paused = result == CAPTURE_TAKEN && capture.is_paused;
     if (result == CAPTURE_RESTORED)
@@ -264,6 +276,11 @@ static void on_outcome(const struct control_message *message)
 
 void checkpoint_on_message(const struct control_message *message)
 {
+    if (message->type == CONTROL_ENDED && message->error == 0 && core.sequencer) {
+        checkpoint_ensure_gate();
+        core.sequencer->commit(message->attempt);
+        checkpoint_yield_gate();
+    }
     if (message->type == CONTROL_STOP && !stopped)
         on_stop(message);
     else if (message->type == CONTROL_DRAIN && stopped)
@@ -309,13 +326,16 @@ int belay_checkpoint(struct belay_endpoint *endpoint, unsigned flags)
         return gate_leave(fail(last_error(), -EBUSY, "another thread is waiting for a checkpoint"));
     if (holds > 0 || attachment.phase != RANK_RUNNING)
         return gate_leave(fail(last_error(), -EDEADLK, "this process is holding checkpoints off"));
+    if (attachment.is_replaying) /* had it been committed, the replay would have begun there */
+        return gate_leave(fail(last_error(), -ECANCELED, "the checkpoint was abandoned"));
     struct control_message message;
     control_init(&message, CONTROL_CHECKPOINT);
     message.job.flags = flags & BELAY_STOP ? JOB_STOP : 0;
     control_send(attachment.events, &message); /* if the daemon has gone, forgetting it ends the wait */
     struct own_wait wait = {.request = ++own.asked};
     gate_leave(0);
-    error = progress_until_locked(is_answered, &wait, BELAY_FOREVER);
+    error = core.sequencer ? progress_pause_until(is_answered, &wait)
+                           : progress_until_locked(is_answered, &wait, BELAY_FOREVER);
     return error < 0 ? error : wait.result;
 }
 
@@ -330,6 +350,8 @@ int belay_phase_set(struct belay_endpoint *endpoint, enum belay_phase phase)
     if ((int)phase < (int)attachment.phase || phase > BELAY_PHASE_FINISHING)
         return gate_leave(fail(last_error(), -EINVAL, "phases only go forward"));
     attachment.phase = (enum rank_phase)phase;
+    if (phase == BELAY_PHASE_FINISHING)
+        sequencer_spoil("was shutting down");
     session_announce_phase();
     return gate_leave(0);
 }

@@ -16,6 +16,8 @@
 struct link;
 struct peer;
 struct layer_endpoint;
+struct layer_file;
+struct sequencer;
 
 enum endpoint_state {
     ENDPOINT_UNOPENED, /* made by a message that came early */
@@ -60,7 +62,10 @@ enum chore {
 };
 
 struct core {
-    struct segment *inbox; /* at the same address for the life of the job */
+    struct segment *inbox;             /* at the same address for the life of the job */
+    const struct sequencer *sequencer; /* or NULL */
+    bool is_interposed, tells_done;
+    bool is_one_sided; /* see sequencer.h */
     uint32_t chores;
     uint32_t watched_count;
     struct peer **watched;       /* peers whose rings each pass looks at */

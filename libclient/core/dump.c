@@ -130,6 +130,7 @@ int dump_state(int fd)
     for (unsigned index = 0; index < BELAY_ENDPOINTS_MAX; index++)
         if (core.endpoints[index])
             print_endpoint(&output, core.endpoints[index]);
+    interposers_dump(fd);
     return output.error;
 }
 

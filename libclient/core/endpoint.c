@@ -1,8 +1,10 @@
 /* Opening and closing endpoints, and with the first of them, the library itself. */
 #include "libclient/core/attach.h"
 #include "libclient/core/card.h"
+#include "libclient/core/checkpoint.h"
 #include "libclient/core/progress.h"
 #include "libclient/core/receive.h"
+#include "libclient/core/sequencer.h"
 #include "libclient/core/service.h"
 
 #include <pthread.h>
@@ -54,8 +56,12 @@ static int start_library(const uint64_t *job, unsigned flags)
         return error;
     core.links = pool_alloc_zeroed(core_members_max() * sizeof(void *));
     core.watched = pool_alloc(SEGMENT_RINGS * sizeof(void *));
-    error = core.links && core.watched ? service_start(last_error())
+    error = core.links && core.watched ? sequencer_start(last_error())
                                        : fail(last_error(), -ENOMEM, "out of memory");
+    if (error == 0) {
+        checkpoint_note_files();
+        error = service_start(last_error());
+    }
     if (error < 0)
         gate_break(error, last_error()->text);
     core.attached = true;

@@ -15,11 +15,10 @@ static struct frame_place peers_place(const struct stream_job *job)
                                 .arena = job->span.place.arena};
 }
 
-/* The slot has been reserved. */
 static int64_t publish(struct peer *peer, unsigned kind, const struct stream_job *job, struct frame_place own,
                        uint64_t length)
 {
-    struct frame *frame = ring_slot(&peer->out);
+    struct frame *frame = transmit_reserve(peer, kind, 0); /* the caller has seen that there is room */
     struct frame_place theirs = peers_place(job);
     if (peer->link->is_remote)
         arena_back(own, length);
@@ -99,7 +98,7 @@ static int64_t push_staged(struct peer *peer, unsigned kind, const struct stream
 int64_t heap_copy_push(struct peer *peer, unsigned kind, const struct stream_job *job, struct buffer *source)
 {
     struct frame_place target = peers_place(job);
-    if (target.arena == 0)
+    if (target.arena == 0 || peer->channel)
         return 0;
     if (!transmit_reserve(peer, kind, 0))
         return -EAGAIN;

@@ -3,6 +3,7 @@
 #include "libclient/core/attach.h"
 #include "libclient/core/receive.h"
 #include "libclient/core/rma.h"
+#include "libclient/core/sequencer.h"
 #include "libclient/core/transfer.h"
 
 #define POLLED_MAX 32
@@ -35,7 +36,7 @@ unsigned inbox_one_sided_frames(void)
     return one_sided_frames;
 }
 
-static void deliver(struct peer *peer, const struct frame *frame, const void *payload)
+void inbox_deliver(struct peer *peer, const struct frame *frame, const void *payload)
 {
     if (frame->kind == FRAME_EAGER)
         receive_on_eager(peer, frame, payload, frame->length);
@@ -49,12 +50,19 @@ static void deliver(struct peer *peer, const struct frame *frame, const void *pa
         transfer_on_frame(peer, frame, payload);
 }
 
-static bool is_for_anyone(const struct peer *peer, unsigned kind)
+static void deliver(struct peer *peer, const struct frame *frame, const void *payload)
 {
-    return frame_is_one_sided(kind) || peer->endpoint->layer;
+    if (likely(!core.sequencer) || !core.sequencer->on_delivery(peer, frame, payload))
+        inbox_deliver(peer, frame, payload);
 }
 
-static void hold(struct peer *peer, const struct frame *frame, const void *payload)
+static bool is_for_anyone(const struct peer *peer, unsigned kind)
+{
+    return (frame_is_one_sided(kind) && !attachment.is_replaying) ||
+           (peer->endpoint->layer && !core.sequencer);
+}
+
+void inbox_hold(struct peer *peer, const struct frame *frame, const void *payload)
 {
     struct held_frame *held = core_alloc(sizeof(*held) + frame->length);
     if (!held)
@@ -64,6 +72,24 @@ static void hold(struct peer *peer, const struct frame *frame, const void *paylo
     copy_bytes(held->payload, payload, frame->length);
     list_append(is_for_anyone(peer, frame->kind) ? &held_for_anyone : &held_for_application, &held->link);
     core_add_chore(CHORE_HELD_FRAMES);
+}
+
+static void hold(struct peer *peer, const struct frame *frame, const void *payload)
+{
+    if (!core.sequencer || !core.sequencer->on_hold(peer, frame, payload))
+        inbox_hold(peer, frame, payload);
+}
+
+void inbox_sort_held(void)
+{
+    struct list all = {&all, &all}, *node;
+    while ((node = list_pop(&held_for_anyone)) || (node = list_pop(&held_for_application)))
+        list_append(&all, node);
+    while ((node = list_pop(&all))) {
+        struct held_frame *held = CONTAINER_OF(node, struct held_frame, link);
+        hold(held->peer, &held->frame, held->payload);
+        pool_free(held, sizeof(*held) + held->frame.length);
+    }
 }
 
 int inbox_deliver_held(bool by_service)
@@ -121,14 +147,15 @@ static ALWAYS_INLINE int take_frames(struct peer *peer, const struct frame *fram
             break;
         }
         const void *payload = ring_payload(in, kind, length);
-        if (intake == INTAKE_SOME && likely(kind == FRAME_EAGER))
+        if (intake <= INTAKE_SEQUENCED && likely(kind == FRAME_EAGER) &&
+            (intake == INTAKE_SOME || !core.sequencer->on_delivery(peer, frame, payload)))
             go_on = receive_on_eager(peer, frame, payload, length) || list_is_empty(&core.finished);
         else if (intake == INTAKE_HOLD || (intake == INTAKE_SERVICE && !is_for_anyone(peer, kind)))
             hold(peer, frame, payload);
         else
             deliver(peer, frame, payload);
         ring_step(in, kind, length);
-        if (intake == INTAKE_SOME && !list_is_empty(&core.layers_finished))
+        if (intake <= INTAKE_SEQUENCED && !list_is_empty(&core.layers_finished))
             go_on = false; /* the layer may post the next frame's receive */
         if (frames > 0) /* only in a burst: a lone message's successors are best left with their producer */
             __builtin_prefetch(&in->ring->slots[(in->sequence + PREFETCH_SLOTS) % RING_SLOTS]);
@@ -172,6 +199,8 @@ static struct peer *open_ring(uint32_t index)
     struct peer *peer = endpoint ? peer_get(endpoint, belay_addr(rank, source)) : NULL;
     if (peer)
         ring_open_consumer(&peer->in, ring, capacity);
+    if (peer && core.sequencer)
+        core.sequencer->on_ring_in(peer);
     peer_by_ring[index] = peer;
     return peer;
 }
@@ -215,6 +244,11 @@ int inbox_poll(void)
     return take_from_rings(INTAKE_SOME);
 }
 
+int inbox_poll_in_sequence(void)
+{
+    return take_from_rings(INTAKE_SEQUENCED);
+}
+
 int inbox_take(enum intake intake)
 {
     return take_from_rings(intake);
@@ -254,6 +288,32 @@ void inbox_review(void)
     }
     if (polled_count != before)
         fence_all_ranks();
+}
+
+/* A ring that has never had a frame may lack its names, and its producer will ring the doorbell itself. */
+static bool reset_if_used(uint32_t index)
+{
+    uint32_t capacity = core.inbox->ring_capacity;
+    struct ring *ring = transient_map(attachment.inbox, segment_ring_offset(capacity, index), sizeof(*ring));
+    if (!ring) {
+        core_break(-ENOMEM, "cannot map a ring: out of address space");
+        return false;
+    }
+    bool is_used = false;
+    for (unsigned slot = 0; slot < RING_SLOTS && !is_used; slot++)
+        is_used = atomic_load(&ring->slots[slot].stamp) != 0;
+    atomic_store(&ring->polled, 0);
+    transient_unmap(ring, sizeof(*ring));
+    return is_used;
+}
+
+void inbox_find_rings(void)
+{
+    for (uint32_t index = 0; index < min_u64(core.inbox->rings_claimed, SEGMENT_RINGS); index++)
+        if (segment_is_unbacked(core.inbox, index) || reset_if_used(index))
+            segment_ring_doorbell(core.inbox, index);
+    fence_all_ranks(); /* as after stop_polling() */
+    answer_doorbell();
 }
 
 void inbox_forget_rings(void)

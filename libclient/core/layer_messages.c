@@ -17,9 +17,11 @@ int belay_layer_open(struct layer_endpoint *layer, unsigned index)
     int error = belay_open((int)index, 0, &endpoint);
     if (error < 0 || (error = gate_enter()) < 0)
         return error;
-    inbox_deliver_held(false); /* or later frames, which are never held, would pass them */
+    if (!core.sequencer)
+        inbox_deliver_held(false); /* or later frames, which are never held, would pass them */
     endpoint->layer = layer;
     layer->endpoint = endpoint;
+    layer->is_watched = core.is_interposed;
     return gate_leave(0);
 }
 
@@ -106,6 +108,8 @@ void belay_layer_finish(struct belay_request *request, int error)
 void belay_layer_finish_at_once(struct belay_request *request, int error)
 {
     request->status.error = error;
+    if (core.tells_done)
+        interposers_tell_done(request);
     op_of(request)->kind = OP_ONCE;
     op_set_state(op_of(request), OP_DONE);
 }
@@ -169,13 +173,13 @@ bool belay_layer_is_shared(const void *memory, size_t size)
 struct layer_memory belay_layer_name(const void *memory, size_t size)
 {
     struct belay_buffer buffer = belay_bytes(memory, size);
-    struct frame_place place = arena_place_of(&buffer);
+    struct frame_place place = core.sequencer ? (struct frame_place){0} : arena_place_of(&buffer);
     return (struct layer_memory){.address = place.address, .arena = place.arena};
 }
 
 void *belay_layer_reach(uint32_t rank, struct layer_memory memory, size_t size)
 {
-    struct link *link = link_to(rank);
+    struct link *link = core.sequencer ? NULL : link_to(rank);
     return link ? link_reach(link, &(struct frame_place){.address = memory.address, .arena = memory.arena},
                              size)
                 : NULL;
@@ -202,7 +206,7 @@ void belay_layer_copy_for(uint32_t rank, void *target, const void *source, size_
 bool belay_layer_is_near(uint32_t rank)
 {
     const struct link *link = core.links[rank];
-    return link && link->inbox && !link->is_remote;
+    return link && link->inbox && !link->is_remote && !core.sequencer;
 }
 
 struct layer_place belay_layer_place(void)

@@ -12,6 +12,7 @@
 
 struct layer_endpoint {
     struct belay_endpoint *endpoint;
+    bool is_watched; /* by an interposer */
     /* Describes its work for belay_dump(), a line at a time. */
     void (*dump)(void (*print)(void *output, const char *line), void *output);
 };
@@ -79,6 +80,15 @@ EXPORT void *belay_layer_reach(uint32_t rank, struct layer_memory memory, size_t
 EXPORT void belay_layer_copy(void *target, const void *source, size_t length);
 EXPORT void belay_layer_copy_streaming(void *target, const void *source, size_t length);
 EXPORT void belay_layer_copy_for(uint32_t rank, void *target, const void *source, size_t length);
+
+/* For interposers. */
+EXPORT void belay_layer_tell_group(uint64_t id, const uint32_t *ranks, uint32_t count);
+EXPORT void belay_layer_tell_group_freed(uint64_t id);
+EXPORT void belay_layer_tell_collective(const char *name, uint64_t group,
+                                        const struct belay_request *request);
+
+/* Whether work must advance only inside the application's calls, so that it can be replayed. */
+EXPORT bool belay_layer_is_sequenced(void);
 
 /* Where this process runs now. A restart may change it. */
 struct layer_place {

@@ -58,6 +58,11 @@ global:
     belay_test;
 } BELAY_1.0;
 
+BELAY_1.2 {
+global:
+    belay_interpose;
+} BELAY_1.1;
+
 /* For layers of the same release: see layer.h. */
 BELAY_PRIVATE {
 global:

@@ -69,14 +69,15 @@ bool link_connect(struct link *link)
     return link->inbox && !link->gone;
 }
 
-struct ring *link_claim_ring(struct link *link, uint32_t *index)
+static struct ring *map_ring(struct link *link, uint32_t *index, bool claims)
 {
     struct control_message reply;
     if (!fetch_inbox(link, &reply))
         return NULL;
     struct reason why;
     struct ring *ring = NULL;
-    *index = atomic_fetch_add(&link->inbox->rings_claimed, 1);
+    if (claims)
+        *index = atomic_fetch_add(&link->inbox->rings_claimed, 1);
     if (*index >= SEGMENT_RINGS)
         break_over(link,
                    fail(&why, -ENOSPC,
@@ -92,6 +93,16 @@ struct ring *link_claim_ring(struct link *link, uint32_t *index)
         sealed_memfd_back(attachment.outbox, segment_ring_offset(link->ring_capacity, *index), sizeof(*ring));
     control_close_fds(&reply);
     return ring;
+}
+
+struct ring *link_claim_ring(struct link *link, uint32_t *index)
+{
+    return map_ring(link, index, true);
+}
+
+struct ring *link_reclaim_ring(struct link *link, uint32_t index)
+{
+    return map_ring(link, &index, false);
 }
 
 void engine_wake(void)
@@ -151,6 +162,11 @@ unsigned char *link_reach(struct link *link, const struct frame_place *place, ui
     if (place->arena == 0 || !link_connect(link) || link->is_remote)
         return NULL;
     struct link_arena *arena = NULL;
+    if (unlikely(link->successions != link->inbox->successions)) { /* the same ids now name other memory */
+        link->successions = link->inbox->successions;
+        for (unsigned i = 0; i < min_u64(link->arenas_mapped, LINK_ARENAS); i++)
+            link->arenas[i].id = 0;
+    }
     for (unsigned i = 0; i < min_u64(link->arenas_mapped, LINK_ARENAS) && !arena; i++)
         if (link->arenas[i].id == place->arena)
             arena = &link->arenas[i];

@@ -31,6 +31,7 @@ struct link {
     int kick; /* fetched on first use, so that a job that only sends holds no descriptor per peer */
     enum attach_support attach;
     struct handover handover; /* of what layers stage for it */
+    uint32_t successions;     /* of its inbox, when the arenas were mapped */
     unsigned arenas_mapped;
     struct link_arena *arenas; /* the last LINK_ARENAS that were used */
 };
@@ -41,6 +42,8 @@ struct link *link_to(uint32_t rank);
 /* These return false, or NULL, if the rank is not there: not yet, or no longer. */
 bool link_connect(struct link *link);
 struct ring *link_claim_ring(struct link *link, uint32_t *index);
+/* The same for one that this process's predecessor had claimed. */
+struct ring *link_reclaim_ring(struct link *link, uint32_t index);
 
 /* Wakes the rank's threads if any is asleep, or else the engine that stands in for it. The caller has fenced
  * after the change that they wait for. */

@@ -46,7 +46,7 @@ int belay_is_done(const struct belay_request *request)
            OP_DONE;
 }
 
-int belay_start(struct belay_request *request)
+int plain_start(struct belay_request *request)
 {
     int error = gate_enter();
     if (error < 0)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "libclient/core/buffer.h"
+#include "libclient/core/interpose.h"
 #include "libclient/core/peer.h"
 
 enum op_kind {
@@ -120,6 +121,8 @@ static ALWAYS_INLINE void op_finish_simply(struct op *op, int error)
 {
     struct belay_request *request = request_of(op);
     request->status.error = error;
+    if (unlikely(core.tells_done))
+        interposers_tell_done(request);
     if (request->on_done) {
         op_set_state(op, OP_FINISHED);
         list_append(op->is_layers ? &core.layers_finished : &core.finished, op_link(op));

@@ -1,7 +1,9 @@
 #include "libclient/core/peer.h"
 
 #include "libclient/core/card.h"
+#include "libclient/core/interpose.h"
 #include "libclient/core/receive.h"
+#include "libclient/core/sequencer.h"
 #include "libclient/core/transmit.h"
 
 struct peer *peer_get(struct belay_endpoint *endpoint, belay_addr_t address)
@@ -24,6 +26,8 @@ struct peer *peer_get(struct belay_endpoint *endpoint, belay_addr_t address)
     if (link->gone)
         core_add_chore(CHORE_PEERS_GONE);
     *chain = peer;
+    if (core.sequencer)
+        core.sequencer->adopt(peer);
     return peer;
 }
 
@@ -104,14 +108,14 @@ void peers_forget_rings(void)
         struct peer *peer = CONTAINER_OF(node, struct peer, all);
         peer->out.ring = NULL;
         peer->in.ring = NULL;
-        peer->clear = false;
+        peer->clear &= core.sequencer != NULL; /* which must find the core as it left it */
         peer->watched = false;
         peer->polled = false;
         peer->heat = 0;
     }
 }
 
-int belay_peer_add(struct belay_endpoint *endpoint, const struct belay_card *card, belay_addr_t *address)
+int plain_peer_add(struct belay_endpoint *endpoint, const struct belay_card *card, belay_addr_t *address)
 {
     struct card fields;
     if (card_read(card, &fields) < 0)
@@ -130,7 +134,7 @@ int belay_peer_add(struct belay_endpoint *endpoint, const struct belay_card *car
     return gate_leave(error);
 }
 
-int belay_peer_remove(struct belay_endpoint *endpoint, belay_addr_t address)
+int plain_peer_remove(struct belay_endpoint *endpoint, belay_addr_t address)
 {
     int error = gate_enter();
     if (error < 0)

@@ -16,8 +16,10 @@ struct help {
 struct peer {
     belay_addr_t address;
     struct peer *next_of_rank;
-    int error;  /* why operations that name it fail, or 0 */
-    bool clear; /* it has a ring, and no send is queued: a new one may go straight out */
+    int error;               /* why operations that name it fail, or 0 */
+    bool clear;              /* it has a ring, and no send is queued: a new one may go straight out */
+    bool lacks_room;         /* as a sequencer last answered */
+    struct channel *channel; /* the sequencer's, or NULL */
     struct ring_end out;
     uint32_t out_index;
 

@@ -1,5 +1,6 @@
 #include "libclient/core/progress.h"
 
+#include "libclient/core/attach.h"
 #include "libclient/core/background.h"
 #include "libclient/core/events.h"
 #include "libclient/core/inbox.h"
@@ -33,6 +34,8 @@ static NOINLINE int serve_busy_peers(enum scope scope)
     int events = 0;
     LIST_FOR_EACH (node, &core.busy) {
         struct peer *peer = CONTAINER_OF(node, struct peer, busy);
+        if (peer->channel && scope != SCOPE_ALL && !core.is_one_sided)
+            continue;
         bool wholly = scope == SCOPE_ALL || (scope == SCOPE_LAYERS && peer->endpoint->layer);
         if (wholly)
             events += transfer_advance(peer);
@@ -89,11 +92,19 @@ static NOINLINE int run_layers(void)
     return events;
 }
 
+static ALWAYS_INLINE int take_in(bool in_sequence)
+{
+    int events = in_sequence ? core.sequencer->begin_pass() : -1;
+    if (events >= 0)
+        return events;
+    events = unlikely(core.chores) ? catch_up() : 0;
+    return events + (in_sequence ? inbox_poll_in_sequence() : inbox_poll());
+}
+
 /* Everything but the application's callbacks. */
 static ALWAYS_INLINE int advance(void)
 {
-    int events = unlikely(core.chores) ? catch_up() : 0;
-    events += inbox_poll();
+    int events = unlikely(core.sequencer) ? take_in(true) : take_in(false);
     if (unlikely(!list_is_empty(&core.busy)))
         events += serve_busy_peers(SCOPE_ALL);
     if (layers_are_due())
@@ -150,12 +161,12 @@ static int leave_idle(void)
         inbox_review();
     bool yields = (++idle_streak & core.yield_mask) == 0;
     gate_leave(0);
-    if (unlikely(yields))
+    if (unlikely(yields) && !attachment.is_replaying)
         yield();
     return 0;
 }
 
-int belay_progress(struct belay_endpoint *endpoint)
+int plain_progress(struct belay_endpoint *endpoint)
 {
     (void)endpoint;
     int error = gate_enter();
@@ -223,12 +234,18 @@ bool progress_arm_for_layers(void)
     return progress_for_layers() == 0 && atomic_load(&core.inbox->sleep) == word;
 }
 
+/* When a process sleeps depends on the clock, so this leaves the sequence as it is. */
+static bool sequence_is_idle(void)
+{
+    return !progress_for_peers() && !layers_are_due() && !core.sequencer->has_work();
+}
+
 /* Returns whether there is still nothing to do. */
 static bool arm(uint32_t sleeper, uint32_t *word)
 {
     *word = ask_for_wake_up(sleeper);
-    return advance() == 0 && list_is_empty(&core.finished) && core.chores == 0 &&
-           !(atomic_load(&gate.flags) & GATE_BROKEN);
+    return (core.sequencer ? sequence_is_idle() : advance() == 0) && list_is_empty(&core.finished) &&
+           core.chores == 0 && !(atomic_load(&gate.flags) & GATE_BROKEN);
 }
 
 static int sleep_unless(bool (*is_over)(void *), void *context, int64_t timeout)
@@ -284,6 +301,17 @@ static ALWAYS_INLINE int progress_until(bool (*is_over)(void *), void *context, 
 int progress_until_locked(bool (*is_over)(void *context), void *context, int timeout)
 {
     return progress_until(is_over, context, true, timeout);
+}
+
+int progress_pause_until(bool (*is_over)(void *context), void *context)
+{
+    for (;; clock_nap(MILLISECOND)) {
+        int error = gate_enter();
+        if (error < 0 || (error = events_run_if_due()) < 0)
+            return error;
+        if (gate_leave(is_over(context)))
+            return 0;
+    }
 }
 
 static bool request_is_done(void *request)

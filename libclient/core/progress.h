@@ -6,6 +6,8 @@
 /* Makes progress until `is_over`, which is called with the gate held, says so. The caller does not hold it.
  * Returns 0, -ETIMEDOUT, or the error that broke the library. */
 int progress_until_locked(bool (*is_over)(void *context), void *context, int timeout);
+/* The same with no progress, but for checkpoint events. */
+int progress_pause_until(bool (*is_over)(void *context), void *context);
 
 /* For the service thread, with the gate held: carries out one-sided requests. Returns whether there were any.
  * Other frames do not count, or the thread would keep taking the gate from a busy application. */

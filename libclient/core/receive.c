@@ -148,7 +148,7 @@ static NOINLINE int enter_and_start(struct op *op)
     return error < 0 ? op_refuse(op, error) : gate_leave(receive_start(op));
 }
 
-int belay_recv(struct belay_endpoint *endpoint, const struct belay_selector *selector,
+int plain_recv(struct belay_endpoint *endpoint, const struct belay_selector *selector,
                const struct belay_buffer *buffer, struct belay_request *request)
 {
     struct belay_selector wanted = *selector;
@@ -171,7 +171,7 @@ int belay_recv_init(struct belay_endpoint *endpoint, const struct belay_selector
     return 0;
 }
 
-int belay_probe(struct belay_endpoint *endpoint, const struct belay_selector *selector,
+int plain_probe(struct belay_endpoint *endpoint, const struct belay_selector *selector,
                 struct belay_status *status, struct belay_message **claim)
 {
     int error = gate_enter();
@@ -189,7 +189,7 @@ int belay_probe(struct belay_endpoint *endpoint, const struct belay_selector *se
     return gate_leave(1);
 }
 
-int belay_recv_claimed(struct belay_message *message, const struct belay_buffer *buffer,
+int plain_recv_claimed(struct belay_message *message, const struct belay_buffer *buffer,
                        struct belay_request *request)
 {
     struct peer *peer = message->peer;

@@ -1,6 +1,7 @@
 #include "libclient/core/region.h"
 
 #include "libclient/core/arena.h"
+#include "libclient/core/sequencer.h"
 
 static struct segment_region regions[SEGMENT_REGIONS];
 static uint32_t free_indexes[SEGMENT_REGIONS];
@@ -11,6 +12,11 @@ static uint64_t registrations;
 const struct segment_region *own_regions(void)
 {
     return regions;
+}
+
+bool regions_are_in_use(void)
+{
+    return used_count > free_count;
 }
 
 int region_resolve(const struct segment_region *table, belay_key_t key, uint64_t offset, uint64_t length,
@@ -59,6 +65,7 @@ int belay_register(struct belay_endpoint *endpoint, void *base, size_t length, u
     if (free_count == 0 && used_count == SEGMENT_REGIONS)
         return gate_leave(
             fail(last_error(), -ENOSPC, "a process can register %d regions at once", SEGMENT_REGIONS));
+    sequencer_note_one_sided();
     uint32_t index = free_count > 0 ? free_indexes[--free_count] : used_count++;
     struct belay_buffer buffer = belay_bytes(base, length);
     uint32_t arena = arena_place_of(&buffer).arena;

@@ -12,6 +12,7 @@ int region_resolve(const struct segment_region *table, belay_key_t key, uint64_t
                    unsigned access, struct frame_place *place);
 
 const struct segment_region *own_regions(void);
+bool regions_are_in_use(void);
 
 /* After a restart: fills the new inbox's mirror. */
 void regions_publish_all(void);

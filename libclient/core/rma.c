@@ -76,7 +76,7 @@ static int64_t send_get_data(struct peer *peer, const struct stream_job *job, co
         return -EAGAIN;
     frame->cookie = job->cookie;
     frame->span.offset = job->span.offset;
-    copy_bytes(ring_payload(&peer->out, FRAME_GET_DATA, length), bytes, length);
+    copy_bytes(transmit_payload(peer, frame, FRAME_GET_DATA, length), bytes, length);
     transmit_publish(peer, FRAME_GET_DATA, length);
     core_count(COUNTER_STREAM_BYTES, length);
     return (int64_t)length;
@@ -184,6 +184,7 @@ static void on_answer(struct op *op, const struct frame *frame, const void *payl
 void rma_on_frame(struct peer *peer, const struct frame *frame, const void *payload)
 {
     struct op *op;
+    sequencer_note_one_sided();
     if (frame->kind == FRAME_PUT)
         serve_put(peer, frame, payload);
     else if (frame->kind == FRAME_ATOMIC)
@@ -206,8 +207,7 @@ static unsigned choose_request(const struct op *op, struct frame_place *place)
 {
     bool is_large = op->buffer.user.length >= HEAP_COPY_MIN;
     bool may_offer = op->peer->link->is_remote && op->match.key.tag & KEY_IN_HEAP && op->one_sided.moved == 0;
-    *place = is_large && (op->kind == OP_GET || may_offer) ? arena_place_of(&op->buffer.user)
-                                                           : (struct frame_place){0};
+    *place = is_large && (op->kind == OP_GET || may_offer) ? transmit_place(op) : (struct frame_place){0};
     if (op->kind == OP_PUT)
         return place->arena != 0 ? FRAME_PUT_OFFER : FRAME_PUT;
     return op->kind == OP_GET ? FRAME_GET : FRAME_ATOMIC;
@@ -236,7 +236,7 @@ bool rma_write_request(struct op *op)
         frame->span = (struct frame_span){
             .offset = access->atomic.offset + access->moved, .length = remaining, .place = place};
     if (kind == FRAME_PUT)
-        buffer_read(&op->buffer, access->moved, ring_payload(&peer->out, kind, length), length);
+        buffer_read(&op->buffer, access->moved, transmit_payload(peer, frame, kind, length), length);
     transmit_publish(peer, kind, length);
     core_count(COUNTER_STREAM_BYTES, length);
     access->moved += length;
@@ -287,6 +287,7 @@ static int start(struct belay_endpoint *endpoint, enum op_kind kind, const struc
     if (!peer || peer->error < 0)
         return gate_leave(peer ? peer_report(target->peer, peer->error) : error);
     core_count(COUNTER_ONE_SIDED, 1);
+    sequencer_note_one_sided();
     access.atomic.offset = target->offset;
     if (peer->one_sided_pending == 0 && access_directly(peer, kind, target->key, &buffer, &access))
         return gate_leave(0);

@@ -37,7 +37,7 @@ static ALWAYS_INLINE bool write_eager(struct peer *peer, unsigned kind, uint64_t
     struct frame *frame = transmit_reserve(peer, kind, length);
     if (unlikely(!frame))
         return false;
-    transmit_copy(peer, ring_payload(&peer->out, kind, length), bytes, length);
+    transmit_copy(peer, transmit_payload(peer, frame, kind, length), bytes, length);
     publish_message(peer, frame, kind, tag, data, length);
     return true;
 }
@@ -68,11 +68,11 @@ bool send_write_frame(struct op *op)
     list_remove(op_link(op));
     frame->cookie = op->cookie;
     if (kind == FRAME_RTS)
-        frame->span =
-            (struct frame_span){.length = op->buffer.user.length, .place = arena_place_of(&op->buffer.user)};
+        frame->span = (struct frame_span){.length = op->buffer.user.length, .place = transmit_place(op)};
     else
-        transmit_fill(peer, ring_payload(&peer->out, kind, length), &op->buffer, 0, length);
-    bool will_stage = kind == FRAME_RTS && peer->link->is_remote && frame->span.place.arena == 0;
+        transmit_fill(peer, transmit_payload(peer, frame, kind, length), &op->buffer, 0, length);
+    bool will_stage =
+        kind == FRAME_RTS && peer->link->is_remote && !peer->channel && frame->span.place.arena == 0;
     publish_message(peer, frame, kind, op->match.key.tag, op->data, length);
     if (will_stage)
         heap_copy_stage_early(op);
@@ -124,7 +124,7 @@ int send_start(struct op *op)
     return error < 0 ? error : op_started(op);
 }
 
-int belay_send(struct belay_endpoint *endpoint, const struct belay_envelope *envelope,
+int plain_send(struct belay_endpoint *endpoint, const struct belay_envelope *envelope,
                const struct belay_buffer *buffer, struct belay_request *request)
 {
     struct op *op = send_init(request, OP_SEND, endpoint, envelope, buffer);
@@ -172,11 +172,12 @@ static NOINLINE int ring_and_leave(struct peer *peer)
 
 /* The fast path: a message that fits in its slot, to a peer that is clear, with credit in hand. It calls
  * nothing, so it saves no registers. */
-int belay_inject(struct belay_endpoint *endpoint, const struct belay_envelope *envelope, const void *bytes,
+int plain_inject(struct belay_endpoint *endpoint, const struct belay_envelope *envelope, const void *bytes,
                  size_t length)
 {
     struct peer *peer = gate_enter_quickly() ? peer_find_quickly(endpoint, envelope->peer) : NULL;
-    if (unlikely(!peer || !peer->clear || envelope->flags != 0 || length > FRAME_INLINE_MAX ||
+    if (unlikely(!peer || !peer->clear || peer->channel || envelope->flags != 0 ||
+                 length > FRAME_INLINE_MAX ||
                  !ring_has_room(&peer->out, FRAME_EAGER, length, RING_CONTROL_SLOTS)))
         return enter_and_inject(endpoint, envelope, bytes, length);
     struct frame *frame = ring_slot(&peer->out);

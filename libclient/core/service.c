@@ -5,6 +5,7 @@
 #include "libclient/core/dump.h"
 #include "libclient/core/link.h"
 #include "libclient/core/progress.h"
+#include "libclient/core/sequencer.h"
 #include "proto/base/clock.h"
 
 #include <poll.h>
@@ -58,6 +59,7 @@ static void on_peer_news(const struct control_message *message)
     struct link *link = message->rank < core_members_max() ? link_to(message->rank) : NULL;
     if (link && message->type == CONTROL_PEER_GONE) {
         link->gone = true;
+        sequencer_spoil("has seen another process of the job end");
         core_add_chore(CHORE_PEERS_GONE);
     } else if (link) {
         link->absent = false;

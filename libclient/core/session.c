@@ -113,14 +113,17 @@ static int show_inbox(int events, struct reason *why)
     introduce(&message, CONTROL_ATTACH);
     message.attach.phase = attachment.phase;
     message.attach.cpu = (uint32_t)sched_getcpu();
-    message.attach.abilities = RANK_HAS_OUTBOX | RANK_MEETS_GUESTS | RANK_OUTLIVES_DAEMON;
+    message.attach.abilities =
+        RANK_HAS_OUTBOX | RANK_MEETS_GUESTS | RANK_OUTLIVES_DAEMON | RANK_KEEPS_JOURNAL;
     message.attach.guests_met = guests_met();
     control_add_fd(&message, attachment.inbox);
     control_add_fd(&message, attachment.kick);
     int error = control_call_within(events, &message, patience_ms, why);
-    if (error < 0)
+    if (error < 0 ||
+        (message.fd_count == 2 && (error = attach_inherit_inbox(message.fds[0], message.fds[1], why)) < 0))
         return error;
     uint32_t flags = message.welcome.job_flags;
+    attachment.is_logged = flags & JOB_LOGGED && core.rank < core.size;
     patience_ms = message.welcome.patience_ms + PATIENCE_SLACK_MS;
     last_dead_attempt = message.attempt;
     core.node = message.welcome.node;
@@ -159,13 +162,12 @@ static int show_outbox(struct reason *why)
     if ((error = tie(&attachment.bell, ends[0], why)) == 0)
         error = daemon_call_once(&message, why);
     close(ends[1]);
-    return error;
+    return error == 0 && message.fd_count == 1 ? attach_inherit_outbox(message.fds[0], why) : error;
 }
 
 /* Takes `events`. The service thread may be reading the last one, and must not get this one's reply. */
 static int present(int events, struct reason *why)
 {
-
     int flags = show_inbox(events, why);
     int error = flags < 0 ? flags : open_calls(why);
     if (error == 0)
@@ -235,8 +237,14 @@ static void tell(enum control_type type)
 {
     struct control_message message;
     control_init(&message, type);
-    message.phase = attachment.phase;
+    message.phase =
+        attachment.is_replaying ? RANK_STARTING : attachment.phase; /* a checkpoint waits for that */
     control_send(attachment.events, &message); /* the next daemon is told again, if this one has gone */
+}
+
+void session_ask_for_checkpoint(void)
+{
+    tell(CONTROL_LOG_FILLING);
 }
 
 void session_announce_phase(void)

@@ -12,6 +12,8 @@ int session_join(const char *address, struct reason *why);
 int session_open_admitted(int connection, struct reason *why);
 /* Ends the attachment's making: from here on peers may look for its heap. Also after each change of phase. */
 void session_announce_phase(void);
+/* No answer comes. */
+void session_ask_for_checkpoint(void);
 
 /* Sends a request and replaces it with the reply. It outwaits a daemon that is replaced, so that one may get
  * it again. */

@@ -57,8 +57,10 @@ static bool land(struct op *op, uint64_t length)
 void transfer_accept(struct op *op, struct peer *peer, uint32_t cookie, const struct frame_place *source)
 {
     op->peer = peer;
-    op->pull = (struct op_pull){
-        .limit = bytes_wanted(op), .chunk = CHUNK_MAX, .source = *source, .send_cookie = cookie};
+    op->pull = (struct op_pull){.limit = bytes_wanted(op),
+                                .chunk = CHUNK_MAX,
+                                .source = peer->channel ? (struct frame_place){0} : *source,
+                                .send_cookie = cookie};
     buffer_rewind(&op->buffer);
     if (peer->error == -EHOSTDOWN) {
         op_finish(op, -EHOSTDOWN);
@@ -75,7 +77,7 @@ static struct frame request_frame(struct op *op, unsigned kind, uint64_t offset,
     return (struct frame){.kind = (uint8_t)kind,
                           .cookie = op->pull.send_cookie,
                           .data = op->cookie,
-                          .span = {offset, length, arena_place_of(&op->buffer.user), op->pull.chunk}};
+                          .span = {offset, length, transmit_place(op), op->pull.chunk}};
 }
 
 static void close_claim(struct op *op)
@@ -124,7 +126,7 @@ static void ask_for_the_rest(struct op *op)
     list_detach(op_link(op));
     struct link *link = op->peer->link;
     struct frame frame = request_frame(op, FRAME_CTS, op->pull.next, op->pull.limit - op->pull.next);
-    if (link_connect(link) && link->is_remote && frame.span.place.arena == 0 &&
+    if (!op->peer->channel && link_connect(link) && link->is_remote && frame.span.place.arena == 0 &&
         frame.span.length == bytes_wanted(op) &&
         (op->window = staging_take(min_u64(frame.span.length, WINDOW)))) {
         ask_into_window(op, 0);
@@ -169,6 +171,8 @@ static bool worth_sharing(struct op *op)
 /* Returns how many of the bytes at `offset` it copied, or 0. */
 static uint64_t pull_some(struct op *op, uint64_t offset, uint64_t length)
 {
+    if (op->peer->channel) /* since a restart */
+        return 0;
     struct link *link = op->peer->link;
     const unsigned char *source = link_reach(link, &op->pull.source, bytes_wanted(op));
     if (source) {
@@ -272,7 +276,8 @@ static int stream_step(struct peer *peer, struct stream_job *job)
             return -EAGAIN;
         frame->cookie = job->cookie;
         frame->span.offset = span->offset;
-        transmit_fill(peer, ring_payload(&peer->out, FRAME_DATA, length), &op->buffer, span->offset, length);
+        transmit_fill(peer, transmit_payload(peer, frame, FRAME_DATA, length), &op->buffer, span->offset,
+                      length);
         transmit_publish(peer, FRAME_DATA, length);
         core_count(COUNTER_STREAM_BYTES, length);
     }
@@ -348,7 +353,8 @@ int transfer_advance(struct peer *peer)
 {
     int steps = 0;
     /* Our own pulls come first: when two ranks exchange, each has enough to do. */
-    for (uint64_t copied = 0; copied < BYTES_PER_PASS && (steps == 0 || !gate_is_wanted()); steps++) {
+    for (uint64_t copied = 0; copied < BYTES_PER_PASS && (steps == 0 || peer->channel || !gate_is_wanted());
+         steps++) {
         if (!list_is_empty(&peer->pulls))
             copied += pull_step(op_from_link(peer->pulls.next));
         else if (peer->help.ticket != 0)
@@ -373,7 +379,7 @@ int belay_lmt_offer(struct belay_endpoint *endpoint, belay_addr_t address, const
         return gate_leave(op_refuse(op, error));
     request->status = (struct belay_status){.peer = address};
     buffer_rewind(&op->buffer);
-    struct cookie_fields fields = {belay_self(endpoint), address, op->cookie, arena_place_of(buffer)};
+    struct cookie_fields fields = {belay_self(endpoint), address, op->cookie, transmit_place(op)};
     cookie->length = buffer->length;
     memcpy(cookie->internal, &fields, sizeof(fields));
     return gate_leave(0);

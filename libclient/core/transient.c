@@ -20,9 +20,8 @@ bool belay_layer_is_transient_mapping(uint64_t start)
     return map_find(&transients, start);
 }
 
-void *transient_map_at(void *address, int fd, uint64_t offset, size_t length)
+static void *map(void *address, int flags, int fd, uint64_t offset, size_t length)
 {
-    int flags = MAP_SHARED | (address ? MAP_FIXED_NOREPLACE : 0);
     void *memory = mmap(address, length, PROT_READ | PROT_WRITE, flags, fd, (off_t)offset);
     if (memory == MAP_FAILED)
         return NULL;
@@ -32,6 +31,16 @@ void *transient_map_at(void *address, int fd, uint64_t offset, size_t length)
     munmap(memory, length);
     errno = ENOMEM;
     return NULL;
+}
+
+void *transient_map_at(void *address, int fd, uint64_t offset, size_t length)
+{
+    return map(address, MAP_SHARED | (address ? MAP_FIXED_NOREPLACE : 0), fd, offset, length);
+}
+
+void *transient_reserve(size_t length)
+{
+    return map(NULL, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0, length);
 }
 
 void *transient_map(int fd, uint64_t offset, size_t length)

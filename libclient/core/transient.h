@@ -7,6 +7,8 @@
 void *transient_map(int fd, uint64_t offset, size_t length);
 /* The same at this address, unless that is NULL. */
 void *transient_map_at(void *address, int fd, uint64_t offset, size_t length);
+/* Private memory. */
+void *transient_reserve(size_t length);
 void transient_unmap(void *address, size_t length);
 /* Returns the descriptor, or closes it and returns -ENOMEM. A negative one passes through. */
 int transient_fd(int fd);

@@ -20,7 +20,7 @@ void transmit_ring_doorbell(struct peer *peer)
     link_wake(peer->link);
 }
 
-static bool connect_ring(struct peer *peer)
+bool transmit_connect(struct peer *peer)
 {
     if (peer->out.ring)
         return true;
@@ -32,12 +32,20 @@ static bool connect_ring(struct peer *peer)
     ring->target_endpoint = (uint16_t)belay_addr_index(peer->address);
     ring->target_rank = peer->link->rank;
     ring_open_producer(&peer->out, ring, peer->link->ring_capacity);
+    if (core.sequencer)
+        core.sequencer->on_ring_out(peer);
     return true;
+}
+
+/* To a sequencer, a rank that is not there yet is a ring with no room. */
+static bool connect_ring(struct peer *peer)
+{
+    return peer->out.ring || peer->channel || transmit_connect(peer);
 }
 
 static bool write_control(struct peer *peer, const struct frame *frame)
 {
-    struct frame *slot = ring_reserve(&peer->out, frame->kind, 0, 0);
+    struct frame *slot = transmit_reserve_leaving(peer, frame->kind, 0, 0);
     if (!slot)
         return false;
     slot->flags = frame->flags;
@@ -140,7 +148,7 @@ int transmit_flush(struct peer *peer, bool wholly)
 {
     if (!connect_ring(peer))
         return 0;
-    bool is_remote = peer->link->is_remote;
+    bool is_remote = peer->link->is_remote && peer->out.ring && (!peer->channel || core.is_one_sided);
     uint64_t credit = is_remote ? atomic_load(&peer->out.ring->credit) : 0;
     int frames = flush_controls(peer);
     if (wholly)

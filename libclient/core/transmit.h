@@ -1,20 +1,46 @@
 /* The way out: writing frames to a peer's ring, and the queues for those that lack credit. */
 #pragma once
 
+#include "libclient/core/arena.h"
 #include "libclient/core/op.h"
+#include "libclient/core/sequencer.h"
 
+/* Claims the ring to the peer, unless it has one. Returns false if the rank is not there. */
+bool transmit_connect(struct peer *peer);
 void transmit_ring_doorbell(struct peer *peer);
+
+static ALWAYS_INLINE struct frame *transmit_reserve_leaving(struct peer *peer, unsigned kind, size_t length,
+                                                            unsigned spare)
+{
+    return unlikely(peer->channel) ? core.sequencer->reserve(peer, kind, length, spare)
+                                   : ring_reserve(&peer->out, kind, length, spare);
+}
 
 /* Returns the slot for a frame that keeps its place among the sends, or NULL. */
 static ALWAYS_INLINE struct frame *transmit_reserve(struct peer *peer, unsigned kind, size_t length)
 {
-    return ring_reserve(&peer->out, kind, length, RING_CONTROL_SLOTS);
+    return transmit_reserve_leaving(peer, kind, length, RING_CONTROL_SLOTS);
+}
+
+/* Where the payload of the frame that has been reserved goes. */
+static ALWAYS_INLINE void *transmit_payload(struct peer *peer, struct frame *frame, unsigned kind,
+                                            size_t length)
+{
+    if (frame_payload_is_inline(kind, length))
+        return frame->bytes;
+    return unlikely(peer->channel) ? (void *)(frame + 1) : ring_payload(&peer->out, kind, length);
+}
+
+/* What its peer may know of the place of an operation's buffer. */
+static inline struct frame_place transmit_place(const struct op *op)
+{
+    return op->peer->channel ? (struct frame_place){0} : arena_place_of(&op->buffer.user);
 }
 
 /* Fills in a frame's payload. */
 static ALWAYS_INLINE void transmit_copy(struct peer *peer, void *payload, const void *bytes, size_t length)
 {
-    if (unlikely(length >= HANDOVER_MIN))
+    if (unlikely(length >= HANDOVER_MIN) && !peer->channel)
         copy_handing_over(&peer->handover, payload, bytes, length);
     else
         copy_bytes(payload, bytes, length);
@@ -37,11 +63,19 @@ static ALWAYS_INLINE bool transmit_needs_doorbell(const struct peer *peer)
     return unlikely(!atomic_load_explicit(&peer->out.ring->polled, memory_order_relaxed));
 }
 
-static ALWAYS_INLINE void transmit_publish(struct peer *peer, unsigned kind, size_t length)
+static ALWAYS_INLINE void transmit_publish_slot(struct peer *peer, unsigned kind, size_t length)
 {
     ring_publish(&peer->out, kind, length);
     if (transmit_needs_doorbell(peer))
         transmit_ring_doorbell(peer);
+}
+
+static ALWAYS_INLINE void transmit_publish(struct peer *peer, unsigned kind, size_t length)
+{
+    if (unlikely(peer->channel))
+        core.sequencer->publish(peer, kind, length);
+    else
+        transmit_publish_slot(peer, kind, length);
 }
 
 /* Sends a frame that has no payload, ahead of everything queued: now, or when credit returns. */

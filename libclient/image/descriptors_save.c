@@ -160,7 +160,8 @@ static int save_named(struct draft *draft, struct descriptor *descriptor, char *
         return draft_add_file(draft, path, status, FILE_ANY_SIZE, NULL);
 
     int access = descriptor->status_flags & O_ACCMODE;
-    uint32_t flags = access == O_RDONLY ? 0 : FILE_WRITTEN;
+    uint32_t flags =
+        access == O_RDONLY ? 0 : FILE_WRITTEN | (descriptor->status_flags & O_APPEND ? FILE_APPENDED : 0);
     void *contents = NULL;
     /* Such a file holds state, as MPI-IO's shared file pointer does, and may be gone by the restart. */
     if (access == O_RDWR && !(descriptor->status_flags & O_APPEND) &&

@@ -132,7 +132,7 @@ static int capture(struct capture *capture, struct reason *why)
 
 __attribute__((constructor)) static void start(void)
 {
-    static const struct imager imager = {park, capture, threads_unpark, snapshot_finish};
+    static const struct imager imager = {park, capture, threads_unpark, snapshot_finish, written_note_all};
     uint64_t started;
     has_wrapper =
         !parse_unsigned(getenv(ENV_RANK_PID), 10, INT32_MAX, &started) || (pid_t)started != getpid();

@@ -139,7 +139,8 @@ static int save_shared(struct draft *draft, const struct mapping *mapping)
     }
     if (named) {
         if (!(shared->path = draft_keep_text(draft, line->name)) ||
-            draft_add_file(draft, line->name, &status, line->writable ? FILE_WRITTEN : 0, NULL) < 0)
+            draft_add_file(draft, line->name, &status, line->writable ? FILE_WRITTEN | FILE_MAPPED : 0,
+                           NULL) < 0)
             return -ENOMEM;
         return line->writable ? keep_contents(draft, shared, mapping, (uint64_t)status.st_size) : 0;
     }

@@ -3,6 +3,7 @@
 
 #include "libclient/image/written.h"
 
+#include "libclient/core/layer.h"
 #include "libclient/core/next.h"
 #include "proto/base/maps.h"
 
@@ -23,11 +24,13 @@ static struct entry {
     _Atomic ino_t inode; /* 0 while `path` is being written */
     dev_t device;
     uint64_t last_use;
+    uint64_t first_size;
+    int flags; /* of all its openings */
 } entries[FILES_MAX];
 static char paths[FILES_MAX][PATH_MAX];
 static _Atomic uint64_t uses;
 
-static void note(int fd)
+static void note(int fd, int flags)
 {
     struct stat status;
     if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || status.st_nlink == 0)
@@ -39,6 +42,11 @@ static void note(int fd)
         if (is_same)
             break;
     }
+    if (entry->inode != status.st_ino || entry->device != status.st_dev) {
+        entry->first_size = (uint64_t)status.st_size;
+        entry->flags = 0;
+    }
+    entry->flags |= flags;
     entry->last_use = ++uses;
     entry->inode = 0;
     char link[32];
@@ -47,13 +55,23 @@ static void note(int fd)
     paths[entry - entries][length > 0 ? length : 0] = '\0';
     entry->device = status.st_dev;
     entry->inode = status.st_ino;
+    belay_layer_note_file(
+        &(struct layer_file){paths[entry - entries], status.st_ino, (uint64_t)status.st_size, flags});
+}
+
+void written_note_all(void)
+{
+    for (const struct entry *entry = entries; entry < entries + FILES_MAX; entry++)
+        if (entry->inode != 0)
+            belay_layer_note_file(
+                &(struct layer_file){paths[entry - entries], entry->inode, entry->first_size, entry->flags});
 }
 
 static int noted(int fd, int flags)
 {
     int saved_errno = errno;
     if (fd >= 0 && (flags & O_ACCMODE) != O_RDONLY)
-        note(fd);
+        note(fd, flags);
     errno = saved_errno;
     return fd;
 }
@@ -61,7 +79,7 @@ static int noted(int fd, int flags)
 static FILE *noted_stream(FILE *stream, const char *mode)
 {
     if (stream && strpbrk(mode, "wa+"))
-        noted(fileno(stream), O_WRONLY);
+        noted(fileno(stream), O_WRONLY | (mode[0] == 'a' ? O_APPEND : mode[0] == 'w' ? O_TRUNC : 0));
     return stream;
 }
 

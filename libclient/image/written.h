@@ -6,3 +6,4 @@
 
 /* Adds those that still exist. */
 int written_save(struct draft *draft);
+void written_note_all(void);

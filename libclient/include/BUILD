@@ -15,5 +15,6 @@ exports_files([
     "belay-io.pc",
     "belay/belay.h",
     "belay/coll.h",
+    "belay/interpose.h",
     "belay/io.h",
 ])

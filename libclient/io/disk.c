@@ -79,7 +79,7 @@ int disk_start_thread(void)
 
 void disk_submit(struct task *task, struct operation *operation, task_fn *run, task_fn *then)
 {
-    bool is_for_caller = operation->caller_waits && !operation->has_overlap;
+    bool is_for_caller = (operation->caller_waits && !operation->has_overlap) || belay_layer_is_sequenced();
     *task =
         (struct task){{.on_done = is_for_caller ? run_on_caller : on_posted}, operation, run, .then = then};
     operation->pending++;

@@ -10,6 +10,7 @@ libbelay_binary(
     rpath = "..",
     visibility = ["//:__pkg__"],
     deps = [
+        "//libclient/core:layer",
         "//libclient/include",
         "//proto:launch",
     ],

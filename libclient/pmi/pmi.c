@@ -1,6 +1,7 @@
 /* libbelay-pmi.so: PMI-1 calls as requests to ckptd. */
 #include "libclient/pmi/pmi.h"
 
+#include "libclient/core/layer.h"
 #include "proto/base/io.h"
 #include "proto/base/text.h"
 #include "proto/environment.h"
@@ -21,8 +22,7 @@
 static bool initialized;
 static int own_rank, job_size;
 
-/* A rank in MPI_Finalize's barrier may still owe its peers the rest of a send. Before libbelay is attached
- * there is nothing to owe. */
+/* A rank in MPI_Finalize's barrier may still owe its peers the rest of a send. */
 static void make_progress_until_readable(void)
 {
     struct pollfd fds[] = {{.fd = STREAM_PMI, .events = POLLIN}, {.fd = belay_fd(NULL), .events = POLLIN}};
@@ -64,7 +64,7 @@ PRINTF_LIKE(2) static int ask(struct answer *answer, const char *format, ...)
     /* A question that is on its way would be lost in a restart. */
     bool attached = belay_hold() == 0;
     bool sent = send_fully(STREAM_PMI, answer->text, strlen(answer->text)) == 0;
-    if (sent && attached && is_barrier)
+    if (sent && is_barrier && belay_layer_is_finishing())
         make_progress_until_readable();
     bool answered = sent && read_line(answer->text);
     if (attached)

@@ -42,6 +42,7 @@ MPI = [
     "mpi_cases",
     "mpi_churn",
     "mpi_collectives",
+    "mpi_race",
     "mpi_windows",
 ]
 

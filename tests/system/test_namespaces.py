@@ -8,6 +8,7 @@ import time
 import pytest
 from harness import program, traffic, wait_until
 from network import Cluster, assert_windows_as_unbroken, break_connections, is_listening, tcp_sockets
+from recovering import ROLLED_BACK, finish_race, start_race, wait_for_new_steps, wait_for_notice
 
 
 @pytest.fixture(scope="module")
@@ -119,3 +120,19 @@ def test_tools_reach_the_job_from_a_node_and_from_a_host_that_shares_only_its_di
     job.finish(75)
     assert sorted(os.listdir(box.work / "ck")) == ["gen-000001", "gen-000002", "gen-000003", "lock", "packs"]
     assert "no running job" in box.spawn_belay("checkpoint", "ck", through=there).finish(1).stderr
+
+
+@pytest.mark.parametrize("victim", [0, 2])
+def test_job_recovers_from_a_node_that_is_cut_off_and_returns(box, cluster, victim):
+    options = [*cluster.hosts(0, 1, 2), "--spare", cluster.nodes[3], "--node-timeout", "2s", "--recovery", "replay"]
+    job = start_race(box, 3, *options, habit="own_file")
+    box.belay("checkpoint", "job")
+    cluster.cut(victim)
+    try:
+        wait_for_notice(job, ROLLED_BACK)
+        wait_for_new_steps(job)
+        assert cluster.nodes[victim] not in [rank["node"] for rank in box.jobs()[0]["ranks"]]
+    finally:
+        cluster.heal(victim)
+    last = finish_race(box, job, 3)
+    assert (box.work / f"diary.{victim}").read_text() == "".join(f"{victim} {step}\n" for step in range(1, last + 1))

@@ -4,6 +4,7 @@
 #include "ckptd/store/store.h"
 #include "proto/base/io.h"
 #include "tools/belay/cli.h"
+#include "tools/belay/spool.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -21,6 +22,22 @@ static struct {
 } attempt;
 
 static uint32_t busy_nodes;
+
+void commit_begin(void)
+{
+    attempt.number = busy_nodes = 0;
+}
+
+bool commit_is_busy(void)
+{
+    return busy_nodes > 0;
+}
+
+const char *generation_name(uint32_t generation, struct reason *room)
+{
+    fail(room, 0, "checkpoint %u", generation);
+    return generation == 0 ? "the beginning" : room->text;
+}
 
 int launch_claim_directory(struct launch *launch, struct reason *why)
 {
@@ -86,7 +103,8 @@ static void commit_generation(void)
     answer.result = store_commit(launch->directory, &manifest, &answer.why);
     if (answer.result == 0) {
         launch->manifest.job.generation = attempt.generation;
-        store_prune(launch->directory, launch->manifest.keep);
+        store_prune(launch->directory, launch->manifest.settings.keep);
+        spool_on_commit();
     }
     roster_send(CHANNEL_COMMITTED, (int)attempt.number, &answer, sizeof(answer));
 }

@@ -7,6 +7,8 @@ struct host {
     char name[NODE_NAME_MAX]; /* empty for this machine, with no launcher */
     uint32_t slots;
     bool has_slots; /* the user gave them, or named the host more than once */
+    bool is_lost;
+    uint32_t suspicions; /* times that it could not reach another, or another it */
 };
 
 struct hosts {

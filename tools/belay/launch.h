@@ -16,9 +16,12 @@ struct launch {
     char **arguments; /* empty on a restart */
     enum binding binding;
     bool prints_counters;
-    bool found_damage; /* a result: the restart failed for that, and nothing has been touched */
+    struct job_settings given; /* on the command line */
+    uint32_t older;            /* the generation to try if this one proves damaged, or 0 */
+    uint32_t recoveries;       /* rollbacks so far */
 
     struct hosts hosts; /* none for this machine alone */
+    struct hosts spares;
     char **launcher;
     enum driver_kind driver;
     uint32_t node_timeout_ms;

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
@@ -18,6 +19,8 @@
 
 #define READ_BYTES (64 * KIB)
 #define EVENTS_PER_POLL 64
+
+static pthread_mutex_t sending = PTHREAD_MUTEX_INITIALIZER;
 
 int nodes_fd(void)
 {
@@ -42,11 +45,16 @@ static char *make_room(struct bytes *bytes, size_t length)
     return bytes->data + bytes->end;
 }
 
-static void queue(struct node *node, const void *data, size_t length)
+void bytes_append(struct bytes *bytes, const void *data, size_t length)
 {
     if (length > 0)
-        memcpy(make_room(&node->output, length), data, length);
-    node->output.end += length;
+        memcpy(make_room(bytes, length), data, length);
+    bytes->end += length;
+}
+
+static void queue(struct node *node, const void *data, size_t length)
+{
+    bytes_append(&node->output, data, length);
 }
 
 /* A channel that has failed shows it at the next read. */
@@ -65,11 +73,28 @@ static void flush(struct node *node)
 
 void node_send(struct node *node, enum channel_type type, int value, const void *body, size_t length)
 {
-    if (node->socket < 0)
-        return;
-    queue(node, &(struct channel_header){type, value, (uint32_t)length}, sizeof(struct channel_header));
-    queue(node, body, length);
-    flush(node);
+    pthread_mutex_lock(&sending);
+    if (node->socket >= 0) {
+        queue(node, &(struct channel_header){type, value, (uint32_t)length}, sizeof(struct channel_header));
+        queue(node, body, length);
+        flush(node);
+    }
+    pthread_mutex_unlock(&sending);
+}
+
+static void hang_up(struct node *node)
+{
+    pthread_mutex_lock(&sending);
+    epoll_ctl(nodes_fd(), EPOLL_CTL_DEL, node->socket, NULL);
+    close_fd(&node->socket);
+    pthread_mutex_unlock(&sending);
+}
+
+const char *node_says(const struct node *node, enum channel_scope scope, const char *text,
+                      struct reason *room)
+{
+    fail(room, 0, "node %s: %s", node->host.name, text);
+    return scope == SCOPE_JOB || node->host.name[0] == '\0' ? text : room->text;
 }
 
 /* ssh would hand a path to a shell, and `ip netns exec` would not. So the launcher starts a shell of our own,
@@ -185,12 +210,12 @@ static void read_from(struct node *node, const struct node_events *events)
     ssize_t got = recv(node->socket, make_room(&node->input, READ_BYTES), READ_BYTES, MSG_DONTWAIT);
     if (got < 0 && errno == EAGAIN)
         return;
+    node->silence = 0;
     node->input.end += got > 0 ? (size_t)got : 0;
     if (node->stage == NODE_CALLED)
         look_for_banner(node, events);
     if (got <= 0 || !take_frames(node, events)) {
-        epoll_ctl(nodes_fd(), EPOLL_CTL_DEL, node->socket, NULL);
-        close_fd(&node->socket);
+        hang_up(node);
         events->on_closed(node);
     }
 }
@@ -201,8 +226,10 @@ void nodes_poll(const struct node_events *events)
     int count = epoll_wait(nodes_fd(), ready, EVENTS_PER_POLL, 0);
     for (int i = 0; i < count; i++) {
         struct node *node = ready[i].data.ptr;
+        pthread_mutex_lock(&sending);
         if (node->socket >= 0 && ready[i].events & EPOLLOUT)
             flush(node);
+        pthread_mutex_unlock(&sending);
         if (node->socket >= 0 && ready[i].events & ~(uint32_t)EPOLLOUT)
             read_from(node, events);
     }
@@ -211,7 +238,7 @@ void nodes_poll(const struct node_events *events)
 int node_reap(struct node *node, int64_t deadline)
 {
     int status = 0;
-    close_fd(&node->socket);
+    hang_up(node);
     for (int64_t pause = 50 * MICROSECOND; node->pid > 0 && waitpid(node->pid, &status, WNOHANG) == 0;) {
         if (clock_now() >= deadline)
             kill(node->pid, SIGKILL);

@@ -11,6 +11,8 @@ struct bytes {
     size_t start, end, room;
 };
 
+void bytes_append(struct bytes *bytes, const void *data, size_t length);
+
 /* It only ever moves forward. */
 enum node_stage {
     NODE_CALLED, /* its banner has not come */
@@ -32,6 +34,8 @@ struct node {
     pid_t pid;      /* of its launcher, or of its ckptd if it has none */
     int socket;     /* -1 once it has closed */
     bool is_blocked;
+    _Atomic bool holds_lease;
+    uint32_t silence; /* in renewals of that */
     struct bytes input, output;
 
     struct channel_hello hello;
@@ -43,7 +47,12 @@ struct node {
 /* `lock` is passed on. A host with no name gets its ckptd with no launcher. */
 int node_start(struct node *node, char *const *launcher, int lock, struct reason *why);
 
+/* Any thread may. */
 void node_send(struct node *node, enum channel_type type, int value, const void *body, size_t length);
+
+/* Gives the text, with the node's name before it where that helps. */
+const char *node_says(const struct node *node, enum channel_scope scope, const char *text,
+                      struct reason *room);
 
 /* A descriptor that is readable when nodes_poll() has work. */
 int nodes_fd(void);

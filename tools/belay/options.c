@@ -1,6 +1,7 @@
 #include "tools/belay/options.h"
 
 #include "proto/base/units.h"
+#include "proto/journal.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -65,31 +66,50 @@ char **parse_command(const char *option, const char *text)
     return words.we_wordv;
 }
 
-/* It is a path on other hosts, so nothing here can resolve it. */
+void parse_path(const char *option, const char *text, char path[PATH_MAX])
+{
+    char *here = or_exit(get_current_dir_name());
+    if (text[0] == '\0')
+        usage_error("%s is empty", option);
+    if (snprintf(path, PATH_MAX, "%s%s%s", text[0] == '/' ? "" : here, text[0] == '/' ? "" : "/", text) >=
+        PATH_MAX / 2)
+        usage_error("%s is longer than %d bytes", option, PATH_MAX / 2);
+    for (const char *at = path; *at != '\0'; at += printable_length(at))
+        if (printable_length(at) == 0)
+            usage_error("%s must be printable UTF-8, and is \"%s\"", option, path);
+    free(here);
+}
+
 static void set_local_root(struct launch *launch, const char *text)
 {
-    char *here = or_exit(get_current_dir_name()), *root = launch->local_root;
-    if (text[0] == '\0')
-        usage_error("--local-dir is empty");
-    if (strcasecmp(text, "none") == 0)
-        root[0] = '\0';
-    else if (snprintf(root, PATH_MAX, "%s%s%s", text[0] == '/' ? "" : here, text[0] == '/' ? "" : "/",
-                      text) >= PATH_MAX / 2)
-        usage_error("--local-dir is longer than %d bytes", PATH_MAX / 2);
-    for (const char *at = root; *at != '\0'; at += printable_length(at))
-        if (printable_length(at) == 0)
-            usage_error("--local-dir must be printable UTF-8, and is \"%s\"", root);
+    launch->local_root[0] = '\0';
+    if (strcasecmp(text, "none") != 0)
+        parse_path("--local-dir", text, launch->local_root);
     launch->has_local_option = true;
-    free(here);
+}
+
+static enum recovery_kind parse_recovery(const char *text)
+{
+    if (recovery_named(text) == RECOVERY_KINDS)
+        usage_error("--recovery must be none, restart or replay, and is \"%s\"", text);
+    return recovery_named(text);
 }
 
 void apply_shared_option(struct launch *launch, int option)
 {
     struct reason why;
     if (option == 'e')
-        launch->manifest.every_ms = parse_interval(optarg);
+        launch->given.every_ms = parse_interval(optarg);
     else if (option == 'k')
-        launch->manifest.keep = number_option("--keep", 1, INT32_MAX);
+        launch->given.keep = number_option("--keep", 1, INT32_MAX);
+    else if (option == 'R')
+        launch->given.recovery = parse_recovery(optarg);
+    else if (option == 'X')
+        launch->given.restarts_max = number_option("--max-restarts", 0, INT32_MAX);
+    else if (option == 'G')
+        launch->given.log_bytes = min_u64(parse_size("--log-max", optarg, LOG_BYTES_MIN), LOG_BYTES_MAX);
+    else if (option == 'S' && hosts_add_list(&launch->spares, optarg, &why) < 0)
+        usage_error("--spare: %s", why.text);
     else if (option == 'l')
         set_local_root(launch, optarg);
     else if (option == 'b')
@@ -113,8 +133,22 @@ void finish_shared_options(struct launch *launch)
     static char *ssh[] = {"ssh", NULL};
     if (launch->launcher && launch->hosts.count == 0)
         usage_error("--launcher needs --hosts or --hostfile");
+    if (launch->spares.count > 0 && launch->hosts.count == 0)
+        usage_error("--spare needs --hosts or --hostfile");
     if (!launch->launcher)
         launch->launcher = ssh;
     if (launch->node_timeout_ms == 0)
         launch->node_timeout_ms = NODE_TIMEOUT_DEFAULT_MS;
+}
+
+void apply_given_settings(struct launch *launch)
+{
+    struct job_settings *settings = &launch->manifest.settings, *given = &launch->given;
+    settings->keep = given->keep != 0 ? given->keep : settings->keep;
+    settings->every_ms = given->every_ms >= 0 ? given->every_ms : settings->every_ms;
+    settings->recovery = given->recovery != RECOVERY_KINDS ? given->recovery : settings->recovery;
+    settings->restarts_max = given->restarts_max != UINT32_MAX ? given->restarts_max : settings->restarts_max;
+    settings->log_bytes = given->log_bytes != 0 ? given->log_bytes : settings->log_bytes;
+    if (launch->spares.count > 0 && settings->recovery == RECOVERY_NONE)
+        usage_error("--spare needs --recovery restart or replay");
 }

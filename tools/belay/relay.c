@@ -13,21 +13,24 @@
 static int daemon_fd = -1;
 static bool is_private, has_lost_daemon;
 
+static uint32_t arrived; /* nodes, at the barrier */
+static struct bytes news;
+static bool any_never_joined;
+
+void relay_end(void)
+{
+    close_fd(&daemon_fd);
+    has_lost_daemon = any_never_joined = false;
+    news.end = arrived = 0;
+}
+
 static void on_barrier(const struct channel_frame *frame)
 {
-    static uint32_t arrived;
-    static FILE *news;
-    static char *bytes;
-    static size_t length;
-    if (arrived == 0)
-        news = or_exit(open_memstream(&bytes, &length));
-    fwrite(frame->body, 1, frame->length, news);
+    bytes_append(&news, frame->body, frame->length);
     if (++arrived < roster.count)
         return;
-    or_exit(fclose(news) == 0 ? bytes : NULL);
-    roster_send(CHANNEL_BARRIER, 0, bytes, length);
-    free(bytes);
-    arrived = 0;
+    roster_send(CHANNEL_BARRIER, 0, news.data, news.end);
+    news.end = arrived = 0;
 }
 
 static void ask_nodes(struct inquiry_name name)
@@ -40,7 +43,6 @@ static void ask_nodes(struct inquiry_name name)
 
 void relay_on_frame(const struct channel_frame *frame)
 {
-    static bool any_never_joined;
     struct inquiry_name name = {0};
     memcpy(&name, frame->body, min_u64(frame->length, sizeof(name)));
     if (frame->type == CHANNEL_BARRIER) {

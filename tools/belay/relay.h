@@ -16,3 +16,6 @@ void relay_on_daemon(void);
 
 /* Starts the inquiries that tools on other hosts have left in the job's directory. */
 void relay_read_mailbox(void);
+
+/* Forgets this start of the job. */
+void relay_end(void);

@@ -1,6 +1,7 @@
 #include "tools/belay/roster.h"
 
 #include "tools/belay/cli.h"
+#include "tools/belay/leases.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -15,7 +16,14 @@ struct roster roster;
 int roster_call(struct launch *launch, struct reason *why)
 {
     const struct hosts *hosts = &launch->hosts;
-    roster.launch = launch;
+    for (size_t i = 0; i < roster.called_count; i++) {
+        free(roster.called[i].input.data);
+        free(roster.called[i].output.data);
+    }
+    free(roster.called);
+    free(roster.nodes);
+    free(roster.layout);
+    roster = (struct roster){.launch = launch};
     roster.called = or_exit(calloc(max_u64(hosts->count, 1), sizeof(*roster.called)));
     struct rlimit files;
     if (hosts->count > FD_SETSIZE / 2 && getrlimit(RLIMIT_NOFILE, &files) == 0)
@@ -59,10 +67,13 @@ void roster_on_banner(struct node *node)
 {
     char *directory = node->host.name[0] == '\0' ? NULL : get_current_dir_name();
     struct draft draft;
-    draft_open(&draft, &(struct channel_setup){.wants_card = roster.called_count > 1},
-               sizeof(struct channel_setup));
+    draft_open(
+        &draft,
+        &(struct channel_setup){roster.called_count > 1, leases_length_ms(roster.launch), leases_now()},
+        sizeof(struct channel_setup));
     draft_send(&draft, node, CHANNEL_SETUP, directory, environ);
     free(directory);
+    node->holds_lease = leases_length_ms(roster.launch) > 0;
 }
 
 void roster_send(enum channel_type type, int value, const void *body, size_t length)
@@ -177,8 +188,10 @@ static void send_start(struct node *node)
                          fstat(STDIN_FILENO, &input) == 0 && S_ISREG(input.st_mode),
         .layout_bytes = (uint32_t)layout_bytes(roster.count),
         .gathers = launch->gathers,
+        .log_bytes = launch->manifest.settings.log_bytes,
         .job = launch->manifest.job,
     };
+    start.job.flags |= launch->manifest.settings.recovery == RECOVERY_REPLAY ? JOB_LOGGED : 0;
     for (uint32_t i = 0; i < roster.count; i++) {
         if (roster.nodes[i]->hello.machine != node->hello.machine)
             continue;

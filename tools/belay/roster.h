@@ -12,6 +12,7 @@ extern struct roster {
     struct layout *layout;
 } roster;
 
+/* Forgets the last start's. */
 int roster_call(struct launch *launch, struct reason *why);
 void roster_on_banner(struct node *node);
 /* CHANNEL_HELLO and CHANNEL_READY. Returns 1 once every node is ready for CHANNEL_GO, or an error. */

@@ -1,18 +1,16 @@
 /* `belay run` and `belay restart`, up to the point where the job starts. */
-#include "ckptd/store/mirror.h"
 #include "ckptd/store/store.h"
-#include "ckptd/store/verify.h"
 #include "proto/environment.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/commit.h"
 #include "tools/belay/options.h"
-#include "tools/belay/supervisor.h"
+#include "tools/belay/recovery.h"
+#include "tools/belay/trace.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include <sys/prctl.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -55,6 +53,18 @@ static void name_job(struct launch *launch, const char *name)
     snprintf(chosen, JOB_NAME_MAX, "%s-%d", program, getpid());
 }
 
+static int run_to_end(struct launch *launch)
+{
+    int status = recovery_run(launch);
+    const struct manifest *manifest = &launch->manifest;
+    struct reason why;
+    if (manifest->settings.trace[0] != '\0' &&
+        trace_gather(manifest->settings.trace, manifest->job.size,
+                     status != 0 && manifest->job.generation != 0, &why) < 0)
+        return complain(status == 0 ? 1 : status, "%s", why.text);
+    return status;
+}
+
 static int run(int argc, char **argv)
 {
     static const struct option options[] = {
@@ -63,12 +73,17 @@ static int run(int argc, char **argv)
         {"dir", required_argument, NULL, 'd'},
         {"portable", no_argument, NULL, 'p'},
         {"heap-min", required_argument, NULL, 'm'},
+        {"trace", optional_argument, NULL, 't'},
         SHARED_OPTIONS,
         {0},
     };
-    static struct launch launch = {.lock = -1, .manifest = {.job.epoch = 1, .keep = KEEP_DEFAULT}};
+    static struct launch launch = {
+        .lock = -1,
+        .given = NO_SETTINGS,
+        .manifest = {.job.epoch = 1, .settings = {KEEP_DEFAULT, .restarts_max = RESTARTS_MAX_DEFAULT}}};
     struct control_job *job = &launch.manifest.job;
-    const char *name = NULL, *directory = NULL;
+    const char *name = NULL, *directory = NULL, *trace = NULL;
+    bool traces = false;
     for (int option; (option = next_option(argc, argv, "+n:", options)) != -1;) {
         if (option == 'n' && strcmp(optarg, "p") == 0 && optind < argc) /* mpirun's -np */
             optarg = argv[optind++];
@@ -82,6 +97,8 @@ static int run(int argc, char **argv)
             setenv(ENV_PORTABLE, "1", 1);
         else if (option == 'm')
             set_heap_min(optarg);
+        else if (option == 't')
+            traces = true, trace = optarg;
         else
             apply_shared_option(&launch, option);
     }
@@ -90,60 +107,28 @@ static int run(int argc, char **argv)
     if (directory && *directory == '\0')
         usage_error("--dir is empty");
     finish_shared_options(&launch);
+    apply_given_settings(&launch);
     launch.arguments = argv + optind;
     name_job(&launch, name);
     describe_command(&launch);
     if (getrandom(&job->id, sizeof(job->id), 0) != sizeof(job->id))
         return complain(EXIT_NOT_STARTED, "cannot draw the job's id: %s", errno_text(errno));
 
-    char default_directory[JOB_NAME_MAX + 8];
+    char default_directory[JOB_NAME_MAX + 8], default_trace[JOB_NAME_MAX + 16];
+    snprintf(default_trace, sizeof(default_trace), "%s.trace.json", job->name);
+    if (traces)
+        parse_path("--trace", trace ? trace : default_trace, launch.manifest.settings.trace);
     snprintf(default_directory, sizeof(default_directory), "%s.belay", job->name);
     struct reason why;
     int error = absolute_path(directory ? directory : default_directory, launch.directory, &why);
     /* A directory that nobody asked for is made at the first checkpoint. Any other is tried now, and not in a
      * day. */
-    if (error == 0 && (directory || launch.manifest.every_ms > 0 || access(launch.directory, F_OK) == 0))
+    if (error == 0 &&
+        (directory || launch.manifest.settings.every_ms > 0 || access(launch.directory, F_OK) == 0))
         error = launch_claim_directory(&launch, &why);
-    return error < 0 ? complain(EXIT_NOT_STARTED, "%s", why.text) : supervise(&launch);
-}
-
-static int load_generation(struct launch *launch, uint32_t generation, struct reason *why)
-{
-    int error = store_read_manifest(launch->directory, generation, &launch->manifest, why);
-    if (error == 0) {
-        launch->gathers =
-            launch->manifest.copies_root[0] != '\0' && !mirror_is_whole(launch->directory, &launch->manifest);
-        error = launch->gathers ? 0 : verify_files(launch->directory, &launch->manifest, why);
-        manifest_free(&launch->manifest);
-    }
-    return error < 0 ? fail(why, error, "checkpoint %u cannot be used: %s", generation, why->text) : 0;
-}
-
-/* Loads the one that is `wanted`, or for 0 the newest before `limit` whose files are whole. Gives the one
- * before that too, or 0. */
-static int choose_generation(struct launch *launch, uint32_t wanted, uint32_t limit, uint32_t *older,
-                             struct reason *why)
-{
-    uint32_t *generations;
-    ssize_t count = store_list(launch->directory, &generations, why);
-    int error = count < 0 ? (int)count
-                : wanted  ? fail(why, -ENOENT, "%s has no checkpoint %u; `belay list` shows what it has",
-                                 launch->directory, wanted)
-                          : fail(why, -ENOENT, "%s holds no checkpoint before %u", launch->directory, limit);
-    for (ssize_t i = count - 1; i >= 0 && error < 0; i--) {
-        if (wanted != 0 ? generations[i] != wanted : generations[i] >= limit)
-            continue;
-        *older = wanted == 0 && i > 0 ? generations[i - 1] : 0;
-        error = load_generation(launch, generations[i], why);
-        /* One that is a newer release's or another user's is not damaged, and going back would lose its work.
-         */
-        if (error == -EPROTO || error == -EPERM)
-            break;
-        if (error < 0 && *older != 0)
-            complain(0, "%s. Trying checkpoint %u.", why->text, *older);
-    }
-    free(generations);
-    return error;
+    if (error == 0 && traces)
+        error = trace_begin(launch.manifest.settings.trace, &why);
+    return error < 0 ? complain(EXIT_NOT_STARTED, "%s", why.text) : run_to_end(&launch);
 }
 
 static int open_store(struct launch *launch, const char *directory, struct reason *why)
@@ -159,20 +144,6 @@ static int open_store(struct launch *launch, const char *directory, struct reaso
     return launch->lock < 0 ? launch->lock : 0;
 }
 
-/* As a new process, since a supervisor serves one start. */
-static int restart_again(int argc, char **argv, uint32_t older)
-{
-    char limit[32], **arguments = or_exit(calloc((size_t)argc + 3, sizeof(*arguments)));
-    snprintf(limit, sizeof(limit), "--before=%u", older + 1);
-    memcpy(mempcpy(arguments, (char *[]){"belay", "restart", limit}, 3 * sizeof(*arguments)), argv + 1,
-           (size_t)(argc - 1) * sizeof(*arguments));
-    complain(0, "Trying checkpoint %u.", older);
-    prctl(PR_SET_CHILD_SUBREAPER, 0);
-    execv("/proc/self/exe", arguments);
-    free(arguments);
-    return complain(EXIT_NOT_STARTED, "cannot start again: %s", errno_text(errno));
-}
-
 static int restart(int argc, char **argv)
 {
     static const struct option options[] = {{"generation", required_argument, NULL, 'g'},
@@ -180,8 +151,8 @@ static int restart(int argc, char **argv)
                                             SHARED_OPTIONS,
                                             {0}};
     static char *no_arguments[] = {NULL};
-    static struct launch launch = {.manifest.every_ms = -1, .arguments = no_arguments};
-    uint32_t generation = 0, limit = INT32_MAX, older = 0;
+    static struct launch launch = {.given = NO_SETTINGS, .arguments = no_arguments};
+    uint32_t generation = 0, limit = INT32_MAX;
     for (int option; (option = next_option(argc, argv, "", options)) != -1;) {
         if (option == 'g')
             generation = number_option("--generation", 1, INT32_MAX);
@@ -192,23 +163,14 @@ static int restart(int argc, char **argv)
     }
     finish_shared_options(&launch);
     store_trust_only_own_files();
-    struct manifest given = launch.manifest;
     struct reason why;
     if (open_store(&launch, only_operand(argc, argv, "directory", false), &why) < 0 ||
-        choose_generation(&launch, generation, limit, &older, &why) < 0)
+        recovery_choose_generation(&launch, generation, limit, &why) < 0)
         return complain(EXIT_NOT_STARTED, "%s", why.text);
-    if (given.keep != 0)
-        launch.manifest.keep = given.keep;
-    if (given.every_ms >= 0)
-        launch.manifest.every_ms = given.every_ms;
+    apply_given_settings(&launch);
     if (!launch.has_local_option)
         copy_text(launch.local_root, sizeof(launch.local_root), launch.manifest.copies_root);
-    store_sweep(launch.directory);
-    launch.manifest.job.flags = JOB_RESTORED;
-    launch.manifest.job.epoch++;
-    int status = supervise(&launch);
-    return status == EXIT_NOT_STARTED && launch.found_damage && older != 0 ? restart_again(argc, argv, older)
-                                                                           : status;
+    return run_to_end(&launch);
 }
 
 const struct command run_command = {
@@ -222,7 +184,8 @@ const struct command run_command = {
     "  --name JOB        its name (default: PROGRAM-PID)\n"
     "  --dir DIR         where its checkpoints go (default: JOB.belay)\n"
     "  --heap-min SIZE   put allocations of at least this size in the shared heap, such as 64K\n"
-    "  --portable        keep to AVX2, so that the job can restart on an older CPU\n" SHARED_HELP
+    "  --portable        keep to AVX2, so that the job can restart on an older CPU\n"
+    "  --trace[=FILE]    record its messages, for ui.perfetto.dev (default: JOB.trace.json)\n" SHARED_HELP
     "\n" RUN_STATUS_HELP "\n"
     "Example: belay run -n 4 --name melt --dir ck -- lmp -in in.melt\n",
     run,
@@ -234,7 +197,7 @@ const struct command restart_command = {
     "Usage: belay restart [OPTIONS] DIR\n"
     "\n"
     "Restores the newest whole checkpoint in DIR, and then behaves as `belay run` does.\n"
-    "The job keeps its --every, --keep and --local-dir, unless they are given again.\n"
+    "The job keeps its --every, --keep, --local-dir and --recovery, unless they are given again.\n"
     "It runs on this host unless others are given, wherever it ran before.\n"
     "\n"
     "  --generation G    restore this one instead\n"

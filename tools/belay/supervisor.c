@@ -6,8 +6,11 @@
 #include "proto/environment.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/commit.h"
+#include "tools/belay/leases.h"
 #include "tools/belay/progress.h"
 #include "tools/belay/relay.h"
+#include "tools/belay/replays.h"
+#include "tools/belay/spool.h"
 #include "tools/belay/terminal.h"
 
 #include <errno.h>
@@ -22,36 +25,46 @@
 #define CLOSE_PATIENCE (5 * SECOND)
 #define MAILBOX_EVERY SECOND
 
-static struct {
+static struct start {
     bool is_running;
+    bool is_asked_to_end;
     bool is_ending;
     bool is_halted;
     bool is_closed;
     const struct node *first_to_end;
     pid_t group; /* of the ranks, if they are on this machine */
     struct counters counters;
-    int64_t next_checkpoint, next_mailbox, give_up_at;
+    int64_t next_checkpoint, next_mailbox, next_silence, give_up_at;
+    uint32_t gathered; /* nodes */
+    const struct node *accuser, *accused;
 
-    int status;
     int weight; /* of the verdict as the cause */
-    struct reason why;
-} job = {.next_checkpoint = NEVER, .next_mailbox = NEVER};
+    struct outcome outcome;
+} job;
 
-static const char *with_node(const struct node *node, enum channel_scope scope, const char *text,
-                             struct reason *room)
+static int64_t earlier(int64_t a, int64_t b)
 {
-    fail(room, 0, "node %s: %s", node->host.name, text);
-    return scope == SCOPE_JOB || node->host.name[0] == '\0' ? text : room->text;
+    return a < b ? a : b;
+}
+
+/* The launch's own, which lasts from one start to the next. */
+static struct host *host_of(const struct node *node)
+{
+    static struct host this_machine;
+    const struct hosts *hosts = &roster.launch->hosts;
+    return hosts->count > 0 ? &hosts->list[node - roster.called] : &this_machine;
 }
 
 /* What cannot be a consequence of another node's failure counts for most, and then what came first. */
-static void judge(const struct node *node, int status, bool may_be_consequence, const char *text)
+static void judge(const struct node *node, int status, bool may_be_consequence, bool is_accident,
+                  const char *text)
 {
     int weight = 1 + 2 * !may_be_consequence + (node == job.first_to_end);
     if (status == 0 || weight <= job.weight)
         return;
     job.weight = weight;
-    job.status = fail(&job.why, status, "%s", text);
+    job.outcome.status = fail(&job.outcome.why, status, "%s", text);
+    job.outcome.is_accident = is_accident;
 }
 
 static void close_nodes(void)
@@ -65,7 +78,7 @@ static void close_nodes(void)
 
 static void stop_waiting_soon(void)
 {
-    job.give_up_at = (int64_t)min_u64((uint64_t)job.give_up_at, (uint64_t)(clock_now() + CLOSE_PATIENCE));
+    job.give_up_at = earlier(job.give_up_at, clock_now() + CLOSE_PATIENCE);
 }
 
 /* With `is_lost`, nodes cannot finish what they are doing together. */
@@ -86,12 +99,12 @@ static void end_job(const struct node *cause, bool is_lost)
 static void refuse_to_start(const char *text)
 {
     end_job(NULL, true);
-    judge(NULL, EXIT_NOT_STARTED, false, text);
+    judge(NULL, EXIT_NOT_STARTED, false, false, text);
 }
 
 static void schedule_checkpoint(void)
 {
-    int64_t interval = roster.launch->manifest.every_ms * MILLISECOND;
+    int64_t interval = roster.launch->manifest.settings.every_ms * MILLISECOND;
     job.next_checkpoint = interval > 0 && !job.is_closed ? clock_now() + interval : NEVER;
 }
 
@@ -123,24 +136,24 @@ static void on_finished(struct node *node, const struct channel_frame *frame)
     struct channel_verdict verdict = {0};
     struct reason room;
     memcpy(&verdict, frame->body, min_u64(frame->length, sizeof(verdict) - 1));
-    judge(node, frame->value, verdict.may_be_consequence,
-          with_node(node, verdict.scope, verdict.why.text, &room));
+    judge(node, frame->value, verdict.may_be_consequence, verdict.is_accident,
+          node_says(node, verdict.scope, verdict.why.text, &room));
     node->stage = NODE_FINISHED;
+    node->holds_lease = false; /* its ranks are dead */
 }
 
 static void on_gathered(void)
 {
-    static uint32_t nodes;
     struct launch *launch = roster.launch;
     struct manifest manifest = {0};
     struct reason why;
-    if (++nodes < roster.count || job.is_ending)
+    if (++job.gathered < roster.count || job.is_ending)
         return;
-    launch->found_damage =
+    job.outcome.found_damage =
         store_read_manifest(launch->directory, launch->manifest.job.generation, &manifest, &why) < 0 ||
         verify_files(launch->directory, &manifest, &why) < 0;
     manifest_free(&manifest);
-    if (!launch->found_damage) {
+    if (!job.outcome.found_damage) {
         roster_send(CHANNEL_GATHERED, 0, NULL, 0);
         return;
     }
@@ -161,6 +174,40 @@ static void on_loading(struct node *node, const struct channel_frame *frame)
     progress_show("loading", sum.done, sum.total);
 }
 
+static void on_suspect(const struct node *node, uint32_t index)
+{
+    if (index == node->index) {
+        host_of(node)->is_lost = true;
+    } else if (index < roster.count) {
+        host_of(job.accuser = node)->suspicions++;
+        host_of(job.accused = roster.nodes[index])->suspicions++;
+    }
+}
+
+/* Two nodes that cannot reach each other accuse each other. If no host is lost for certain, the one that has
+ * been in this more often goes, or else the later. */
+static void blame_host(void)
+{
+    for (size_t i = 0; i < roster.called_count; i++)
+        if (host_of(&roster.called[i])->is_lost)
+            return;
+    if (!job.accuser)
+        return;
+    struct host *one = host_of(job.accuser), *other = host_of(job.accused);
+    (one->suspicions > other->suspicions || (one->suspicions == other->suspicions && one > other) ? one
+                                                                                                  : other)
+        ->is_lost = true;
+}
+
+static void on_replay_frame(struct node *node, const struct channel_frame *frame)
+{
+    struct reason why;
+    if (!job.is_ending && replays_on_frame(node, frame, &why) < 0) {
+        end_job(node, false);
+        judge(node, 1, false, true, why.text);
+    }
+}
+
 static void on_frame(struct node *node, const struct channel_frame *frame)
 {
     struct reason room;
@@ -176,7 +223,7 @@ static void on_frame(struct node *node, const struct channel_frame *frame)
         on_gathered();
         break;
     case CHANNEL_DAMAGED:
-        roster.launch->found_damage = true;
+        job.outcome.found_damage = true;
         break;
     case CHANNEL_STARTED:
         job.group = node->host.name[0] == '\0' ? frame->value : 0;
@@ -188,16 +235,30 @@ static void on_frame(struct node *node, const struct channel_frame *frame)
                        frame->length);
         break;
     case CHANNEL_INPUT_WANTED:
-        terminal_want_input();
+    case CHANNEL_INPUT_KEPT:
+    case CHANNEL_INPUT_REWIND:
+        spool_on_frame(frame);
+        break;
+    case CHANNEL_RANK_DIED:
+    case CHANNEL_FILES:
+    case CHANNEL_REPLAYED:
+        on_replay_frame(node, frame);
+        break;
+    case CHANNEL_SUSPECT:
+        on_suspect(node, (uint32_t)frame->value);
+        break;
+    case CHANNEL_ALIVE:
         break;
     case CHANNEL_NOTICE:
-        complain(0, "%s", with_node(node, (enum channel_scope)frame->value, frame->body, &room));
+        complain(0, "%s", node_says(node, (enum channel_scope)frame->value, frame->body, &room));
         break;
     case CHANNEL_PREPARE:
     case CHANNEL_STORED:
     case CHANNEL_ENDED:
         if (commit_on_frame(frame))
             schedule_checkpoint();
+        if (!job.is_ending)
+            replays_go_on();
         break;
     case CHANNEL_ENDING:
         end_job(node, frame->value);
@@ -224,6 +285,16 @@ static void on_frame(struct node *node, const struct channel_frame *frame)
     }
 }
 
+/* The first start of a job fails for good, since the user is there to put that right. */
+static void lose(struct node *node, const char *text)
+{
+    node->stage = NODE_FINISHED;
+    host_of(node)->is_lost = true;
+    end_job(node, true);
+    judge(node, job.is_running ? 1 : EXIT_NOT_STARTED, false, job.is_running || roster.launch->recoveries > 0,
+          text);
+}
+
 static void on_closed(struct node *node)
 {
     if (node->stage == NODE_FINISHED)
@@ -244,32 +315,24 @@ static void on_closed(struct node *node)
     else
         fail(&why, 0, "node %s %s: its launcher (%s) %s", node->host.name,
              job.is_running ? "is lost" : "could not be started", roster.launch->launcher[0], fate.text);
-    node->stage = NODE_FINISHED;
-    end_job(node, true);
-    judge(node, job.is_running ? 1 : EXIT_NOT_STARTED, false, why.text);
-}
-
-static void on_input(const char *bytes, size_t length)
-{
-    node_send(roster.nodes[0], CHANNEL_INPUT, 0, bytes, length);
+    lose(node, why.text);
 }
 
 static void on_signal(int signal, bool ends)
 {
-    static bool has_asked_to_end;
     struct reason why;
     fail(&why, 0, "the job was ended by signal %d (%s)", signal, strsignal(signal));
     if (job.is_running)
         roster_send(ends ? CHANNEL_TERMINATE : CHANNEL_SIGNAL, signal, NULL, 0);
-    if (ends && (has_asked_to_end || !job.is_running)) {
+    if (ends && (job.is_asked_to_end || !job.is_running)) {
         stop_waiting_soon();
-        judge(NULL, 128 + signal, true, why.text);
+        judge(NULL, 128 + signal, true, false, why.text);
     }
     if (ends && !job.is_running)
         end_job(NULL, true);
     /* Each node has had the signal, and needs no other word. */
     job.is_ending |= ends;
-    has_asked_to_end |= ends;
+    job.is_asked_to_end |= ends;
 }
 
 static bool is_anyone_left(void)
@@ -281,6 +344,21 @@ static bool is_anyone_left(void)
     return false;
 }
 
+/* Silence is counted in steps, so that time in which we were held up is not held against a node. */
+static void count_silence(int64_t now)
+{
+    uint32_t length_ms = leases_length_ms(roster.launch);
+    job.next_silence = now + length_ms * MILLISECOND / LEASE_RENEWALS;
+    for (struct node *node = roster.called; node < roster.called + roster.called_count; node++) {
+        if (node->stage == NODE_FINISHED || !node->holds_lease || ++node->silence <= LEASE_RENEWALS)
+            continue;
+        struct reason why;
+        fail(&why, 0, "node %s is lost: it has been silent for %g s", node->host.name, length_ms / 1e3);
+        node_reap(node, 0);
+        lose(node, why.text);
+    }
+}
+
 /* Returns false once there is nothing more to wait for. */
 static bool on_time(int64_t now)
 {
@@ -288,6 +366,8 @@ static bool on_time(int64_t now)
         node_send(roster.nodes[0], CHANNEL_CHECKPOINT, 0, NULL, 0);
         schedule_checkpoint();
     }
+    if (now >= job.next_silence)
+        count_silence(now);
     if (now >= job.next_mailbox) {
         relay_read_mailbox();
         relay_renew();
@@ -297,8 +377,10 @@ static bool on_time(int64_t now)
         struct reason why;
         fail(&why, 0, "node %s could not be started: it did not answer within %d s",
              roster.called[i].host.name, CALL_PATIENCE_SECONDS);
-        if (roster.called[i].stage < NODE_KNOWN)
-            refuse_to_start(why.text);
+        if (roster.called[i].stage < NODE_KNOWN) {
+            node_reap(&roster.called[i], 0);
+            lose(&roster.called[i], why.text);
+        }
     }
     return now < job.give_up_at;
 }
@@ -312,41 +394,50 @@ static void print_counters(void)
     complain(0, "traffic:%s", line);
 }
 
-static int report_end(const struct launch *launch)
+/* Returns when the leases of those that did not finish will have run out. */
+static int64_t dismiss_nodes(void)
 {
-    const struct control_job *description = &launch->manifest.job;
-    if (job.why.text[0] == '\0')
-        return job.status == 0 && terminal_lost_output() ? 1 : job.status;
-    if (job.status == EXIT_NOT_STARTED)
-        return complain(job.status, "%s", job.why.text);
-    if (description->generation == 0)
-        return complain(job.status, "job \"%s\": %s", description->name, job.why.text);
-    return complain(job.status, "job \"%s\": %s. Checkpoint %u is in %s; `belay restart` goes on from there.",
-                    description->name, job.why.text, description->generation, launch->directory);
+    int64_t deadline = clock_now() + CLOSE_PATIENCE, leases_end = leases_stop_renewing(), safe_at = 0;
+    for (size_t i = 0; i < roster.called_count; i++) {
+        struct node *node = &roster.called[i];
+        node_reap(node, node->stage == NODE_FINISHED ? deadline : 0);
+        safe_at = node->holds_lease ? leases_end : safe_at;
+        if (node->stage != NODE_FINISHED && node->holds_lease)
+            host_of(node)->is_lost = true;
+    }
+    return safe_at;
 }
 
-int supervise(struct launch *launch)
+void supervise(struct launch *launch, struct outcome *outcome)
 {
     static const struct node_events events = {roster_on_banner, on_frame, on_closed};
     struct reason why;
+    job = (struct start){.next_checkpoint = NEVER, .next_mailbox = NEVER};
+    job.next_silence = leases_length_ms(launch) > 0 ? 0 : NEVER;
     job.give_up_at = launch->hosts.count > 0 ? clock_now() + CALL_PATIENCE_SECONDS * SECOND : NEVER;
+    commit_begin();
+    replays_begin();
+    spool_begin(launch);
     if (roster_call(launch, &why) < 0)
         refuse_to_start(why.text);
-    terminal_open(on_input, on_signal);
-    while (is_anyone_left() && on_time(clock_now())) {
-        int64_t next = job.next_checkpoint < job.next_mailbox ? job.next_checkpoint : job.next_mailbox;
-        unsigned ready = terminal_wait((int[]){nodes_fd(), relay_daemon_fd()},
-                                       next < job.give_up_at ? next : job.give_up_at);
+    terminal_open(spool_add, on_signal);
+    leases_start_renewing();
+    while (on_time(clock_now()) && is_anyone_left()) {
+        int64_t next = earlier(earlier(job.next_checkpoint, job.next_mailbox),
+                               earlier(job.next_silence, job.give_up_at));
+        unsigned ready = terminal_wait((int[]){nodes_fd(), relay_daemon_fd()}, next);
         if (ready & 1)
             nodes_poll(&events);
         if (ready & 2)
             relay_on_daemon();
     }
-    int64_t deadline = clock_now() + CLOSE_PATIENCE;
-    for (size_t i = 0; i < roster.called_count; i++)
-        node_reap(&roster.called[i], roster.called[i].stage == NODE_FINISHED ? deadline : 0);
+    *outcome = job.outcome;
+    outcome->safe_at = dismiss_nodes();
+    outcome->is_accident &= !job.is_asked_to_end && !job.is_halted;
+    blame_host();
+    prctl(PR_SET_CHILD_SUBREAPER, 0);
+    relay_end();
     commit_sweep();
     if (launch->prints_counters && job.is_running)
         print_counters();
-    return report_end(launch);
 }

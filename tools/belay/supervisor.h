@@ -4,5 +4,13 @@
 
 #include "tools/belay/launch.h"
 
-/* Returns the job's exit status. */
-int supervise(struct launch *launch);
+struct outcome {
+    int status;
+    struct reason why; /* empty if all went well */
+    bool is_accident;  /* as in channel_verdict */
+    bool found_damage; /* a restart failed for that, and nothing has been touched */
+    int64_t safe_at;   /* by clock_now(): when none of this start's ranks can be alive */
+};
+
+/* Serves one start of the job. It marks the launch's hosts that it has lost. */
+void supervise(struct launch *launch, struct outcome *outcome);

@@ -33,6 +33,7 @@ void terminal_open(void (*on_input)(const char *bytes, size_t length),
 {
     pass_input = on_input;
     pass_signal = on_signal;
+    wants_input = false;
     sigemptyset(&caught);
     for (int number = 1; number < 32; number++) {
         struct sigaction before;
@@ -105,6 +106,23 @@ unsigned terminal_wait(const int fds[2], int64_t deadline)
     if (watched[2].revents)
         pass_input_on();
     return (watched[0].revents ? 1 : 0) | (watched[1].revents ? 2 : 0);
+}
+
+static int pause_ended_by;
+
+static void end_pause(int signal, bool ends)
+{
+    pause_ended_by = ends ? signal : pause_ended_by;
+}
+
+int terminal_pause(int64_t deadline)
+{
+    pass_signal = end_pause;
+    int64_t left;
+    do
+        poll_or_signal(NULL, 0, (left = deadline - clock_now()) > 0 ? left : 0);
+    while (left > 0 && pause_ended_by == 0);
+    return pause_ended_by;
 }
 
 static void on_write_error(int error)

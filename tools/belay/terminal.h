@@ -11,6 +11,8 @@ void terminal_open(void (*on_input)(const char *bytes, size_t length),
  * readable. */
 unsigned terminal_wait(const int fds[2], int64_t deadline);
 
+/* Between two starts. Returns at the deadline with 0, or with a signal that ends the job. */
+int terminal_pause(int64_t deadline);
 /* ckptd has room for one more read of stdin. */
 void terminal_want_input(void);
 
