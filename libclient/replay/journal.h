@@ -46,6 +46,7 @@ static ALWAYS_INLINE void journal_record(enum journal_answer answer, uint32_t ch
     course.journal->log[course.records & course.mask] =
         (struct journal_record){course.tick << 2 | answer, channel, (uint32_t)course.digest};
     journal_store(&course.journal->records, ++course.records);
+    __builtin_prefetch(&course.journal->log[(course.records + 16) & course.mask], 1);
 }
 
 /* Before the frame can reach its peer. */

@@ -208,7 +208,7 @@ static int on_inject(struct belay_endpoint *endpoint, const struct belay_envelop
                  length > FRAME_INLINE_MAX ||
                  !has_room_as_before(peer, FRAME_EAGER, length, RING_CONTROL_SLOTS)))
         return next.inject(endpoint, envelope, bytes, length);
-    __builtin_prefetch(ring_slot(&peer->out), 1);
+    __builtin_prefetch(sent_log.next + 4 * CACHE_LINE, 1);
     journal_tick();
     struct frame *entry = begin_entry(FRAME_EAGER, length);
     entry->tag = envelope->tag;

@@ -44,3 +44,8 @@ def test_checkpoints(box, long_part):
     (part,) = bench(box, "checkpoints")["checkpoints"]
     assert len(part["points"]) == 11 and all(point["value"] != 0 for point in part["points"])
     assert os.listdir(box.temporary) == []
+
+
+def test_recovery(box, long_part):
+    points = bench(box, "recovery")["recovery"]
+    assert len(points) == 6 and all(point["ratio"] > 0 for point in points)

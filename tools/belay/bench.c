@@ -1,5 +1,6 @@
 /* `belay bench`: choosing the points, and the report. */
 #include "tools/belay/bench_checkpoints.h"
+#include "tools/belay/bench_duels.h"
 #include "tools/belay/bench_table.h"
 #include "tools/belay/options.h"
 #include "tools/bench/costs.h"
@@ -63,6 +64,7 @@ struct results {
     struct cost costs[COST_COUNT];
     bool is_rdma;
     struct checkpoint_results checkpoints;
+    struct duel_results recovery;
 };
 
 static const char *driver_of(const struct results *results)
@@ -119,6 +121,7 @@ static void print_results(const struct results *results)
                "quartiles.\n",
                results->two_nodes.rounds);
     bench_print_checkpoints(&results->checkpoints);
+    bench_print_duels(&results->recovery);
 }
 
 static json_t *describe_by_ranks(const struct bench benches[2])
@@ -137,11 +140,12 @@ static json_t *describe_results(const struct results *results)
         json_array_append_new(costs, json_pack("{ss sf sf sf}", "name", cost->name, "work_requests",
                                                cost->work_requests, "doorbells", cost->doorbells, "copies",
                                                cost->copies));
-    return json_pack("{si so s{ss so so} so so so}", "rounds", results->two_nodes.rounds, "points",
+    return json_pack("{si so s{ss so so} so so so so}", "rounds", results->two_nodes.rounds, "points",
                      bench_describe(&results->one_node), "network", "driver", driver_of(results), "points",
                      bench_describe(&results->two_nodes), "costs", costs, "collectives",
                      describe_by_ranks(results->collectives), "io", describe_by_ranks(results->files),
-                     "checkpoints", bench_describe_checkpoints(&results->checkpoints));
+                     "checkpoints", bench_describe_checkpoints(&results->checkpoints), "recovery",
+                     bench_describe_duels(&results->recovery));
 }
 
 static int measure(struct bench *bench, bool sweep, struct reason *why)
@@ -186,19 +190,20 @@ enum part {
     PART_COLLECTIVES = 2,
     PART_IO = 4,
     PART_CHECKPOINTS = 8,
+    PART_RECOVERY = 16,
 };
 
 static unsigned choose_parts(const char *only, bool sweep, bool has_hosts)
 {
-    static const char *const names[] = {"messages", "collectives", "io", "checkpoints"};
+    static const char *const names[] = {"messages", "collectives", "io", "checkpoints", "recovery"};
     if (!only)
-        return sweep || has_hosts ? PART_MESSAGES
-                                  : PART_MESSAGES | PART_COLLECTIVES | PART_IO | PART_CHECKPOINTS;
+        return sweep || has_hosts ? PART_MESSAGES : (1U << ARRAY_LENGTH(names)) - 1;
     unsigned parts = 0;
     for (unsigned i = 0; i < ARRAY_LENGTH(names); i++)
         parts |= strcasecmp(only, names[i]) == 0 ? 1U << i : 0;
     if (parts == 0)
-        usage_error("--only is \"messages\", \"collectives\", \"io\" or \"checkpoints\", and not \"%s\"",
+        usage_error("--only is \"messages\", \"collectives\", \"io\", \"checkpoints\" or \"recovery\", and "
+                    "not \"%s\"",
                     only);
     if (parts != PART_MESSAGES && (has_hosts || (sweep && parts != PART_CHECKPOINTS)))
         usage_error("--hosts is for messages, and --sweep for messages or checkpoints");
@@ -233,7 +238,8 @@ static int run_bench(int argc, char **argv)
         {0},
     };
     static struct bench_network network;
-    static struct results results;
+    static struct results results = {
+        .recovery.title = "Message logging. The death is of one of 4 ranks with 256 MiB each."};
     unsigned rounds = ROUNDS_DEFAULT;
     bool sweep = false, as_json = false;
     const char *only = NULL, *directory = getenv("TMPDIR");
@@ -263,7 +269,8 @@ static int run_bench(int argc, char **argv)
         (parts & PART_COLLECTIVES && measure_by_ranks(results.collectives, rounds, NULL, &why) < 0) ||
         (parts & PART_IO && measure_by_ranks(results.files, rounds, directory, &why) < 0) ||
         (parts & PART_CHECKPOINTS &&
-         bench_checkpoints(&results.checkpoints, directory, rounds, sweep, &why) < 0))
+         bench_checkpoints(&results.checkpoints, directory, rounds, sweep, &why) < 0) ||
+        (parts & PART_RECOVERY && duels_run(recovery_duels, directory, rounds, &results.recovery, &why) < 0))
         return complain(1, "%s", why.text);
     if (as_json)
         print_json(describe_results(&results));
@@ -280,11 +287,12 @@ const struct command bench_command = {
     "Runs one MPI program over Belay and over Open MPI's own transports, in interleaved rounds: on one node\n"
     "against vader and UCX, and between two nodes on this machine against TCP. Then it compares\n"
     "collectives with Open MPI's tuned and libnbc, and collective file I/O with its dynamic_gen2, vulcan\n"
-    "and ROMIO, and times checkpoints. It needs two idle cores, mpirun, and 5 GiB of memory and of disk.\n"
+    "and ROMIO, and times checkpoints and recovery.\n"
+    "It needs two idle cores, mpirun, and 5 GiB of memory and of disk.\n"
     "\n"
     "  --rounds N        how many (default: 15, and at most 7 of checkpoints)\n"
-    "  --only PART       messages, collectives, io or checkpoints\n"
-    "  --dir DIR         where the last two write (default: $TMPDIR, or /tmp)\n"
+    "  --only PART       messages, collectives, io, checkpoints or recovery\n"
+    "  --dir DIR         where it writes (default: $TMPDIR, or /tmp)\n"
     "  --sweep           every power of two from 8 B to 64 MiB, in place of the usual points;\n"
     "                    for checkpoints, 0.4, 1 and 4 GiB a rank, which needs four times the room\n"
     "  --hosts A,B       measure between these two hosts instead, against whatever mpirun uses there\n"

@@ -4,6 +4,7 @@
 #include "proto/base/io.h"
 #include "proto/base/maps.h"
 #include "tools/bench/command.h"
+#include "tools/bench/workplace.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -118,17 +119,6 @@ static double size_of(const char *path)
     return bytes_walked;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
-{
-    (void)status, (void)kind, (void)walk;
-    return remove(path);
-}
-
-static void remove_tree(const char *path)
-{
-    nftw(path, remove_entry, FDS_FOR_A_WALK, FTW_PHYS | FTW_DEPTH);
-}
-
 /* As dd bs=1M conv=fsync does, and then dd from a cold cache. */
 static int measure_plainly(unsigned mib, double *figures, struct reason *why)
 {
@@ -189,13 +179,12 @@ static int measure_heap(struct job *job, unsigned mib, double *figures, struct r
 int checkpoints_measure(const char *directory, unsigned mib_per_rank, double figures[FIGURE_COUNT],
                         struct reason *why)
 {
-    char work[PATH_MAX];
-    snprintf(work, sizeof(work), "%s/belay-bench-XXXXXX", directory);
-    int home = open(".", O_PATH | O_CLOEXEC), error = command_prepare(why);
-    if (error == 0 && (home < 0 || !mkdtemp(work) || chdir(work) < 0))
-        error = fail_errno(why, "cannot work in %s", directory);
+    struct workplace place;
+    int error = command_prepare(why);
+    if (error < 0 || (error = workplace_enter(&place, directory, why)) < 0)
+        return error;
     struct job job = {0};
-    if (error == 0 && (error = measure_plainly(RANKS * mib_per_rank, figures, why)) == 0) {
+    if ((error = measure_plainly(RANKS * mib_per_rank, figures, why)) == 0) {
         error = measure_private(&job, mib_per_rank, figures, why);
         job_end(&job);
         remove_tree("private");
@@ -203,9 +192,7 @@ int checkpoints_measure(const char *directory, unsigned mib_per_rank, double fig
     if (error == 0)
         error = measure_heap(&job, mib_per_rank, figures, why);
     job_end(&job);
-    if (fchdir(home) == 0)
-        remove_tree(work);
-    close_fd(&home);
+    workplace_leave(&place);
     figures[FIGURE_COMMIT_RATIO] = figures[FIGURE_COMMIT] / figures[FIGURE_PLAIN_WRITE];
     figures[FIGURE_RESTART_RATIO] = figures[FIGURE_RESTART] / figures[FIGURE_PLAIN_READ];
     return error;

@@ -1,7 +1,7 @@
 /* belay-bench-mpi: the one MPI program that `belay bench` runs over each transport. It prints "NAME VALUE"
  * lines.
  *
- *     belay-bench-mpi pair SKEW [SIZE...]    two ranks; buffers begin SKEW bytes into a page
+ *     belay-bench-mpi [aged] pair SKEW [SIZE...]    two ranks; buffers begin SKEW bytes into a page
  *     belay-bench-mpi crowd                  any number of ranks
  *     belay-bench-mpi collectives            any number of ranks
  *     belay-bench-mpi pauses CUE LINES       any number of ranks
@@ -9,12 +9,15 @@
  */
 #include "tools/bench/kernel.h"
 
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define WINDOW 64
 #define HALO_BYTES 4096
+#define AGE_BYTES (1 << 20)
 
 /* The buffer that was received is the one that is sent back, so every byte crosses between the cores. */
 static void ping_pong(int bytes, int count)
@@ -65,6 +68,15 @@ static void halo_and_allreduce(int bytes, int count)
     }
 }
 
+static size_t count_checkpoints(void)
+{
+    glob_t found = {0};
+    glob("ck/*/manifest.json", 0, NULL, &found);
+    size_t count = found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
 static void run_pair(size_t skew, int count, char **sizes)
 {
     long largest = 8L * WINDOW;
@@ -77,6 +89,17 @@ static void run_pair(size_t skew, int count, char **sizes)
         int bytes = (int)strtol(sizes[i], NULL, 10);
         report("one-way", bytes, measure(ping_pong, bytes, REPEAT_SECONDS) / 2);
     }
+}
+
+/* Has a message log grow, and a checkpoint in "ck" trim it. From then on it uses the same memory again, as it
+ * does for all but the start of a long job. */
+static void age(void)
+{
+    allocate(AGE_BYTES, 0);
+    ping_pong(AGE_BYTES, 256);
+    for (size_t before = count_checkpoints(); count_checkpoints() == before;)
+        usleep(1000);
+    usleep(50000); /* the ranks hear of it last */
 }
 
 static void run_count(char **words)
@@ -114,6 +137,10 @@ int main(int argc, char **argv)
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
+    if (argc >= 2 && strcmp(argv[1], "aged") == 0) {
+        age();
+        argc--, argv++;
+    }
     if (argc >= 3 && strcmp(argv[1], "pair") == 0 && size == 2) {
         run_pair(strtoul(argv[2], NULL, 10), argc - 3, argv + 3);
     } else if (argc == 6 && strcmp(argv[1], "count") == 0 && size == 2) {
@@ -127,6 +154,8 @@ int main(int argc, char **argv)
         run_collectives();
     } else if (argc == 3 && strcmp(argv[1], "memory") == 0) {
         run_memory(strtoul(argv[2], NULL, 10));
+    } else if (argc == 3 && strcmp(argv[1], "steps") == 0) {
+        run_steps(strtoul(argv[2], NULL, 10));
     } else if (argc == 3 && strcmp(argv[1], "io") == 0 && (size == 2 || size == 4)) {
         run_io(argv[2]);
     } else {

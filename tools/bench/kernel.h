@@ -20,5 +20,6 @@ void report(const char *name, int bytes, double seconds);
 
 void run_collectives(void);
 void run_memory(size_t mebibytes);
+void run_steps(size_t mebibytes);
 /* For 2 or 4 ranks. */
 void run_io(const char *directory);

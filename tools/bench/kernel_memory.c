@@ -35,6 +35,14 @@ static void randomise(char *start, size_t length)
     }
 }
 
+static void take_memory(size_t wanted)
+{
+    mebibytes = wanted;
+    if (!(bytes = calloc(mebibytes, MIB)))
+        abort();
+    randomise(bytes, mebibytes * MIB);
+}
+
 static void churn_one_step(void)
 {
     static size_t at;
@@ -83,12 +91,7 @@ static double time_churn(void)
  */
 void run_memory(size_t wanted)
 {
-    mebibytes = wanted;
-    if (!(bytes = calloc(mebibytes, MIB))) {
-        MPI_Abort(MPI_COMM_WORLD, 1);
-        return;
-    }
-    randomise(bytes, mebibytes * MIB);
+    take_memory(wanted);
     double longest = 0, lost = 0, usual_step = 0;
     for (enum cue cue = CUE_NONE; cue != CUE_END;) {
         double start = MPI_Wtime();
@@ -107,5 +110,19 @@ void run_memory(size_t wanted)
             printf("answer %g %g %ld\n", longest, lost, parent_peak_kib());
         fflush(stdout);
         longest = lost = 0;
+    }
+}
+
+/* Computes and exchanges for ever, with no regard to the clock. One rank says how far it is. */
+void run_steps(size_t wanted)
+{
+    take_memory(wanted);
+    for (size_t step = 1;; step++) {
+        char *part = bytes + step % (mebibytes / 4) * 4 * MIB;
+        randomise(part, 4 * MIB);
+        MPI_Sendrecv_replace(part, PAGE, MPI_BYTE, (rank + 1) % size, 0, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD,
+                             MPI_STATUS_IGNORE);
+        if (rank == 1 && step % 10 == 0)
+            printf("step %zu %d\n", step, getpid());
     }
 }

@@ -145,8 +145,7 @@ int bench_run(struct bench *bench, void (*before_round)(unsigned round, unsigned
     return error;
 }
 
-/* Of the values that were measured, which it moves to the front. */
-static struct spread spread_of(double *values, size_t count)
+struct spread spread_of(double *values, size_t count)
 {
     size_t measured = 0;
     for (size_t i = 0; i < count; i++)

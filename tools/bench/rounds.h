@@ -64,6 +64,9 @@ struct spread {
     double low, median, high; /* the quartiles */
 };
 
+/* Of the values that were measured, which it moves to the front. */
+struct spread spread_of(double *values, size_t count);
+
 const char *transport_name(enum transport transport);
 
 bool bench_uses(const struct bench *bench, enum transport transport);
