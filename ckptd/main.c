@@ -126,6 +126,7 @@ static void on_daemon_back(void)
     ev_io_start(EV_DEFAULT, &daemon_watcher);
     journals_show_daemon();
     ranks_retell_daemon();
+    checkpoint_ask_again();
 }
 
 static void on_daemon_lost(const char *text)
@@ -160,7 +161,9 @@ static void on_signal(struct ev_loop *loop, ev_signal *watcher, int events)
 {
     (void)loop;
     (void)events;
-    if (!ranks_are_ending())
+    if (watcher->signum == SIGTERM || watcher->signum == SIGUSR1)
+        tell_run(CHANNEL_PREEMPTED, watcher->signum, NULL, 0);
+    else if (!ranks_are_ending())
         terminate(watcher->signum, SCOPE_NODE);
 }
 
@@ -180,9 +183,15 @@ static void before_waiting(struct ev_loop *loop, ev_prepare *watcher, int events
         ev_break(loop, EVBREAK_ALL);
 }
 
+static void hold_preemption(int how)
+{
+    sigset_t signals;
+    sigprocmask(how, preemption_signals(&signals), NULL);
+}
+
 static void serve(void)
 {
-    static const int signals[] = {SIGHUP, SIGINT, SIGTERM};
+    static const int signals[] = {SIGHUP, SIGINT, SIGTERM, SIGUSR1};
     static ev_signal signal_watchers[ARRAY_LENGTH(signals)];
     static ev_io run_watcher;
     static ev_prepare end_watcher;
@@ -191,6 +200,7 @@ static void serve(void)
         ev_signal_init(&signal_watchers[i], on_signal, signals[i]);
         ev_signal_start(EV_DEFAULT, &signal_watchers[i]);
     }
+    hold_preemption(SIG_UNBLOCK);
     ev_io_init(&run_watcher, on_run, CHANNEL_FD, EV_READ);
     ev_io_start(EV_DEFAULT, &run_watcher);
     ev_io_init(&daemon_watcher, on_daemon, job.daemon, EV_READ);
@@ -204,7 +214,8 @@ static void serve(void)
 
 int main(int argc, char **argv)
 {
-    setsid(); /* the terminal's signals go to `belay run` alone, which passes them on */
+    setsid();                   /* the terminal's signals go to `belay run` alone, which passes them on */
+    hold_preemption(SIG_BLOCK); /* until the job runs */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     arrival_take_channel(argc > 1 && strcmp(argv[1], "--launched") == 0);

@@ -14,6 +14,7 @@
 /* For a user's clients together. Each rank is told of each one's end, and may not be reading. */
 #define USER_UNSENT_BYTES_MAX (512 * MIB)
 #define USER_UNSENT_FDS_MAX (2 * JOB_RANKS_MAX)
+#define LINGER_SECONDS 1.0
 #define MESSAGES_PER_TURN 32
 #define FIRST_CLIENT_SECONDS 5.0
 #define ACCEPT_PAUSE_SECONDS 0.1
@@ -171,6 +172,12 @@ static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
             control_close_fds(&message);
             continue;
         }
+        if (error == -ECONNRESET && client->lingers) {
+            ev_io_stop(loop, watcher);
+            ev_timer_set(&client->silence, LINGER_SECONDS, 0);
+            ev_timer_start(loop, &client->silence);
+            return;
+        }
         if (error != -ECONNRESET)
             client_reply(client, error, why.text);
         client_drop(client, error == -ECONNRESET ? NULL : why.text);
@@ -181,7 +188,8 @@ static void on_silence(struct ev_loop *loop, ev_timer *timer, int events)
 {
     (void)loop;
     (void)events;
-    client_drop(CONTAINER_OF(timer, struct client, silence), "it connected and said nothing");
+    struct client *client = CONTAINER_OF(timer, struct client, silence);
+    client_drop(client, client->lingers ? NULL : "it connected and said nothing");
 }
 
 /* Root is let in above the limit, to deal with whatever has filled it. */

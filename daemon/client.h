@@ -25,6 +25,7 @@ struct client {
     bool is_admin;
     struct list unsent;
     size_t unsent_count;
+    bool lingers; /* it is closed a little after its connection has ended */
     bool dropped;
     char offence[128]; /* for which it was dropped, or empty */
 

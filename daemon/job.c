@@ -139,7 +139,8 @@ static int admit(struct job *job, struct reason *why)
 
 static int equip(struct job *job, struct control_message *message, struct reason *why)
 {
-    int error = message->fd_count > 0 ? ledger_open(job, message->fds[--message->fd_count], why) : 0;
+    bool has_ledger = message->fd_count > 0 && message->type != CONTROL_JOB_SHARE;
+    int error = has_ledger ? ledger_open(job, message->fds[--message->fd_count], why) : 0;
     if (error < 0 || (error = make_layout(job, message, why)) < 0 || (error = admit(job, why)) < 0)
         return error;
     job->directory = strdup(message->text);
@@ -172,6 +173,7 @@ int job_open(struct client *host, struct control_message *message, struct reason
         return fail(why, -ENOMEM, "belayd is out of memory");
     job->host = host;
     job->ledger = -1;
+    list_init(&job->next_hosts);
     job->description = message->job;
     job->description.uid = host->credentials.uid;
     if ((error = equip(job, message, why)) < 0) {
@@ -189,6 +191,32 @@ int job_open(struct client *host, struct control_message *message, struct reason
     if (job->is_returning)
         network_announce_return(job);
     return 0;
+}
+
+int job_share(struct client *host, struct control_message *message, struct reason *why)
+{
+    struct job *job = job_find_by_id(host, message->job.id);
+    message->job.flags |= JOB_FOREIGN;
+    host->lingers =
+        true; /* other nodes have yet to hear that their last frames have come, and that its rank has ended */
+    if (!job || !(job->description.flags & JOB_FOREIGN))
+        return job_open(host, message, why);
+    host->job = job;
+    host->role = ROLE_HOST;
+    list_append(&job->next_hosts, &host->request);
+    return 0;
+}
+
+void job_lose_host(struct client *host)
+{
+    struct job *job = host->job;
+    struct list *next = job->host == host ? list_pop(&job->next_hosts) : NULL;
+    if (next) {
+        list_init(next);
+        job->host = CONTAINER_OF(next, struct client, request);
+    } else if (job->host == host) {
+        job_close(job);
+    }
 }
 
 bool rank_is_here(const struct job *job, uint32_t rank)
@@ -314,6 +342,8 @@ void job_close(struct job *job)
     for (uint32_t i = 0; i < job_member_count(job); i++)
         rank_clear(job, &job->ranks[i], "the job has ended");
     LIST_FOR_EACH (node, &job->joiners)
+        disown(&(struct client *){CONTAINER_OF(node, struct client, request)});
+    LIST_FOR_EACH (node, &job->next_hosts)
         disown(&(struct client *){CONTAINER_OF(node, struct client, request)});
     checkpoints_close(job);
     job->host->job = NULL;

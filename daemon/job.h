@@ -40,6 +40,7 @@ struct job {
     struct control_job description;
     char *directory;
     struct client *host;
+    struct list next_hosts; /* with JOB_FOREIGN */
     struct layout *layout;
     struct engine_job *engine; /* NULL for a job on one node */
     struct rank *ranks;        /* all of the job's, with the guests behind them; only this node's are used */
@@ -67,6 +68,10 @@ extern struct list jobs;
 
 /* Makes the client the job's host. */
 int job_open(struct client *host, struct control_message *message, struct reason *why);
+/* The same, or the next in line if the job is open. */
+int job_share(struct client *host, struct control_message *message, struct reason *why);
+/* For a host whose connection has closed. */
+void job_lose_host(struct client *host);
 /* Drops its ranks' connections, and frees it. */
 void job_close(struct job *job);
 

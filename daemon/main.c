@@ -66,12 +66,18 @@ static void feed_watchdog(struct ev_loop *loop, ev_timer *timer, int events)
     sd_notify(0, "WATCHDOG=1");
 }
 
-static void watch_signals_and_watchdog(void)
+static void watch_signals_and_watchdog(bool is_private)
 {
     static const int signals[] = {SIGTERM, SIGINT, SIGHUP};
     static ev_signal watchers[ARRAY_LENGTH(signals)];
     static ev_timer watchdog;
-    for (size_t i = 0; i < ARRAY_LENGTH(signals); i++) {
+    /* A scheduler signals a private one along with its jobs, which need it to be saved. It leaves after them.
+     */
+    if (is_private) {
+        signal(SIGTERM, SIG_IGN);
+        signal(SIGUSR1, SIG_IGN);
+    }
+    for (size_t i = is_private; i < ARRAY_LENGTH(signals); i++) {
         ev_signal_init(&watchers[i], on_signal, signals[i]);
         ev_signal_start(EV_DEFAULT, &watchers[i]);
     }
@@ -111,7 +117,7 @@ static int serve(bool is_private, const struct reason *trouble)
     raise_limit(RLIMIT_NOFILE);
     raise_limit(RLIMIT_MEMLOCK);
     node_init(address, is_private, trouble);
-    watch_signals_and_watchdog();
+    watch_signals_and_watchdog(is_private);
     log_line(LOG_INFO, "release " RELEASE_VERSION " serves at %s", address);
     if (!is_private) /* that one has the environment of whichever service ran `belay run` */
         sd_notify(0, "READY=1");

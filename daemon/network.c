@@ -142,7 +142,11 @@ static void on_failed(void *context, uint32_t node, const char *text)
     control_init(&message, CONTROL_JOB_FAILED);
     control_set_error(&message, node == NO_NODE ? -EIO : -EHOSTUNREACH, text);
     message.rank = node == NO_NODE ? 0 : node;
-    client_send(((struct job *)context)->host, &message);
+    const struct job *job = context;
+    if (job->description.flags & JOB_FOREIGN)
+        job_tell_ranks(job, &message);
+    else
+        client_send(job->host, &message);
 }
 
 const struct engine_events network_events = {on_note, on_rank_flushed, on_rank_settled, on_rank_misbehaved,

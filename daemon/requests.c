@@ -12,7 +12,7 @@
 static void on_job_open(struct client *client, struct control_message *message)
 {
     struct reason why;
-    int error = job_open(client, message, &why);
+    int error = (message->type == CONTROL_JOB_SHARE ? job_share : job_open)(client, message, &why);
     client_reply(client, error, why.text);
 }
 
@@ -102,6 +102,10 @@ static void on_checkpoint(struct client *client, struct control_message *message
     struct job *job = client->role == ROLE_TOOL ? job_find(client, message) : client->job;
     if (job && job->description.flags & JOB_ELSEWHERE)
         client_reply(client, -EREMOTE, "the job runs on other nodes");
+    else if (job && job->description.flags & JOB_FOREIGN)
+        client_reply(client, -ENOTSUP,
+                     "the job cannot be saved: its own launcher started it, and its ranks are tied to that. "
+                     "Belay is only its transport; start it with `belay run`");
     else if (job)
         checkpoints_request(job, client, message->job.flags & JOB_STOP);
 }
@@ -109,13 +113,16 @@ static void on_checkpoint(struct client *client, struct control_message *message
 static void on_log_filling(struct client *client, struct control_message *message)
 {
     (void)message;
-    checkpoints_request_if_idle(client->job);
+    if (client->job->description.flags & JOB_LOGGED)
+        checkpoints_request_if_idle(client->job);
 }
 
 static void on_inquiry(struct client *client, struct control_message *message)
 {
     const struct job *job = job_find(client, message);
-    if (job) {
+    if (job && job->description.flags & JOB_FOREIGN) {
+        client_reply(client, -ENOTSUP, "the job has no `belay run` to ask its other nodes");
+    } else if (job) {
         client_send(job->host, message);
         client_reply(client, 0, "");
     }
@@ -169,6 +176,7 @@ static const struct {
     [CONTROL_SETTLE] = {ROLE_RANK, on_settle},
     [CONTROL_NODE_STATUS] = {ROLE_TOOL, on_node_status},
     [CONTROL_ADMISSION] = {ROLE_TOOL, on_admission},
+    [CONTROL_JOB_SHARE] = {ROLE_TOOL, on_job_open},
     [CONTROL_JOURNAL] = {ROLE_HOST, on_rank_news},
     [CONTROL_JOURNAL_FETCH] = {ROLE_CALLS, on_journal_fetch},
     [CONTROL_LOG_FILLING] = {ROLE_RANK, on_log_filling},
@@ -194,7 +202,7 @@ static void on_close(struct client *client)
         struct reason why;
         fail(&why, 0, "belayd has dropped the job: %s", client->offence);
         client_dismiss(client, why.text);
-        job_close(client->job);
+        job_lose_host(client);
     } else if (client->job && client->role != ROLE_TOOL) {
         if (client->offence[0] != '\0')
             rank_leave(client->job, client->rank, client->offence);

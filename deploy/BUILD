@@ -2,6 +2,7 @@ package(default_visibility = ["//:__pkg__"])
 
 exports_files([
     "belayd.conf",
+    "slurm/job.sbatch",
     "systemd/belay.conf",
 ])
 

@@ -44,12 +44,14 @@ cc_library(
     srcs = [
         "channel.c",
         "inquiry.c",
+        "mpis.c",
         "pmi_wire.c",
         "registration.c",
     ],
     hdrs = [
         "channel.h",
         "inquiry.h",
+        "mpis.h",
         "pmi_wire.h",
         "registration.h",
     ],

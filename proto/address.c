@@ -32,6 +32,9 @@ int daemon_address(char address[SOCKET_ADDRESS_MAX], struct reason *why)
     }
     if (access(SYSTEM_DAEMON_ADDRESS, F_OK) == 0)
         copy_text(address, SOCKET_ADDRESS_MAX, SYSTEM_DAEMON_ADDRESS);
+    else if (getenv("SLURM_JOB_ID")) /* it dies with the allocation, so it must serve no other */
+        snprintf(address, SOCKET_ADDRESS_MAX, "@belay/%u/slurm-%s-%s", (unsigned)geteuid(),
+                 getenv("SLURM_JOB_ID"), getenv("SLURMD_NODENAME") ? getenv("SLURMD_NODENAME") : "");
     else
         snprintf(address, SOCKET_ADDRESS_MAX, "@belay/%u", (unsigned)geteuid());
     return 0;

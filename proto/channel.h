@@ -16,6 +16,8 @@
 
 #include "proto/control.h"
 
+#include <signal.h>
+
 #define CHANNEL_VERSION 4
 #define CHANNEL_BANNER "\nbelay-ckptd is here\n"
 #define CHANNEL_BODY_MAX (64 * MIB) /* above any command line that Linux accepts, and any job's PMI keys */
@@ -41,7 +43,7 @@ enum channel_type {
     CHANNEL_SIGNAL,     /* value: pass this signal on */
     CHANNEL_TERMINATE,  /* value: end the job with this signal */
     CHANNEL_FOLLOW,     /* another node is ending the job */
-    CHANNEL_CHECKPOINT, /* take one */
+    CHANNEL_CHECKPOINT, /* take one. value: whether the job is to stop there */
     CHANNEL_PREPARED,   /* value: the attempt; channel_answer with the generation */
     CHANNEL_COMMITTED,  /* value: the attempt; channel_answer */
     CHANNEL_LEASE,      /* when it was sent, in nanoseconds of CLOCK_BOOTTIME */
@@ -62,16 +64,18 @@ enum channel_type {
     CHANNEL_ENDING,  /* it is ending the job. value: whether a node is lost, so that none is to be waited for
                       */
     CHANNEL_DONE,
-    CHANNEL_COUNTERS,   /* its ranks', at its end */
-    CHANNEL_LOADING,    /* channel_loading, now and then until READY */
-    CHANNEL_DAMAGED,    /* it is about to fail because the checkpoint is */
-    CHANNEL_FINISHED,   /* value: its exit status; channel_verdict */
-    CHANNEL_ALIVE,      /* answers a LEASE */
-    CHANNEL_SUSPECT,    /* value: a node that its daemon cannot reach; or this one, which is of no more use */
-    CHANNEL_RANK_DIED,  /* value: the rank, which waits for REPLAY; text that says how */
-    CHANNEL_FILES,      /* as strings, the paths that its living ranks use */
-    CHANNEL_REPLAYED,   /* value: the rank, whose successor has caught up */
-    CHANNEL_INPUT_KEPT, /* the bytes of INPUT that the checkpoint under way covers, as a uint64_t */
+    CHANNEL_COUNTERS,  /* its ranks', at its end */
+    CHANNEL_LOADING,   /* channel_loading, now and then until READY */
+    CHANNEL_DAMAGED,   /* it is about to fail because the checkpoint is */
+    CHANNEL_FINISHED,  /* value: its exit status; channel_verdict */
+    CHANNEL_ALIVE,     /* answers a LEASE */
+    CHANNEL_SUSPECT,   /* value: a node that its daemon cannot reach; or this one, which is of no more use */
+    CHANNEL_RANK_DIED, /* value: the rank, which waits for REPLAY; text that says how */
+    CHANNEL_FILES,     /* as strings, the paths that its living ranks use */
+    CHANNEL_REPLAYED,  /* value: the rank, whose successor has caught up */
+    CHANNEL_PREEMPTED, /* value: the signal that it or a rank has had */
+    CHANNEL_NOT_STOPPED, /* the checkpoint at which the job was to stop has failed */
+    CHANNEL_INPUT_KEPT,  /* the bytes of INPUT that the checkpoint under way covers, as a uint64_t */
 
     /* Both ways. `belay run` passes these on. */
     CHANNEL_BARRIER,      /* PMI keys and values, as strings: what a node has put, and then what all have */
@@ -89,6 +93,7 @@ enum binding {
     BINDING_NONE,
     BINDING_CORE,
     BINDING_SOCKET,
+    BINDING_SHARE, /* an equal part of the node's CPUs for each rank */
 };
 
 struct channel_setup {
@@ -147,6 +152,15 @@ struct channel_verdict {
 
 /* The job's status after `belay checkpoint --stop`: EX_TEMPFAIL, "try again later". */
 #define EXIT_STOPPED 75
+
+/* Those that ask for that. */
+static inline const sigset_t *preemption_signals(sigset_t *signals)
+{
+    sigemptyset(signals);
+    sigaddset(signals, SIGTERM);
+    sigaddset(signals, SIGUSR1);
+    return signals;
+}
 
 struct channel_header {
     uint32_t type;

@@ -63,7 +63,8 @@ static bool carries_job(unsigned type)
 {
     return type == CONTROL_JOB_OPEN || type == CONTROL_STATUS || type == CONTROL_CHECKPOINT ||
            type == CONTROL_DUMP || type == CONTROL_JOB_INFO || type == CONTROL_OUTCOME ||
-           type == CONTROL_ENDED || type == CONTROL_JOB_HOST || type == CONTROL_INQUIRY;
+           type == CONTROL_ENDED || type == CONTROL_JOB_HOST || type == CONTROL_JOB_SHARE ||
+           type == CONTROL_INQUIRY;
 }
 
 static bool has_right_fd_count(const struct control_message *message)
@@ -80,6 +81,7 @@ static bool has_right_fd_count(const struct control_message *message)
     case CONTROL_IMAGE:
     case CONTROL_ARENA_ADD:
     case CONTROL_JOURNAL:
+    case CONTROL_JOB_SHARE:
         return message->fd_count == 1;
     case CONTROL_CAPTURED:
         return message->fd_count == (message->error == 0 ? 1 : 0);

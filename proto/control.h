@@ -106,6 +106,9 @@ enum control_type {
     CONTROL_JOURNAL_FETCH, /* a rank's call -> REPLY with the journal, or -EINPROGRESS */
     CONTROL_LOG_FILLING,   /* from a rank: take a checkpoint, unless one is under way */
 
+    /* From each rank of a job with JOB_FOREIGN: job, its layout -> REPLY. They take turns as its host. */
+    CONTROL_JOB_SHARE,
+
     CONTROL_TYPE_END,
 };
 
@@ -117,6 +120,7 @@ enum job_flag {
     JOB_ELSEWHERE = 16, /* it has none on this node, and its host is `belay run` */
     JOB_FULL = 32,      /* its ranks leave no CPU for the engine */
     JOB_LOGGED = 64,    /* its ranks keep journals */
+    JOB_FOREIGN = 128,  /* another launcher started it, so it has no ckptd */
 };
 
 /* What a rank's library can do that the first could not. A restored rank runs the one in its image. */

@@ -20,8 +20,6 @@ enum stream {
     STREAM_COUNT,
 };
 
-#define SERVED_MPI "Open MPI v4.1." /* how its version text begins */
-
 #define SOCKET_ADDRESS_MAX 108
 
 /* The status of a rank that Belay itself could not start or restore. */

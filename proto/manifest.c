@@ -58,6 +58,8 @@ char *manifest_format(const struct manifest *manifest)
     json_object_set_new(root, "recovery",
                         json_pack("{ss si sI}", "kind", recovery_name(settings->recovery), "restarts_max",
                                   settings->restarts_max, "log_bytes", (json_int_t)settings->log_bytes));
+    json_object_set_new(root, "arguments_xxh128", json_string(manifest->arguments_checksum));
+    json_object_set_new(root, "longest_commit_ms", json_integer(manifest->longest_commit_ms));
     if (settings->trace[0] != '\0')
         json_object_set_new(root, "trace", json_string(settings->trace));
     if (manifest->copies_root[0] != '\0') {
@@ -157,6 +159,10 @@ static int parse_root(json_t *root, struct manifest *manifest, struct reason *wh
     manifest->settings.keep = (uint32_t)keep;
     manifest->settings.every_ms = every_ms;
     escape_text(manifest->command, sizeof(manifest->command), command);
+    const char *arguments = json_string_value(json_object_get(root, "arguments_xxh128"));
+    copy_text(manifest->arguments_checksum, sizeof(manifest->arguments_checksum), arguments ? arguments : "");
+    manifest->longest_commit_ms = (int64_t)min_u64(
+        (uint64_t)json_integer_value(json_object_get(root, "longest_commit_ms")), MANIFEST_EVERY_MS_MAX);
     json_t *copies = json_object_get(root, "copies");
     int error = copies ? parse_copies(copies, manifest, why) : 0;
     if (error == 0)

@@ -38,10 +38,12 @@ struct job_settings {
 #define RESTARTS_MAX_DEFAULT 10
 
 struct manifest {
-    struct control_job job; /* id, name, size, epoch and generation */
-    int64_t created;        /* seconds since 1970 */
-    char command[1024];     /* for display only: escaped, and cut to fit */
+    struct control_job job;                 /* id, name, size, epoch and generation */
+    int64_t created;                        /* seconds since 1970 */
+    char command[1024];                     /* for display only: escaped, and cut to fit */
+    char arguments_checksum[CHECKSUM_TEXT]; /* or "" */
     struct job_settings settings;
+    int64_t longest_commit_ms; /* of the job's so far, or 0 */
     size_t part_count;
     struct manifest_part *parts;
     /* With --local-dir: where nodes have copies of files that may not have reached the job's directory. */

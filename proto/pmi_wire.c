@@ -12,7 +12,7 @@ bool pmi_parse(char *text, struct pmi_line *line)
         line->words[line->count].key = key;
         line->words[line->count++].value = strsep(&text, strcmp(key, "value") == 0 ? "" : " ");
     }
-    return line->count > 0 && strcmp(line->words[0].key, "cmd") == 0;
+    return line->count > 0;
 }
 
 const char *pmi_word(const struct pmi_line *line, const char *key)

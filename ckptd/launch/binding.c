@@ -10,8 +10,9 @@
 
 static hwloc_topology_t topology;
 static int depth;
-static uint32_t ranks_before; /* on the same machine */
-static unsigned places;       /* 0 if ranks are not bound */
+static uint32_t ranks_before;  /* on the same machine */
+static hwloc_cpuset_t *shares; /* or NULL */
+static unsigned places;        /* 0 if ranks are not bound */
 
 static int core_depth(void)
 {
@@ -47,6 +48,11 @@ void binding_plan(const struct channel_start *start)
     depth =
         binding == BINDING_CORE ? core_depth() : hwloc_get_type_or_above_depth(topology, HWLOC_OBJ_PACKAGE);
     places = binding == BINDING_NONE ? 0 : hwloc_get_nbobjs_by_depth(topology, depth);
+    if (binding == BINDING_SHARE) {
+        hwloc_obj_t root = hwloc_get_root_obj(topology);
+        shares = must_allocate(places = ranks, sizeof(hwloc_cpuset_t));
+        hwloc_distrib(topology, &root, 1, shares, ranks, INT_MAX, 0);
+    }
     ranks_before = start->machine_ranks_before;
     uint32_t cpus = (uint32_t)hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PU);
     if (ranks > cpus)
@@ -57,9 +63,10 @@ void binding_plan(const struct channel_start *start)
 
 void binding_apply(uint32_t rank)
 {
-    if (places > 0)
-        hwloc_set_cpubind(
-            topology,
-            hwloc_get_obj_by_depth(topology, depth, (ranks_before + rank - job.first_rank) % places)->cpuset,
-            HWLOC_CPUBIND_THREAD);
+    if (places == 0)
+        return;
+    unsigned place = (ranks_before + rank - job.first_rank) % places;
+    hwloc_set_cpubind(topology,
+                      shares ? shares[place] : hwloc_get_obj_by_depth(topology, depth, place)->cpuset,
+                      HWLOC_CPUBIND_THREAD);
 }

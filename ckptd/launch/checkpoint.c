@@ -48,6 +48,7 @@ static struct attempt {
 static uint32_t next_attempt; /* the daemon's next, if it came before this one was cleared away */
 static bool has_given_up;
 static bool asked; /* for `belay run`, and not answered yet */
+static bool wants_stop, asked_to_stop;
 static ev_async worker_finished;
 static ev_timer heartbeat;
 
@@ -269,6 +270,34 @@ static void pause_if_memory_is_tight(void)
     }
 }
 
+/* One question at a time, as the daemon demands. */
+static void ask_daemon(void)
+{
+    struct control_message message;
+    control_init(&message, CONTROL_CHECKPOINT);
+    message.job.flags = wants_stop ? JOB_STOP : 0;
+    if (asked || job.daemon < 0 || (attempt.active && !wants_stop) || ranks_are_ending())
+        return;
+    tell_daemon(&message);
+    asked = true;
+    asked_to_stop = wants_stop;
+}
+
+void checkpoint_ask_again(void)
+{
+    if (wants_stop)
+        ask_daemon();
+}
+
+static void on_outcome(const struct control_message *message)
+{
+    wants_stop &= !asked_to_stop;
+    if (asked_to_stop && message->error < 0)
+        tell_run(CHANNEL_NOT_STOPPED, 0, NULL, 0);
+    asked = asked_to_stop = false;
+    checkpoint_ask_again();
+}
+
 void checkpoint_on_daemon(struct control_message *message)
 {
     struct reason why;
@@ -289,7 +318,7 @@ void checkpoint_on_daemon(struct control_message *message)
     } else if (message->type == CONTROL_ENDED) {
         on_ended(message);
     } else if (message->type == CONTROL_OUTCOME) {
-        asked = false;
+        on_outcome(message);
     }
 }
 
@@ -300,12 +329,8 @@ void checkpoint_on_run(const struct channel_frame *frame)
         return;
     }
     if (frame->type == CHANNEL_CHECKPOINT) {
-        struct control_message message;
-        control_init(&message, CONTROL_CHECKPOINT);
-        if (!asked && job.daemon >= 0 && !attempt.active && !ranks_are_ending()) {
-            tell_daemon(&message);
-            asked = true;
-        }
+        wants_stop |= frame->value;
+        ask_daemon();
         return;
     }
     const struct channel_answer *answer = (const void *)frame->body;

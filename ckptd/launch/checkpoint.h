@@ -17,3 +17,5 @@ void checkpoint_give_up(void);
 bool checkpoint_is_busy(void);
 /* The checkpoint under way is lost with the daemon. */
 void checkpoint_forget_daemon(void);
+/* For the next: a job that was to stop still is. */
+void checkpoint_ask_again(void);

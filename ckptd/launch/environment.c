@@ -1,6 +1,7 @@
 #include "ckptd/launch/environment.h"
 
 #include "ckptd/launch/job.h"
+#include "proto/mpis.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -92,6 +93,15 @@ static void set_mpi_options(const char *libraries)
     set("FLUX_PMI_LIBRARY_PATH", "%s/libbelay-pmi.so", libraries);
 }
 
+static void set_provider_options(void)
+{
+    set("FI_PROVIDER_PATH", "%s/" PROVIDER_DIRECTORY, job.root);
+    for (const struct mpi_setting *setting = provider_settings; setting->name; setting++)
+        set(setting->name, "%s", setting->value);
+    setenv("UCX_MEM_EVENTS", "no",
+           0); /* an MPI that links UCX gets its hooks, which would run on the service thread */
+}
+
 /* Each of these chooses its code by the CPU that it starts on. */
 static void keep_to_avx2(void)
 {
@@ -122,12 +132,15 @@ int environment_prepare(struct reason *why)
     /* LD_PRELOAD is split at spaces, and LD_LIBRARY_PATH is not. */
     if (strchr(libraries, ' '))
         prepend("LD_LIBRARY_PATH", libraries, NULL);
-    int error = preload(libraries, "libbelay-image.so", why);
+    int error = preload(libraries, "libbelay-mpi.so", why);
+    if (error == 0)
+        error = preload(libraries, "libbelay-image.so", why);
     if (error < 0 || (getenv(ENV_HEAP_MIN) && (error = preload(libraries, "libbelay-heap.so", why)) < 0))
         return error;
     if (getenv(ENV_TRACE) && (error = preload(libraries, "libbelay-trace.so", why)) < 0)
         return error;
     set_mpi_options(libraries);
+    set_provider_options();
     if (getenv(ENV_PORTABLE))
         keep_to_avx2();
 
@@ -137,7 +150,6 @@ int environment_prepare(struct reason *why)
     for (size_t i = 0; i < ARRAY_LENGTH(sizes); i++)
         set(sizes[i], "%u", job.description.size);
     set("OMPI_COMM_WORLD_LOCAL_SIZE", "%u", job.end_rank - job.first_rank);
-    /* So that an MPI of the MPICH family that is loaded late speaks up, and is refused. */
     set("PMI_FD", "%d", STREAM_PMI);
     return 0;
 }

@@ -3,6 +3,7 @@
 #include "ckptd/launch/job.h"
 #include "ckptd/launch/ranks.h"
 #include "proto/base/io.h"
+#include "proto/mpis.h"
 #include "proto/pmi_wire.h"
 
 #include <errno.h>
@@ -13,13 +14,15 @@
 #include <unistd.h>
 
 #define NOBODY UINT32_MAX
-#define SERVED "Belay serves Open MPI 4.1"
+#define MPICH_VALUE_MAX 1024 /* its client has no room for more */
 
 struct connection {
     ev_io reader;
     enum pmi_stage stage;
     uint32_t barriers_asked;   /* by this process */
     uint32_t barriers_entered; /* by the rank, which may have had others */
+    bool is_in_spawn, is_last_spawn;
+    uint64_t spawns;
     size_t used;
     char line[PMI_LINE_MAX];
 };
@@ -118,17 +121,63 @@ static void enter_barrier(struct connection *connection)
     }
 }
 
+/* What MPICH asks beyond keys and barriers. Each rank is told that it is alone on its node, so that the MPI
+ * shares no memory behind Belay's back. */
+static bool answer_fixed_question(const struct connection *connection, const struct pmi_line *line)
+{
+    const char *command = pmi_word(line, "cmd");
+    char text[128];
+    if (strcmp(command, "get") == 0 && strcmp(pmi_word(line, "key"), "PMI_process_mapping") == 0) {
+        snprintf(text, sizeof(text), "(vector,(0,%u,1))", job.description.size);
+        answer(connection, "get_result", 0, text);
+        return true;
+    }
+    if (strcmp(command, "get_maxes") == 0)
+        snprintf(text, sizeof(text), "maxes kvsname_max=%d keylen_max=%d vallen_max=%d", PMI_NAME_MAX,
+                 PMI_KEY_MAX, MPICH_VALUE_MAX);
+    else if (strcmp(command, "get_universe_size") == 0)
+        snprintf(text, sizeof(text), "universe_size size=%u", job.description.size);
+    else if (strcmp(command, "get_appnum") == 0)
+        snprintf(text, sizeof(text), "appnum appnum=0");
+    else if (strcmp(command, "get_my_kvsname") == 0)
+        snprintf(text, sizeof(text), "my_kvsname kvsname=belay");
+    else if (ends_with(command, "_name")) /* publish, unpublish and lookup */
+        snprintf(text, sizeof(text), "%.*s_result info=unsupported msg=unsupported",
+                 (int)strcspn(command, "_") % 16, command);
+    else
+        return false;
+    answer(connection, text, ends_with(command, "_name") ? -1 : 0, NULL);
+    return true;
+}
+
+/* That request is a block of lines for each program, and has one answer. */
+static bool refuse_spawn(struct connection *connection, const struct pmi_line *line)
+{
+    uint64_t so_far;
+    connection->is_in_spawn |= strcmp(pmi_word(line, "mcmd"), "spawn") == 0;
+    if (!connection->is_in_spawn)
+        return false;
+    parse_unsigned(pmi_word(line, "totspawns"), 10, UINT32_MAX, &connection->spawns);
+    if (parse_unsigned(pmi_word(line, "spawnssofar"), 10, UINT32_MAX, &so_far))
+        connection->is_last_spawn = so_far == connection->spawns;
+    connection->is_in_spawn = strcmp(pmi_word(line, "cmd"), "endcmd") != 0;
+    if (!connection->is_in_spawn && connection->is_last_spawn)
+        answer(connection, "spawn_result msg=unsupported", -1, NULL);
+    return true;
+}
+
 static void serve(struct connection *connection, const struct pmi_line *line)
 {
     uint32_t rank = (uint32_t)(connection - connections);
     const char *command = pmi_word(line, "cmd");
-    if (strcmp(command, "init") == 0 && strcmp(pmi_word(line, "client"), "belay") != 0) {
-        ranks_fail(EXIT_NOT_STARTED, "the program uses MPICH, or an MPI built on it; " SERVED);
-    } else if (strcmp(command, "refuse") == 0) {
-        ranks_fail(EXIT_NOT_STARTED, "the program uses \"%s\"; " SERVED, pmi_word(line, "value"));
+    if (answer_fixed_question(connection, line) || refuse_spawn(connection, line))
+        return;
+    if (strcmp(command, "refuse") == 0) {
+        ranks_fail(EXIT_NOT_STARTED, "the program uses \"%s\"; Belay serves " SERVED_MPIS,
+                   pmi_word(line, "value"));
     } else if (strcmp(command, "init") == 0) {
         connection->stage = PMI_INITIALIZED;
-        answer(connection, "response_to_init", 0, NULL);
+        answer(connection, "response_to_init pmi_version=1 pmi_subversion=1", 0, NULL);
     } else if (strcmp(command, "put") == 0) {
         put(pmi_word(line, "key"), pmi_word(line, "value"));
         fprintf(news, "%s%c%s%c", pmi_word(line, "key"), 0, pmi_word(line, "value"), 0);

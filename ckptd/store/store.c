@@ -140,6 +140,15 @@ ssize_t store_list(const char *directory, uint32_t **generations, struct reason 
     return list(directory, COMMITTED, generations, why);
 }
 
+bool store_has_lost_manifests(const char *directory)
+{
+    uint32_t *generations;
+    ssize_t count = list(directory, UNCOMMITTED, &generations, &(struct reason){""});
+    bool has_later = count > 0 && generations[count - 1] > 1;
+    free(generations);
+    return has_later;
+}
+
 int store_read_manifest(const char *directory, uint32_t generation, struct manifest *manifest,
                         struct reason *why)
 {

@@ -34,6 +34,9 @@ bool store_is_in_use(const char *directory);
  */
 ssize_t store_list(const char *directory, uint32_t **generations, struct reason *why);
 
+/* For a directory in which that finds none: whether there is one past the first, which only a commit leads
+ * to. */
+bool store_has_lost_manifests(const char *directory);
 bool store_has(const char *directory, uint32_t generation);
 
 int store_read_manifest(const char *directory, uint32_t generation, struct manifest *manifest,

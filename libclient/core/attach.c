@@ -1,5 +1,6 @@
 #include "libclient/core/attach.h"
 
+#include "libclient/core/layer.h"
 #include "proto/address.h"
 
 #include <fcntl.h>
@@ -116,19 +117,38 @@ static int attach_as_guest(const char *address, uint64_t job, struct reason *why
     return error < 0 ? error : session_open_admitted(connection, why);
 }
 
-static int attach_as_rank(const char *address, struct reason *why)
+static bool is_rank_assumed;
+
+void belay_layer_assume_rank(uint64_t job, uint32_t rank, uint32_t size)
 {
-    uint64_t rank, size, launched;
+    core.job = job;
+    core.rank = rank;
+    core.size = size;
+    is_rank_assumed = true;
+}
+
+static int learn_rank(struct reason *why)
+{
+    uint64_t rank, size;
     if (!parse_unsigned(getenv(ENV_JOB), 16, UINT64_MAX, &core.job) ||
         !parse_unsigned(getenv(ENV_SIZE), 10, JOB_RANKS_MAX, &size) ||
         !parse_unsigned(getenv(ENV_RANK), 10, JOB_RANKS_MAX, &rank) || rank >= size)
         return fail(why, -ENOTCONN, "this process is not a rank of a Belay job; start it with `belay run`");
     core.rank = (uint32_t)rank;
     core.size = (uint32_t)size;
+    return 0;
+}
+
+static int attach_as_rank(const char *address, struct reason *why)
+{
+    uint64_t launched;
+    int error = is_rank_assumed ? 0 : learn_rank(why);
+    if (error < 0)
+        return error;
     /* The variables may be left over from a job that has ended, which no daemon will know again. */
     bool job_lives =
         parse_unsigned(getenv(ENV_RANK_PID), 10, INT_MAX, &launched) && kill((pid_t)launched, 0) == 0;
-    int error = make_inbox(why);
+    error = make_inbox(why);
     return error < 0 ? error : session_open(address, job_lives, why);
 }
 

@@ -2,6 +2,7 @@
 #include "libclient/core/attach.h"
 #include "libclient/core/card.h"
 #include "libclient/core/checkpoint.h"
+#include "libclient/core/layer.h"
 #include "libclient/core/progress.h"
 #include "libclient/core/receive.h"
 #include "libclient/core/sequencer.h"
@@ -17,6 +18,18 @@ _Alignas(CACHE_LINE) struct core core = {
 };
 
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+
+static bool expects_start_up;
+
+void belay_layer_expect_start_up(void)
+{
+    expects_start_up = true;
+}
+
+bool belay_layer_is_attached(void)
+{
+    return core.attached;
+}
 
 void core_break(int error, const char *text)
 {
@@ -51,7 +64,8 @@ struct belay_endpoint *endpoint_at(unsigned index)
 
 static int start_library(const uint64_t *job, unsigned flags)
 {
-    int error = attach_first(job, flags & BELAY_STARTING ? RANK_STARTING : RANK_RUNNING, last_error());
+    int error = attach_first(job, flags & BELAY_STARTING || expects_start_up ? RANK_STARTING : RANK_RUNNING,
+                             last_error());
     if (error < 0)
         return error;
     core.links = pool_alloc_zeroed(core_members_max() * sizeof(void *));

@@ -43,6 +43,12 @@ struct layer_file {
 /* These need no gate. The first is safe in a signal handler. */
 EXPORT void belay_layer_note_file(const struct layer_file *file);
 EXPORT bool belay_layer_is_finishing(void);
+EXPORT bool belay_layer_is_attached(void);
+
+/* Before the first belay_open(). It is to begin in BELAY_PHASE_STARTING; it is to attach as this rank of a
+ * job that `belay run` did not start. */
+EXPORT void belay_layer_expect_start_up(void);
+EXPORT void belay_layer_assume_rank(uint64_t job, uint32_t rank, uint32_t size);
 
 /* Adds memory to the shared heap, and returns a handle. These need no gate, and no endpoint: any thread may
  * call them at any time. `length` is a multiple of the page size. */

@@ -5,10 +5,12 @@
 #include <errno.h>
 
 #define FIRST_BUCKETS 256
+#define UNHASHED_BITS_MAX 8
 
 static int table_init(struct match_table *table, size_t buckets)
 {
-    *table = (struct match_table){.buckets = pool_alloc(buckets * sizeof(struct list)), .mask = buckets - 1};
+    *table = (struct match_table){
+        .buckets = pool_alloc(buckets * sizeof(struct list)), .mask = buckets - 1, .hashed = UINT64_MAX};
     if (!table->buckets)
         return -ENOMEM;
     for (size_t i = 0; i < buckets; i++)
@@ -31,6 +33,7 @@ void match_table_grow(struct match_table *table)
     struct match_table larger;
     if (table_init(&larger, 4 * buckets) < 0)
         return;
+    larger.hashed = table->hashed;
     for (size_t i = 0; i < buckets; i++) {
         LIST_FOR_EACH (node, &table->buckets[i]) {
             struct match_key *key = CONTAINER_OF(node, struct match_key, link);
@@ -42,6 +45,19 @@ void match_table_grow(struct match_table *table)
     *table = larger;
 }
 
+void match_learn_to_ignore(struct matcher *matcher, uint64_t ignore)
+{
+    uint64_t hashed = matcher->posted.hashed & ~ignore;
+    if (__builtin_popcountl(~hashed) > UNHASHED_BITS_MAX || matcher->posted.count + matcher->wildcards > 0)
+        return;
+    matcher->posted.hashed = matcher->unexpected.hashed = hashed;
+    LIST_FOR_EACH (node, &matcher->arrivals) {
+        struct match_key *key = &CONTAINER_OF(node, struct match_message, arrival)->key;
+        list_remove(&key->link);
+        list_append(match_bucket(&matcher->unexpected, key->source, key->tag), &key->link);
+    }
+}
+
 static bool accepts(const struct belay_selector *selector, belay_addr_t source, uint64_t tag)
 {
     return ((selector->tag ^ tag) & ~selector->ignore) == 0 &&
@@ -50,9 +66,10 @@ static bool accepts(const struct belay_selector *selector, belay_addr_t source, 
 
 struct match_receive *match_take_among_wildcards(struct matcher *matcher, belay_addr_t source, uint64_t tag)
 {
-    struct match_receive *oldest = (struct match_receive *)match_table_find(&matcher->posted, source, tag);
+    struct match_receive *oldest =
+        (struct match_receive *)match_table_find(&matcher->posted, true, source, tag, 0);
     struct match_receive *any =
-        (struct match_receive *)match_table_find(&matcher->posted, BELAY_ANY_SOURCE, tag);
+        (struct match_receive *)match_table_find(&matcher->posted, true, BELAY_ANY_SOURCE, tag, 0);
     if (any && (!oldest || any->order < oldest->order))
         oldest = any;
     LIST_FOR_EACH (node, &matcher->masked) {

@@ -1,8 +1,9 @@
 /* Matching of posted receives with messages, in MPI's order. It does no I/O and knows no frames.
  *
  * Receives with a whole tag, and all unmatched messages, are hashed by source and tag, so their number does
- * not matter. Receives that ignore tag bits are on one list. Searches for a message by wildcard walk the
- * arrivals.
+ * not matter. So are receives that ignore only a few bits, as libfabric's callers do with their protocol's:
+ * the hash learns to leave those out. Other receives that ignore tag bits are on one list. Searches for a
+ * message by wildcard walk the arrivals.
  */
 #pragma once
 
@@ -32,6 +33,7 @@ struct match_table {
     struct list *buckets;
     size_t mask;
     size_t count;
+    uint64_t hashed; /* the bits of a tag that choose its bucket */
 };
 
 struct matcher {
@@ -47,6 +49,8 @@ int matcher_init(struct matcher *matcher);
 
 /* Slow paths of the functions below. A table that cannot grow stays correct. */
 void match_table_grow(struct match_table *table);
+/* It does so only for a few bits, and only while no receive is posted. */
+void match_learn_to_ignore(struct matcher *matcher, uint64_t ignore);
 struct match_receive *match_take_among_wildcards(struct matcher *matcher, belay_addr_t source, uint64_t tag);
 struct match_message *match_find_by_wildcard(struct matcher *matcher, const struct belay_selector *selector);
 
@@ -56,17 +60,20 @@ void match_visit_posted(struct matcher *matcher, void (*visit)(struct match_rece
 
 static inline struct list *match_bucket(const struct match_table *table, belay_addr_t source, uint64_t tag)
 {
+    tag &= table->hashed;
     uint64_t mixed = (tag ^ tag >> 29 ^ source << 13) * 0x9e3779b97f4a7c15ULL;
     return &table->buckets[mixed >> 40 & table->mask];
 }
 
-static inline struct match_key *match_table_find(const struct match_table *table, belay_addr_t source,
-                                                 uint64_t tag)
+/* In a table of receives, each says what it ignores. */
+static ALWAYS_INLINE struct match_key *match_table_find(const struct match_table *table, bool of_receives,
+                                                        belay_addr_t source, uint64_t tag, uint64_t ignore)
 {
     struct list *bucket = match_bucket(table, source, tag);
     for (struct list *node = bucket->next; node != bucket; node = node->next) {
         struct match_key *key = CONTAINER_OF(node, struct match_key, link);
-        if (key->tag == tag && key->source == source)
+        if (((key->tag ^ tag) & ~(of_receives ? ((struct match_receive *)key)->ignore : ignore)) == 0 &&
+            key->source == source)
             return key;
     }
     return NULL;
@@ -79,16 +86,23 @@ static inline void match_table_add(struct match_table *table, struct match_key *
         match_table_grow(table);
 }
 
-static inline bool match_is_wildcard(belay_addr_t source, uint64_t ignore)
+static inline bool match_is_masked(const struct matcher *matcher, uint64_t ignore)
 {
-    return ignore != 0 || source == BELAY_ANY_SOURCE;
+    return ignore & matcher->posted.hashed;
+}
+
+static inline bool match_is_wildcard(const struct matcher *matcher, belay_addr_t source, uint64_t ignore)
+{
+    return match_is_masked(matcher, ignore) || source == BELAY_ANY_SOURCE;
 }
 
 static inline void match_post(struct matcher *matcher, struct match_receive *receive)
 {
+    if (unlikely(match_is_masked(matcher, receive->ignore)))
+        match_learn_to_ignore(matcher, receive->ignore);
     receive->order = matcher->next_order++;
-    matcher->wildcards += match_is_wildcard(receive->key.source, receive->ignore);
-    if (likely(receive->ignore == 0))
+    matcher->wildcards += match_is_wildcard(matcher, receive->key.source, receive->ignore);
+    if (likely(!match_is_masked(matcher, receive->ignore)))
         match_table_add(&matcher->posted, &receive->key);
     else
         list_append(&matcher->masked, &receive->key.link);
@@ -112,8 +126,8 @@ static ALWAYS_INLINE void match_post_quickly(struct matcher *matcher, struct mat
 static inline void match_unpost(struct matcher *matcher, struct match_receive *receive)
 {
     list_remove(&receive->key.link);
-    matcher->wildcards -= match_is_wildcard(receive->key.source, receive->ignore);
-    matcher->posted.count -= receive->ignore == 0;
+    matcher->wildcards -= match_is_wildcard(matcher, receive->key.source, receive->ignore);
+    matcher->posted.count -= !match_is_masked(matcher, receive->ignore);
 }
 
 /* Removes and returns the oldest receive that takes such a message. */
@@ -122,7 +136,7 @@ static inline struct match_receive *match_take_receive(struct matcher *matcher, 
 {
     if (unlikely(matcher->wildcards > 0))
         return match_take_among_wildcards(matcher, source, tag);
-    struct match_key *key = match_table_find(&matcher->posted, source, tag);
+    struct match_key *key = match_table_find(&matcher->posted, true, source, tag, 0);
     if (key) {
         list_remove(&key->link);
         matcher->posted.count--;
@@ -149,7 +163,8 @@ static inline struct match_message *match_find_message(struct matcher *matcher,
 {
     if (matcher->unexpected.count == 0)
         return NULL;
-    if (match_is_wildcard(selector->source, selector->ignore))
+    if (match_is_wildcard(matcher, selector->source, selector->ignore))
         return match_find_by_wildcard(matcher, selector);
-    return (struct match_message *)match_table_find(&matcher->unexpected, selector->source, selector->tag);
+    return (struct match_message *)match_table_find(&matcher->unexpected, false, selector->source,
+                                                    selector->tag, selector->ignore);
 }

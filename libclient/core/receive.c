@@ -154,7 +154,7 @@ int plain_recv(struct belay_endpoint *endpoint, const struct belay_selector *sel
     struct belay_selector wanted = *selector;
     struct op *op = receive_init(request, endpoint, &wanted, buffer);
     struct matcher *matcher = &endpoint->matcher;
-    if (unlikely(!gate_enter_quickly() || wanted.ignore != 0 ||
+    if (unlikely(!gate_enter_quickly() || match_is_masked(matcher, wanted.ignore) ||
                  belay_addr_rank(wanted.source) >= endpoint->untroubled_ranks ||
                  wanted.source >> 32 >= BELAY_ENDPOINTS_MAX || !match_can_post_quickly(matcher)))
         return enter_and_start(op);

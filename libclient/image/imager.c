@@ -3,11 +3,11 @@
 #include "libclient/image/clocks.h"
 #include "libclient/image/descriptors.h"
 #include "libclient/image/mappings.h"
-#include "libclient/image/mpi_check.h"
 #include "libclient/image/process.h"
 #include "libclient/image/registers.h"
 #include "libclient/image/snapshot.h"
 #include "libclient/image/streams.h"
+#include "libclient/image/termination.h"
 #include "libclient/image/threads.h"
 #include "libclient/image/timers.h"
 #include "libclient/image/vdso.h"
@@ -138,6 +138,7 @@ __attribute__((constructor)) static void start(void)
         !parse_unsigned(getenv(ENV_RANK_PID), 10, INT32_MAX, &started) || (pid_t)started != getpid();
     is_portable = getenv(ENV_PORTABLE) != NULL;
     streams_learn_first();
-    mpi_check();
+    if (!has_wrapper)
+        termination_guard();
     belay_layer_set_imager(&imager);
 }

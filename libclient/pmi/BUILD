@@ -1,5 +1,17 @@
 load("//tools/bazel:link.bzl", "libbelay_binary")
 
+cc_library(
+    name = "ask",
+    srcs = ["ask.c"],
+    hdrs = ["ask.h"],
+    linkstatic = True,
+    deps = [
+        "//libclient/core:layer",
+        "//libclient/include",
+        "//proto:launch",
+    ],
+)
+
 libbelay_binary(
     name = "libbelay-pmi.so",
     srcs = [
@@ -9,9 +21,21 @@ libbelay_binary(
     linkshared = True,
     rpath = "..",
     visibility = ["//:__pkg__"],
+    deps = [":ask"],
+)
+
+libbelay_binary(
+    name = "libbelay-mpi.so",
+    srcs = [
+        "mpi_calls.c",
+        "pmix.c",
+        "pmix_pack.c",
+    ],
+    linkshared = True,
+    rpath = "..",
+    visibility = ["//:__pkg__"],
     deps = [
-        "//libclient/core:layer",
-        "//libclient/include",
-        "//proto:launch",
+        ":ask",
+        "@openmpi//:pmix_headers",
     ],
 )

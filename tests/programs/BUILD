@@ -43,6 +43,7 @@ MPI = [
     "mpi_churn",
     "mpi_collectives",
     "mpi_race",
+    "mpi_spawn",
     "mpi_windows",
 ]
 

@@ -159,8 +159,8 @@ class Sandbox:
     def mpirun(self, ranks, *command, **options):
         return self.spawn("mpirun.openmpi", "--oversubscribe", "-n", ranks, *command, **options)
 
-    def jobs(self):
-        return json.loads(self.belay("status", "--json").stdout)["jobs"]
+    def jobs(self, **options):
+        return json.loads(self.belay("status", "--json", **options).stdout)["jobs"]
 
     def rank_pids(self):
         return [rank["pid"] for rank in wait_until(self.jobs, "the job to start")[0]["ranks"]]

@@ -41,7 +41,7 @@ static void post(struct matcher *matcher, int step)
     posted[step] = oldest == step;
     if (!posted[step])
         match_remove_message(matcher, &messages[oldest]);
-    else if (!match_is_wildcard(selector.source, selector.ignore) && match_can_post_quickly(matcher))
+    else if (!match_is_wildcard(matcher, selector.source, selector.ignore) && match_can_post_quickly(matcher))
         match_post_quickly(matcher, receive, selector.source, selector.tag);
     else
         match_post(matcher, receive);

@@ -2,6 +2,7 @@
 
 #include "ckptd/store/deposit.h"
 #include "ckptd/store/store.h"
+#include "proto/base/clock.h"
 #include "proto/base/io.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/spool.h"
@@ -17,6 +18,7 @@ static struct {
     uint32_t asked, stored; /* nodes */
     uint32_t generation;
     bool is_over;
+    int64_t began;
     size_t part_count;
     struct manifest_part parts[JOB_RANKS_MAX * DEPOSIT_PARTS_MAX + 1];
 } attempt;
@@ -86,6 +88,9 @@ static int compare_parts(const void *left, const void *right)
 static void commit_generation(void)
 {
     struct launch *launch = roster.launch;
+    int64_t *longest = &launch->manifest.longest_commit_ms,
+            took = (clock_now() - attempt.began) / MILLISECOND + 1;
+    *longest = took > *longest ? took : *longest;
     struct manifest manifest = launch->manifest;
     manifest.job.generation = attempt.generation;
     manifest.created = time(NULL);
@@ -126,6 +131,7 @@ bool commit_on_frame(const struct channel_frame *frame)
             attempt.asked = attempt.stored = 0;
             attempt.part_count = 0;
             attempt.is_over = false;
+            attempt.began = clock_now();
         }
         if (number == attempt.number && ++attempt.asked == roster.count)
             prepare_generation();

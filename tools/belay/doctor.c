@@ -1,6 +1,7 @@
 /* `belay doctor`: what a job on this node would run into. */
 #include "proto/base/io.h"
 #include "proto/hello.h"
+#include "proto/mpis.h"
 #include "proto/registration.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/survey.h"
@@ -157,18 +158,20 @@ static void check_attach(void)
 
 static void check_mpi(void)
 {
-    static const char fix[] = "install Open MPI 4.1 (Debian: openmpi-bin), or load its module.";
+    static const char fix[] = "install Open MPI 4.1 (Debian: openmpi-bin), or load the module of an MPI that "
+                              "Belay serves: " SERVED_MPIS ".";
     static char version[MPI_VERSION_TEXT_MAX];
-    void *library = dlopen("libmpi.so.40", RTLD_LAZY);
+    void *library = dlopen("libmpi.so.40", RTLD_LAZY); /* Open MPI's, and then MPICH's */
+    library = library ? library : dlopen("libmpi.so.12", RTLD_LAZY);
     int (*get_version)(char *, int *) = library ? dlsym(library, "PMPI_Get_library_version") : NULL;
     Dl_info place = {0};
     if (!get_version || get_version(version, &(int){0}) != 0 || !dladdr(get_version, &place)) {
-        report(BROKEN, "MPI", fix, "Open MPI's library cannot be used: %s",
+        report(BROKEN, "MPI", fix, "no MPI library can be used: %s",
                library ? "it does not give its version" : dlerror());
         return;
     }
+    bool is_served = mpi_kind_of(version) != MPI_NOT_SERVED;
     version[strcspn(version, ",\n")] = '\0';
-    bool is_served = strncmp(version, SERVED_MPI, strlen(SERVED_MPI)) == 0;
     report(is_served ? FINE : BROKEN, "MPI", fix, "%s, in %s%s", version, place.dli_fname,
            is_served ? "" : ", is not one that Belay serves");
 }

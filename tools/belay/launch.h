@@ -23,6 +23,8 @@ struct launch {
     struct hosts hosts; /* none for this machine alone */
     struct hosts spares;
     char **launcher;
+    const char *launcher_name; /* for messages */
+    int64_t margin_ms;         /* before a time limit; or 0 */
     enum driver_kind driver;
     uint32_t node_timeout_ms;
 };

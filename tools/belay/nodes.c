@@ -127,7 +127,9 @@ static int spawn(struct node *node, char *const *words, const char *program, int
     /* The terminal's signals are for us alone. ssh then fails at once where it would ask for a password. */
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+    sigset_t held; /* a launcher must outlive the signal that has its job saved */
+    posix_spawnattr_setsigmask(&attributes, preemption_signals(&held));
     int error = -posix_spawnp(&node->pid, program, &actions, &attributes, words, environ);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);

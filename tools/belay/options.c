@@ -1,7 +1,9 @@
 #include "tools/belay/options.h"
 
 #include "proto/base/units.h"
+#include "proto/environment.h"
 #include "proto/journal.h"
+#include "tools/belay/slurm.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,13 +23,14 @@ uint64_t parse_size(const char *option, const char *text, uint64_t min)
 }
 
 /* In milliseconds; 0 for never. */
-static int64_t parse_interval(const char *text)
+static int64_t parse_interval(const char *option, const char *text)
 {
     double milliseconds = parse_milliseconds(text);
     if (strcasecmp(text, "never") == 0)
         return 0;
     if (!(milliseconds >= 1 && milliseconds <= (double)MANIFEST_EVERY_MS_MAX))
-        usage_error("--every must be a time from 1ms to 366d, such as 90s, 10m or 2h, and is \"%s\"", text);
+        usage_error("%s must be a time from 1ms to 366d, such as 90s, 10m or 2h, and is \"%s\"", option,
+                    text);
     return (int64_t)milliseconds;
 }
 
@@ -99,7 +102,9 @@ void apply_shared_option(struct launch *launch, int option)
 {
     struct reason why;
     if (option == 'e')
-        launch->given.every_ms = parse_interval(optarg);
+        launch->given.every_ms = parse_interval("--every", optarg);
+    else if (option == 'M' && (launch->margin_ms = parse_interval("--margin", optarg)) == 0)
+        usage_error("--margin must be a time, such as 5m, and is \"%s\"", optarg);
     else if (option == 'k')
         launch->given.keep = number_option("--keep", 1, INT32_MAX);
     else if (option == 'R')
@@ -131,12 +136,17 @@ void apply_shared_option(struct launch *launch, int option)
 void finish_shared_options(struct launch *launch)
 {
     static char *ssh[] = {"ssh", NULL};
+    struct reason why;
+    if (slurm_fill_in(launch, &why) < 0)
+        exit(complain(EXIT_NOT_STARTED, "%s", why.text));
     if (launch->launcher && launch->hosts.count == 0)
         usage_error("--launcher needs --hosts or --hostfile");
     if (launch->spares.count > 0 && launch->hosts.count == 0)
         usage_error("--spare needs --hosts or --hostfile");
     if (!launch->launcher)
         launch->launcher = ssh;
+    if (!launch->launcher_name)
+        launch->launcher_name = launch->launcher[0];
     if (launch->node_timeout_ms == 0)
         launch->node_timeout_ms = NODE_TIMEOUT_DEFAULT_MS;
 }

@@ -12,7 +12,7 @@
         {"driver", required_argument, NULL, 'D'}, {"local-dir", required_argument, NULL, 'l'},     \
         {"recovery", required_argument, NULL, 'R'}, {"spare", required_argument, NULL, 'S'},       \
         {"max-restarts", required_argument, NULL, 'X'}, {"log-max", required_argument, NULL, 'G'}, \
-        HELP_OPTION
+        {"margin", required_argument, NULL, 'M'}, HELP_OPTION
 
 #define HOST_HELP                                                                                    \
     "  --hosts A,B:4     these hosts; a number after a colon is a host's slots\n"                    \
@@ -33,6 +33,8 @@
     "  --recovery HOW    when a rank or node dies: none (the default) ends the job; restart rolls it back " \
     "to\n"                                                                                                  \
     "                    its last checkpoint; replay brings the dead rank back alone, or else rolls back\n" \
+    "  --margin TIME     under Slurm, stop at a checkpoint this long before the time limit\n"               \
+    "                    (default: twice the longest checkpoint so far, and 30s)\n"                         \
     "  --spare A,B       hosts to take the place of lost ones\n"                                            \
     "  --max-restarts N  give up after this many rollbacks (default: 10)\n"                                 \
     "  --log-max SIZE    the memory for each rank's logs under replay (default: a share of what is free)\n"

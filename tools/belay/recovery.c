@@ -62,6 +62,7 @@ static int go_back(struct launch *launch, uint32_t limit, struct reason *why)
     store_trust_only_own_files();
     int error = recovery_choose_generation(launch, 0, limit, why);
     launch->manifest.settings = now.settings;
+    launch->manifest.longest_commit_ms = now.longest_commit_ms;
     launch->manifest.job.epoch = now.job.epoch + 1;
     return error;
 }
@@ -125,7 +126,8 @@ static int roll_back(struct launch *launch, struct outcome *outcome)
              launch->recoveries, manifest->settings.restarts_max);
     int signal = terminal_pause(outcome->safe_at);
     if (signal != 0)
-        return 128 + signal;
+        return (signal == SIGTERM || signal == SIGUSR1) && manifest->job.generation != 0 ? EXIT_STOPPED
+                                                                                         : 128 + signal;
     replace_lost_hosts(launch);
     if (manifest->job.generation == 0)
         manifest->job.epoch++;

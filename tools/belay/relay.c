@@ -15,12 +15,17 @@ static bool is_private, has_lost_daemon;
 
 static uint32_t arrived; /* nodes, at the barrier */
 static struct bytes news;
-static bool any_never_joined;
+static bool any_never_joined, has_seen_barrier;
+
+bool relay_has_seen_barrier(void)
+{
+    return has_seen_barrier;
+}
 
 void relay_end(void)
 {
     close_fd(&daemon_fd);
-    has_lost_daemon = any_never_joined = false;
+    has_lost_daemon = any_never_joined = has_seen_barrier = false;
     news.end = arrived = 0;
 }
 
@@ -29,6 +34,7 @@ static void on_barrier(const struct channel_frame *frame)
     bytes_append(&news, frame->body, frame->length);
     if (++arrived < roster.count)
         return;
+    has_seen_barrier = true;
     roster_send(CHANNEL_BARRIER, 0, news.data, news.end);
     news.end = arrived = 0;
 }

@@ -17,5 +17,7 @@ void relay_on_daemon(void);
 /* Starts the inquiries that tools on other hosts have left in the job's directory. */
 void relay_read_mailbox(void);
 
+/* Whether the ranks of this start have met in PMI's barrier, which MPI_Init takes them through. */
+bool relay_has_seen_barrier(void);
 /* Forgets this start of the job. */
 void relay_end(void);

@@ -5,6 +5,7 @@
 #include "tools/belay/commit.h"
 #include "tools/belay/options.h"
 #include "tools/belay/recovery.h"
+#include "tools/belay/resume.h"
 #include "tools/belay/trace.h"
 
 #include <errno.h>
@@ -55,14 +56,46 @@ static void name_job(struct launch *launch, const char *name)
 
 static int run_to_end(struct launch *launch)
 {
-    int status = recovery_run(launch);
     const struct manifest *manifest = &launch->manifest;
     struct reason why;
-    if (manifest->settings.trace[0] != '\0' &&
-        trace_gather(manifest->settings.trace, manifest->job.size,
-                     status != 0 && manifest->job.generation != 0, &why) < 0)
+    if (resume_set_finished(launch, false, &why) < 0)
+        return complain(EXIT_NOT_STARTED, "%s", why.text);
+    int status = recovery_run(launch);
+    bool may_go_on = status != 0 && manifest->job.generation != 0;
+    if (resume_set_finished(launch, status == 0, &why) < 0 ||
+        (manifest->settings.trace[0] != '\0' &&
+         trace_gather(manifest->settings.trace, manifest->job.size, may_go_on, &why) < 0))
         return complain(status == 0 ? 1 : status, "%s", why.text);
     return status;
+}
+
+/* The launch is one that restores. */
+static int carry_on(struct launch *launch)
+{
+    apply_given_settings(launch);
+    if (!launch->has_local_option)
+        copy_text(launch->local_root, sizeof(launch->local_root), launch->manifest.copies_root);
+    return run_to_end(launch);
+}
+
+static int begin(struct launch *launch, bool claims_directory, bool resumes)
+{
+    struct reason why;
+    const char *trace = launch->manifest.settings.trace;
+    int result = resumes ? resume_decide(launch, &why) : RESUME_AFRESH;
+    if (result == RESUME_FINISHED)
+        return complain(0, "the job in %s has finished; remove that to run it again", launch->directory);
+    if (result == RESUME_FROM_CHECKPOINT)
+        return carry_on(launch);
+    apply_given_settings(launch);
+    /* A directory that nobody asked for is made at the first checkpoint. Any other is tried now, and not in a
+     * day. */
+    if (result == 0 &&
+        (claims_directory || launch->manifest.settings.every_ms > 0 || access(launch->directory, F_OK) == 0))
+        result = launch_claim_directory(launch, &why);
+    if (result == 0 && trace[0] != '\0')
+        result = trace_begin(trace, &why);
+    return result < 0 ? complain(EXIT_NOT_STARTED, "%s", why.text) : run_to_end(launch);
 }
 
 static int run(int argc, char **argv)
@@ -73,6 +106,7 @@ static int run(int argc, char **argv)
         {"dir", required_argument, NULL, 'd'},
         {"portable", no_argument, NULL, 'p'},
         {"heap-min", required_argument, NULL, 'm'},
+        {"resume", no_argument, NULL, 'r'},
         {"trace", optional_argument, NULL, 't'},
         SHARED_OPTIONS,
         {0},
@@ -83,7 +117,7 @@ static int run(int argc, char **argv)
         .manifest = {.job.epoch = 1, .settings = {KEEP_DEFAULT, .restarts_max = RESTARTS_MAX_DEFAULT}}};
     struct control_job *job = &launch.manifest.job;
     const char *name = NULL, *directory = NULL, *trace = NULL;
-    bool traces = false;
+    bool traces = false, resumes = false;
     for (int option; (option = next_option(argc, argv, "+n:", options)) != -1;) {
         if (option == 'n' && strcmp(optarg, "p") == 0 && optind < argc) /* mpirun's -np */
             optarg = argv[optind++];
@@ -97,6 +131,8 @@ static int run(int argc, char **argv)
             setenv(ENV_PORTABLE, "1", 1);
         else if (option == 'm')
             set_heap_min(optarg);
+        else if (option == 'r')
+            resumes = true;
         else if (option == 't')
             traces = true, trace = optarg;
         else
@@ -107,10 +143,12 @@ static int run(int argc, char **argv)
     if (directory && *directory == '\0')
         usage_error("--dir is empty");
     finish_shared_options(&launch);
-    apply_given_settings(&launch);
+    if (resumes && !directory && !name)
+        usage_error("--resume needs --dir or --name, to find the job by");
     launch.arguments = argv + optind;
     name_job(&launch, name);
     describe_command(&launch);
+    resume_note_arguments(&launch);
     if (getrandom(&job->id, sizeof(job->id), 0) != sizeof(job->id))
         return complain(EXIT_NOT_STARTED, "cannot draw the job's id: %s", errno_text(errno));
 
@@ -120,15 +158,9 @@ static int run(int argc, char **argv)
         parse_path("--trace", trace ? trace : default_trace, launch.manifest.settings.trace);
     snprintf(default_directory, sizeof(default_directory), "%s.belay", job->name);
     struct reason why;
-    int error = absolute_path(directory ? directory : default_directory, launch.directory, &why);
-    /* A directory that nobody asked for is made at the first checkpoint. Any other is tried now, and not in a
-     * day. */
-    if (error == 0 &&
-        (directory || launch.manifest.settings.every_ms > 0 || access(launch.directory, F_OK) == 0))
-        error = launch_claim_directory(&launch, &why);
-    if (error == 0 && traces)
-        error = trace_begin(launch.manifest.settings.trace, &why);
-    return error < 0 ? complain(EXIT_NOT_STARTED, "%s", why.text) : run_to_end(&launch);
+    if (absolute_path(directory ? directory : default_directory, launch.directory, &why) < 0)
+        return complain(EXIT_NOT_STARTED, "%s", why.text);
+    return begin(&launch, directory != NULL, resumes);
 }
 
 static int open_store(struct launch *launch, const char *directory, struct reason *why)
@@ -167,10 +199,7 @@ static int restart(int argc, char **argv)
     if (open_store(&launch, only_operand(argc, argv, "directory", false), &why) < 0 ||
         recovery_choose_generation(&launch, generation, limit, &why) < 0)
         return complain(EXIT_NOT_STARTED, "%s", why.text);
-    apply_given_settings(&launch);
-    if (!launch.has_local_option)
-        copy_text(launch.local_root, sizeof(launch.local_root), launch.manifest.copies_root);
-    return run_to_end(&launch);
+    return carry_on(&launch);
 }
 
 const struct command run_command = {
@@ -179,10 +208,12 @@ const struct command run_command = {
     "Usage: belay run [OPTIONS] [--] PROGRAM [ARGUMENTS]\n"
     "\n"
     "Runs a job in the foreground, carries its stdio, and exits with its status.\n"
+    "SIGTERM or SIGUSR1 stops it at a checkpoint. In a Slurm allocation it takes its hosts from there.\n"
     "\n"
     "  -n N              the number of ranks (default: one for each slot, or else each core)\n"
     "  --name JOB        its name (default: PROGRAM-PID)\n"
     "  --dir DIR         where its checkpoints go (default: JOB.belay)\n"
+    "  --resume          carry on from the checkpoint in that directory, or start if there is none\n"
     "  --heap-min SIZE   put allocations of at least this size in the shared heap, such as 64K\n"
     "  --portable        keep to AVX2, so that the job can restart on an older CPU\n"
     "  --trace[=FILE]    record its messages, for ui.perfetto.dev (default: JOB.trace.json)\n" SHARED_HELP

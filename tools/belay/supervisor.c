@@ -12,6 +12,7 @@
 #include "tools/belay/replays.h"
 #include "tools/belay/spool.h"
 #include "tools/belay/terminal.h"
+#include "tools/belay/time_limit.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -23,18 +24,22 @@
 #define CALL_PATIENCE_SECONDS 120
 /* Longer than the ranks' grace. After this a launcher is killed, since its node may never answer. */
 #define CLOSE_PATIENCE (5 * SECOND)
+/* For a pre-empted job that has not reached MPI_Init, and perhaps never will. It has no work to lose. */
+#define START_UP_PATIENCE SECOND
 #define MAILBOX_EVERY SECOND
 
 static struct start {
     bool is_running;
     bool is_asked_to_end;
+    bool has_started_up; /* since a checkpoint has got past waiting for that */
+    int preempted_by;    /* a signal, or 0 */
     bool is_ending;
     bool is_halted;
     bool is_closed;
     const struct node *first_to_end;
     pid_t group; /* of the ranks, if they are on this machine */
     struct counters counters;
-    int64_t next_checkpoint, next_mailbox, next_silence, give_up_at;
+    int64_t next_checkpoint, next_mailbox, next_silence, start_up_ends, give_up_at;
     uint32_t gathered; /* nodes */
     const struct node *accuser, *accused;
 
@@ -100,6 +105,54 @@ static void refuse_to_start(const char *text)
 {
     end_job(NULL, true);
     judge(NULL, EXIT_NOT_STARTED, false, false, text);
+}
+
+static void end_by_signal(int signal)
+{
+    struct reason why;
+    fail(&why, 0, "the job was ended by signal %d (%s)", signal, strsignal(signal));
+    if (job.is_running)
+        roster_send(CHANNEL_TERMINATE, signal, NULL, 0);
+    if (job.is_asked_to_end || !job.is_running) {
+        stop_waiting_soon();
+        judge(NULL, 128 + signal, true, false, why.text);
+    }
+    if (!job.is_running)
+        end_job(NULL, true);
+    /* Each node has had the signal, and needs no other word. */
+    job.is_ending = job.is_asked_to_end = true;
+}
+
+static void stop_at_checkpoint(const char *cause)
+{
+    complain(0, "job \"%s\": %s; saving it, and then it stops", roster.launch->manifest.job.name, cause);
+    node_send(roster.nodes[0], CHANNEL_CHECKPOINT, true, NULL, 0);
+}
+
+/* Every process of the job may have had the signal, and each of them tells of it. */
+static void preempt(int signal)
+{
+    bool is_restored = roster.launch->manifest.job.flags & JOB_RESTORED, is_first = job.preempted_by == 0;
+    job.preempted_by = signal;
+    if (!is_first || job.is_ending)
+        return;
+    if (job.is_running) {
+        struct reason cause;
+        fail(&cause, 0, "signal %d (%s)", signal, strsignal(signal));
+        stop_at_checkpoint(cause.text);
+        job.start_up_ends = is_restored ? NEVER : clock_now() + START_UP_PATIENCE;
+    } else if (is_restored) {
+        end_job(NULL, true);
+        judge(NULL, EXIT_STOPPED, false, false, "the job was stopped before it had been restored");
+    } else {
+        end_by_signal(signal);
+    }
+}
+
+static void give_up_saving(void)
+{
+    if (job.preempted_by != 0 && !job.is_ending)
+        end_by_signal(job.preempted_by);
 }
 
 static void schedule_checkpoint(void)
@@ -247,6 +300,12 @@ static void on_frame(struct node *node, const struct channel_frame *frame)
     case CHANNEL_SUSPECT:
         on_suspect(node, (uint32_t)frame->value);
         break;
+    case CHANNEL_PREEMPTED:
+        preempt(frame->value);
+        break;
+    case CHANNEL_NOT_STOPPED:
+        give_up_saving();
+        break;
     case CHANNEL_ALIVE:
         break;
     case CHANNEL_NOTICE:
@@ -255,6 +314,7 @@ static void on_frame(struct node *node, const struct channel_frame *frame)
     case CHANNEL_PREPARE:
     case CHANNEL_STORED:
     case CHANNEL_ENDED:
+        job.has_started_up = true;
         if (commit_on_frame(frame))
             schedule_checkpoint();
         if (!job.is_ending)
@@ -314,25 +374,18 @@ static void on_closed(struct node *node)
         fail(&why, 0, "belay-ckptd (pid %d) %s", pid, fate.text);
     else
         fail(&why, 0, "node %s %s: its launcher (%s) %s", node->host.name,
-             job.is_running ? "is lost" : "could not be started", roster.launch->launcher[0], fate.text);
+             job.is_running ? "is lost" : "could not be started", roster.launch->launcher_name, fate.text);
     lose(node, why.text);
 }
 
-static void on_signal(int signal, bool ends)
+static void on_signal(int signal, enum signal_meaning meaning)
 {
-    struct reason why;
-    fail(&why, 0, "the job was ended by signal %d (%s)", signal, strsignal(signal));
-    if (job.is_running)
-        roster_send(ends ? CHANNEL_TERMINATE : CHANNEL_SIGNAL, signal, NULL, 0);
-    if (ends && (job.is_asked_to_end || !job.is_running)) {
-        stop_waiting_soon();
-        judge(NULL, 128 + signal, true, false, why.text);
-    }
-    if (ends && !job.is_running)
-        end_job(NULL, true);
-    /* Each node has had the signal, and needs no other word. */
-    job.is_ending |= ends;
-    job.is_asked_to_end |= ends;
+    if (meaning == SIGNAL_ENDS)
+        end_by_signal(signal);
+    else if (meaning == SIGNAL_PREEMPTS)
+        preempt(signal);
+    else if (job.is_running)
+        roster_send(CHANNEL_SIGNAL, signal, NULL, 0);
 }
 
 static bool is_anyone_left(void)
@@ -359,6 +412,20 @@ static void count_silence(int64_t now)
     }
 }
 
+static int64_t next_time_limit_step(void)
+{
+    return job.is_running && !job.is_ending && job.preempted_by == 0 ? time_limit_due() : NEVER;
+}
+
+static void heed_time_limit(void)
+{
+    enum time_limit_step step = time_limit_take_step();
+    if (step == TIME_LIMIT_MEASURE)
+        node_send(roster.nodes[0], CHANNEL_CHECKPOINT, false, NULL, 0);
+    else if (step == TIME_LIMIT_STOP)
+        stop_at_checkpoint("its time limit is near");
+}
+
 /* Returns false once there is nothing more to wait for. */
 static bool on_time(int64_t now)
 {
@@ -366,6 +433,11 @@ static bool on_time(int64_t now)
         node_send(roster.nodes[0], CHANNEL_CHECKPOINT, 0, NULL, 0);
         schedule_checkpoint();
     }
+    if (now >= next_time_limit_step())
+        heed_time_limit();
+    if (now >= job.start_up_ends && !job.has_started_up && !relay_has_seen_barrier())
+        give_up_saving();
+    job.start_up_ends = now >= job.start_up_ends ? NEVER : job.start_up_ends;
     if (now >= job.next_silence)
         count_silence(now);
     if (now >= job.next_mailbox) {
@@ -412,7 +484,8 @@ void supervise(struct launch *launch, struct outcome *outcome)
 {
     static const struct node_events events = {roster_on_banner, on_frame, on_closed};
     struct reason why;
-    job = (struct start){.next_checkpoint = NEVER, .next_mailbox = NEVER};
+    job = (struct start){.next_checkpoint = NEVER, .next_mailbox = NEVER, .start_up_ends = NEVER};
+    time_limit_begin(launch);
     job.next_silence = leases_length_ms(launch) > 0 ? 0 : NEVER;
     job.give_up_at = launch->hosts.count > 0 ? clock_now() + CALL_PATIENCE_SECONDS * SECOND : NEVER;
     commit_begin();
@@ -425,6 +498,7 @@ void supervise(struct launch *launch, struct outcome *outcome)
     while (on_time(clock_now()) && is_anyone_left()) {
         int64_t next = earlier(earlier(job.next_checkpoint, job.next_mailbox),
                                earlier(job.next_silence, job.give_up_at));
+        next = earlier(next, earlier(job.start_up_ends, next_time_limit_step()));
         unsigned ready = terminal_wait((int[]){nodes_fd(), relay_daemon_fd()}, next);
         if (ready & 1)
             nodes_poll(&events);
@@ -433,7 +507,7 @@ void supervise(struct launch *launch, struct outcome *outcome)
     }
     *outcome = job.outcome;
     outcome->safe_at = dismiss_nodes();
-    outcome->is_accident &= !job.is_asked_to_end && !job.is_halted;
+    outcome->is_accident &= !job.is_asked_to_end && !job.is_halted && job.preempted_by == 0;
     blame_host();
     prctl(PR_SET_CHILD_SUBREAPER, 0);
     relay_end();

@@ -148,6 +148,16 @@ static void add_job_finding(struct surveyed_job *job, const struct control_messa
     }
 }
 
+static void fill_in_unknown_ranks(struct surveyed_job *job)
+{
+    json_t *ranks = json_object_get(job->described, "ranks");
+    for (size_t rank = 0; rank < json_array_size(ranks); rank++)
+        if (json_is_null(json_array_get(ranks, rank)))
+            json_array_set_new(ranks, rank,
+                               json_pack("{sI sn sn ss s{}}", "rank", (json_int_t)rank, "node", "pid",
+                                         "state", "unknown", "counters"));
+}
+
 /* Returns -ESRCH if it has not started on every node, or has ended. */
 static int ask_all_nodes(struct survey *survey, struct surveyed_job *job, struct reason *why)
 {
@@ -164,12 +174,6 @@ static int ask_all_nodes(struct survey *survey, struct surveyed_job *job, struct
         error = message.error < 0 && message.error != -EHOSTDOWN ? -ESRCH : error;
     }
     fclose(findings);
-    json_t *ranks = json_object_get(job->described, "ranks");
-    for (size_t rank = 0; rank < json_array_size(ranks); rank++)
-        if (json_is_null(json_array_get(ranks, rank)))
-            json_array_set_new(ranks, rank,
-                               json_pack("{sI sn sn ss s{}}", "rank", (json_int_t)rank, "node", "pid",
-                                         "state", "unknown", "counters"));
     return job->described ? error : -ESRCH;
 }
 
@@ -192,7 +196,8 @@ static int ask_daemon(struct survey *survey, const char *name, struct reason *wh
         if (message.type == CONTROL_JOB_INFO) {
             job = add_job(survey, NULL);
             job->request.job = message.job;
-            job->is_all_here = !(message.job.flags & (JOB_SPREAD | JOB_ELSEWHERE));
+            job->is_all_here =
+                !(message.job.flags & (JOB_SPREAD | JOB_ELSEWHERE)) || message.job.flags & JOB_FOREIGN;
             job->has_ranks_here = !(message.job.flags & JOB_ELSEWHERE);
         }
         if (job)
@@ -219,6 +224,8 @@ struct survey survey_take(const char *name, enum survey_reach reach)
         error = job->is_all_here || reach == SURVEY_THIS_NODE ? 0 : ask_all_nodes(&survey, job, &why);
         if (error < 0 && !is_unknown_here(error))
             exit(complain(1, "%s", why.text));
+        if (reach != SURVEY_THIS_NODE)
+            fill_in_unknown_ranks(job);
         if (error == 0 && job->described)
             memmove(&survey.jobs[kept++], job, sizeof(*job));
         else

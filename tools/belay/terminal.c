@@ -10,15 +10,17 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
+#define HURRIED_PATIENCE (2 * SECOND) /* with a reader, while the job has to be saved in time */
 #define BACKGROUND_PAUSE (500 * MILLISECOND)
-#define ENDING_SIGNALS (1U << SIGHUP | 1U << SIGINT | 1U << SIGQUIT | 1U << SIGTERM)
-#define PASSED_SIGNALS (1U << SIGUSR1 | 1U << SIGUSR2 | 1U << SIGCONT | 1U << SIGTSTP)
+#define ENDING_SIGNALS (1U << SIGHUP | 1U << SIGINT | 1U << SIGQUIT)
+#define PREEMPTING_SIGNALS (1U << SIGTERM | 1U << SIGUSR1)
+#define PASSED_SIGNALS (1U << SIGUSR2 | 1U << SIGCONT | 1U << SIGTSTP)
 
 static void (*pass_input)(const char *bytes, size_t length);
-static void (*pass_signal)(int signal, bool ends);
+static void (*pass_signal)(int signal, enum signal_meaning meaning);
 static sigset_t caught;
 static _Atomic unsigned arrived;
-static bool ending;
+static bool ending, is_hurried;
 static bool wants_input;
 static int64_t input_paused_until;
 static bool lost_output;
@@ -29,7 +31,7 @@ static void note_signal(int signal)
 }
 
 void terminal_open(void (*on_input)(const char *bytes, size_t length),
-                   void (*on_signal)(int signal, bool ends))
+                   void (*on_signal)(int signal, enum signal_meaning meaning))
 {
     pass_input = on_input;
     pass_signal = on_signal;
@@ -40,7 +42,7 @@ void terminal_open(void (*on_input)(const char *bytes, size_t length),
         sigaction(number, NULL, &before);
         bool under_nohup = number == SIGHUP && before.sa_handler == SIG_IGN;
         /* No SA_RESTART: Ctrl-C must get through while a write to a stalled reader blocks. */
-        if ((ENDING_SIGNALS | PASSED_SIGNALS) >> number & 1 && !under_nohup) {
+        if ((ENDING_SIGNALS | PREEMPTING_SIGNALS | PASSED_SIGNALS) >> number & 1 && !under_nohup) {
             sigaction(number, &(struct sigaction){.sa_handler = note_signal}, NULL);
             sigaddset(&caught, number);
         }
@@ -55,9 +57,12 @@ static void pass_signals_on(void)
 {
     for (unsigned signals = atomic_exchange(&arrived, 0); signals; signals &= signals - 1) {
         int signal = __builtin_ctz(signals);
-        bool ends = ENDING_SIGNALS >> signal & 1;
-        ending |= ends;
-        pass_signal(signal == SIGTSTP ? SIGSTOP : signal, ends);
+        enum signal_meaning meaning = ENDING_SIGNALS >> signal & 1       ? SIGNAL_ENDS
+                                      : PREEMPTING_SIGNALS >> signal & 1 ? SIGNAL_PREEMPTS
+                                                                         : SIGNAL_IS_PASSED;
+        ending |= meaning == SIGNAL_ENDS;
+        is_hurried |= meaning == SIGNAL_PREEMPTS;
+        pass_signal(signal == SIGTSTP ? SIGSTOP : signal, meaning);
         if (signal == SIGTSTP)
             raise(SIGSTOP);
     }
@@ -110,9 +115,9 @@ unsigned terminal_wait(const int fds[2], int64_t deadline)
 
 static int pause_ended_by;
 
-static void end_pause(int signal, bool ends)
+static void end_pause(int signal, enum signal_meaning meaning)
 {
-    pause_ended_by = ends ? signal : pause_ended_by;
+    pause_ended_by = meaning != SIGNAL_IS_PASSED ? signal : pause_ended_by;
 }
 
 int terminal_pause(int64_t deadline)
@@ -129,7 +134,7 @@ static void on_write_error(int error)
 {
     if (error == EPIPE && !ending) {
         ending = true;
-        pass_signal(SIGPIPE, true);
+        pass_signal(SIGPIPE, SIGNAL_ENDS);
     } else if (error != EPIPE && !lost_output) {
         complain(0, "the job's output is being lost: %s", errno_text(error));
     }
@@ -142,7 +147,9 @@ void terminal_write(int fd, const char *bytes, size_t length)
         struct pollfd target = {.fd = fd, .events = POLLOUT};
         /* Once the job is ending, output that nobody reads is dropped. */
         bool patient = !ending && !lost_output;
-        poll_or_signal(&target, 1, patient ? INT64_MAX : 0);
+        int64_t stalled_at = is_hurried ? clock_now() + HURRIED_PATIENCE : INT64_MAX;
+        poll_or_signal(&target, 1, !patient ? 0 : is_hurried ? HURRIED_PATIENCE : INT64_MAX);
+        ending |= !target.revents && clock_now() >= stalled_at;
         if (!target.revents && !patient)
             return;
         ssize_t written = target.revents ? write(fd, bytes, patient ? length : min_u64(length, PIPE_BUF)) : 0;

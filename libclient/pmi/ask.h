@@ -1,0 +1,21 @@
+/* Requests to ckptd's PMI server, from any thread. */
+#pragma once
+
+#include "proto/pmi_wire.h"
+
+struct answer {
+    char text[PMI_LINE_MAX];
+    struct pmi_line words;
+};
+
+extern struct place {
+    int rank, size;
+} place;
+
+/* Each returns whether it succeeded. The first sets `place`. */
+bool ask_to_begin(void);
+PRINTF_LIKE(2) bool ask(struct answer *answer, const char *format, ...);
+bool ask_for_barrier(void);
+_Noreturn void ask_to_abort(int status);
+/* Ends the job for an MPI that Belay does not serve. */
+_Noreturn void ask_to_refuse(const char *mpi);

@@ -1,0 +1,159 @@
+/* libbelay-mpi.so, which ckptd preloads: it recognises the program's MPI, and tells libbelay when that starts
+ * up and shuts down. Handles differ between MPIs, but each is passed as a pointer would be. */
+#include "libclient/core/layer.h"
+#include "libclient/pmi/ask.h"
+#include "proto/base/maps.h"
+#include "proto/mpis.h"
+
+#include <belay/belay.h>
+#include <dlfcn.h>
+#include <glob.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define VERSION_TEXT_MAX 32768 /* the largest MPI_MAX_LIBRARY_VERSION_STRING is 8192 */
+#define COMPONENT_PATH "OMPI_MCA_mca_base_component_path"
+
+/* An MPI that came in with a plug-in, as mpi4py's does, is known only to that. */
+static void *mpi_function(const char *name, const void *caller)
+{
+    void *function = dlsym(RTLD_NEXT, name);
+    Dl_info object;
+    void *plug_in = !function && caller && dladdr(caller, &object)
+                        ? dlopen(object.dli_fname, RTLD_LAZY | RTLD_NOLOAD)
+                        : NULL;
+    return plug_in ? dlsym(plug_in, name) : function;
+}
+
+/* What a rank runs through system() has no PMI, and is none of our business. */
+static bool is_rank(void)
+{
+    static bool has_pmi;
+    struct ucred server;
+    return has_pmi = has_pmi || (getenv(ENV_JOB) &&
+                                 getsockopt(STREAM_PMI, SOL_SOCKET, SO_PEERCRED, &server,
+                                            &(socklen_t){sizeof(server)}) == 0 &&
+                                 server.pid > 0);
+}
+
+/* ckptd has prepared for 4.1, whose variables have the same names. */
+static void prepare_open_mpi_5(void)
+{
+    for (const struct mpi_setting *setting = open_mpi_5_settings; setting->name; setting++)
+        setting->value ? setenv(setting->name, setting->value, 1) : unsetenv(setting->name);
+    const char *path = getenv(COMPONENT_PATH), *rest = path ? strchr(path, ':') : NULL;
+    if (rest && memmem(path, (size_t)(rest + 1 - path), "/lib/belay/openmpi:", strlen("/lib/belay/openmpi:")))
+        setenv(COMPONENT_PATH, rest + 1, 1);
+}
+
+static char version[VERSION_TEXT_MAX];
+
+static _Noreturn void refuse(void)
+{
+    char name[256];
+    const char *device = strstr(version, "MPICH Device:");
+    snprintf(name, sizeof(name), "%.*s%s%.*s", (int)strcspn(version, ",\n"), version, device ? ", " : "",
+             device ? (int)strcspn(device, "\n") : 0, device ? device : "");
+    for (char *tab; (tab = strchr(name, '\t'));)
+        *tab = ' ';
+    ask_to_refuse(name);
+}
+
+static void recognise(const void *caller)
+{
+    /* The standard allows this call before MPI_Init. */
+    int (*get_version)(char *, int *) = mpi_function("PMPI_Get_library_version", caller);
+    if (version[0] != '\0' || !get_version || !is_rank() || get_version(version, &(int){0}) != 0)
+        return;
+    enum mpi_kind kind = mpi_kind_of(version);
+    if (kind == MPI_NOT_SERVED)
+        refuse();
+    if (kind == MPI_OPEN_MPI_5)
+        prepare_open_mpi_5();
+}
+
+__attribute__((constructor)) static void start(void)
+{
+    recognise(NULL);
+}
+
+/* MPICH keeps one even when it is alone on its node. With a name, a restart would need it, and a kill would
+ * leave it. */
+static void unlink_shared_memory(void)
+{
+    glob_t found = {0};
+    glob("/proc/self/fd/*", 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        char path[PATH_MAX] = "";
+        if (readlink(found.gl_pathv[i], path, sizeof(path) - 1) > 0 &&
+            starts_with(path, "/dev/shm/mpich_shm_"))
+            unlink(path);
+    }
+    globfree(&found);
+}
+
+static int initialise(const char *name, const void *caller, int *argc, char ***argv, int required,
+                      int *provided)
+{
+    static unsigned depth; /* a profiling library's MPI_Init calls PMPI_Init */
+    recognise(caller);
+    belay_layer_expect_start_up();
+    depth++;
+    int error =
+        ((int (*)(int *, char ***, int, int *))mpi_function(name, caller))(argc, argv, required, provided);
+    if (--depth > 0 || error != 0 || version[0] == '\0')
+        return error;
+    if (!belay_layer_is_attached()) /* it has found another transport, and could never be saved */
+        refuse();
+    if (mpi_kind_of(version) == MPI_MPICH)
+        unlink_shared_memory();
+    belay_phase_set(NULL, BELAY_PHASE_RUNNING);
+    return 0;
+}
+
+static int finalise(const char *name, const void *caller)
+{
+    if (belay_layer_is_attached())
+        belay_phase_set(NULL, BELAY_PHASE_FINISHING);
+    return ((int (*)(void))mpi_function(name, caller))();
+}
+
+typedef int spawn_call(void *, void *, void *, void *, void *, void *, void *, void *, void *);
+
+/* The MPI then fails in its own way, through the communicator's error handler. */
+static spawn_call *warn_of_spawn(const char *name, const void *caller)
+{
+    if (is_rank())
+        fputs(
+            "belay: MPI_Comm_spawn cannot work under Belay, which starts all of a job's processes at once\n",
+            stderr);
+    return mpi_function(name, caller);
+}
+
+#define CALLER __builtin_return_address(0)
+/* Fortran and C++ bindings call the profiling names. */
+#define WRAP(name, parameters, body) \
+    EXPORT int name parameters;      \
+    EXPORT int P##name parameters;   \
+    int name parameters              \
+    {                                \
+        return body;                 \
+    }                                \
+    int P##name parameters           \
+    {                                \
+        return body;                 \
+    }
+
+WRAP(MPI_Init, (int *argc, char ***argv), initialise(__func__, CALLER, argc, argv, 0, NULL))
+WRAP(MPI_Init_thread, (int *argc, char ***argv, int required, int *provided),
+     initialise(__func__, CALLER, argc, argv, required, provided))
+WRAP(MPI_Finalize, (void), finalise(__func__, CALLER))
+WRAP(MPI_Comm_spawn, (void *a, void *b, void *c, void *d, void *e, void *f, void *g, void *h),
+     warn_of_spawn(__func__, CALLER)(a, b, c, d, e, f, g, h, NULL))
+WRAP(MPI_Comm_spawn_multiple,
+     (void *a, void *b, void *c, void *d, void *e, void *f, void *g, void *h, void *i),
+     warn_of_spawn(__func__, CALLER)(a, b, c, d, e, f, g, h, i))

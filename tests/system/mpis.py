@@ -1,0 +1,53 @@
+"""MPICH 5 and Open MPI 5 from conda-forge, and the test programs built against them."""
+
+import functools
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import PREFIX, SOURCE
+
+# Not in the home directory: run by root, the tests run Belay as "nobody".
+CACHE = Path(f"/var/tmp/belay-mpis-{os.geteuid()}")
+PACKAGES = {"mpich5": "mpich=5.0", "openmpi5": "openmpi=5.0"}
+NEWER = list(PACKAGES)
+ALL = ["openmpi4", *NEWER]
+
+
+@functools.cache
+def prefix_of(mpi):
+    prefix = CACHE / mpi
+    if not (prefix / "ready").exists():
+        if not shutil.which("micromamba") and os.environ.get("BELAY_TEST_MPIS") != "required":
+            pytest.skip(f"{PACKAGES[mpi]} comes from conda-forge, and micromamba is not installed")
+        shutil.rmtree(prefix, ignore_errors=True)
+        create = ["micromamba", "create", "-qy", "--always-copy", "-p", prefix, "-c", "conda-forge", PACKAGES[mpi]]
+        subprocess.run(create, check=True, stdout=subprocess.DEVNULL, umask=0o022)
+        (prefix / "ready").touch()
+    return prefix
+
+
+def build_options(mpi):
+    prefix = prefix_of(mpi)
+    return [f"-I{prefix}/include"], [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi", "-lm", "-pthread"]
+
+
+@functools.cache
+def built_for(mpi, name):
+    """A program of tests/programs."""
+    if mpi == "openmpi4":
+        return PREFIX / "programs" / name
+    compiling, linking = build_options(mpi)
+    target = PREFIX / "programs" / f"{name}.{mpi}"
+    source = SOURCE / "tests/programs" / f"{name}.c"
+    subprocess.run(["gcc", "-O2", "-D_GNU_SOURCE", f"-I{SOURCE}", *compiling, source, "-o", target, *linking], check=True)
+    target.chmod(0o755)
+    return target
+
+
+def own_launcher(mpi, ranks):
+    if mpi == "mpich5":
+        return [prefix_of(mpi) / "bin/mpiexec", "-launcher", "fork", "-iface", "lo", "-n", ranks]
+    return ["mpirun.openmpi" if mpi == "openmpi4" else prefix_of(mpi) / "bin/mpirun", "--oversubscribe", "-n", ranks]

@@ -1,0 +1,124 @@
+"""The shipped batch script, under a real Slurm."""
+
+import os
+import re
+import signal
+
+import pytest
+from harness import PREFIX, program, read_proc, wait_until
+from recovering import ROLLED_BACK
+from slurm import Slurm
+
+SCRIPT = PREFIX / "share/belay/job.sbatch"
+
+
+@pytest.fixture(scope="module")
+def running_slurm():
+    if os.geteuid() != 0:
+        pytest.skip("slurmd and its network namespaces need root")
+    made = Slurm()
+    try:
+        made.start()
+        yield made
+    finally:
+        made.close()
+
+
+@pytest.fixture
+def slurm(running_slurm, box):
+    del box.environment["BELAY_SOCKET"]
+    box.environment.update(SLURM_CONF=running_slurm.environment["SLURM_CONF"], PATH=f"{PREFIX}/bin:/usr/bin:/bin")
+    yield running_slurm
+    running_slurm.clear()
+
+
+class Batch:
+    def __init__(self, box, slurm, *words, **environment):
+        self.box, self.slurm = box, slurm
+        submitted = box.spawn(*slurm.as_user(), "sbatch", "--parsable", *words, user=0, env=environment).finish()
+        self.id = submitted.stdout.strip()
+
+    @property
+    def output(self):
+        path = self.box.work / f"slurm-{self.id}.out"
+        return path.read_text() if path.exists() else ""
+
+    def wait_for(self, text, count=1):
+        wait_until(lambda: self.output.count(text) >= count, f"{text!r}; there is {self.output[-2000:]!r}")
+
+    def wait_for_state(self, state):
+        wait_until(lambda: self.slurm.show(self.id)["JobState"] == state, f"the job to be {state}")
+
+    def finish_as_if_unbroken(self, ranks):
+        """mpi_race has been stopped at a checkpoint, so no line comes twice."""
+        self.box.write("stop")
+        self.wait_for_state("COMPLETED")
+        last = int(re.findall(r"step (\d+)\n", self.output)[-1])
+        for rank in range(ranks):
+            assert re.findall(rf"rank {rank} step (\d+)\n", self.output) == [str(n) for n in range(20, last + 1, 20)]
+        assert self.output.count("passed") == ranks
+
+
+def race(box, slurm, *options, **environment):
+    job = Batch(box, slurm, "--nodes=2", "--ntasks=3", *options, SCRIPT, program("mpi_race"), "rest", **environment)
+    job.wait_for("step 40\n", 3)
+    return job
+
+
+def test_hosts_counts_and_cpus_come_from_the_allocation(box, slurm):
+    report = "echo $BELAY_RANK $SLURMD_NODENAME $(nproc) $BELAY_SOCKET"
+    for options, expected in [
+        (["--ntasks=3", "--nodes=2"], ["0 n1 2", "1 n1 2", "2 n2 1"]),
+        (["--ntasks=2", "--cpus-per-task=2"], ["0 n1 2", "1 n2 2"]),
+        (["--ntasks=1"], ["0 n1 1"]),
+    ]:
+        job = Batch(box, slurm, *options, "--wrap", f"unset OMP_NUM_THREADS; belay run --bind-to none sh -c '{report}'")
+        job.wait_for_state("COMPLETED")
+        lines = sorted(line.rsplit(" ", 1) for line in job.output.splitlines() if not line.startswith("belay:"))
+        assert [line[0] for line in lines] == expected
+        assert all(line[1].startswith(f"@belay/{box.uid}/slurm-{job.id}-") for line in lines)
+
+
+def test_job_stops_before_its_time_limit_and_requeues_itself(box, slurm):
+    job = race(box, slurm, "--time=1", BELAY_MARGIN="55s")
+    job.wait_for("its time limit is near")
+    wait_until(lambda: slurm.show(job.id)["Restarts"] == "1", "the requeue")
+    job.finish_as_if_unbroken(3)
+
+
+def test_margin_comes_from_a_measured_checkpoint(box, slurm, full):
+    if not full:
+        pytest.skip("it waits out half of Slurm's shortest time limit, and runs with --full")
+    job = race(box, slurm, "--time=1")
+    job.wait_for("the job was stopped. Checkpoint 2 is in")
+    job.finish_as_if_unbroken(3)
+
+
+@pytest.mark.parametrize("partition", ["usual", "graceful"])
+def test_preempted_job_is_saved_and_requeued(box, slurm, partition):
+    """With a grace time Slurm signals the steps alone; with none, all processes at once."""
+    job = race(box, slurm, f"--partition={partition}")
+    urgent = Batch(box, slurm, "--partition=urgent", "--ntasks=4", "--wrap", "true")
+    urgent.wait_for_state("COMPLETED")
+    assert "signal 15 (Terminated); saving it" in job.output and "the job was stopped. Checkpoint 1" in job.output
+    job.finish_as_if_unbroken(3)
+    assert slurm.show(job.id)["Restarts"] == "1"
+
+
+def test_cancelled_job_is_saved_and_not_requeued(box, slurm):
+    job = race(box, slurm)
+    slurm.ask("scancel", job.id)
+    job.wait_for_state("CANCELLED")
+    wait_until(lambda: not box.processes(), "the script to end")
+    assert "the job was stopped. Checkpoint 1" in job.output
+    assert (slurm.show(job.id)["JobState"], slurm.show(job.id)["Restarts"]) == ("CANCELLED", "0")
+
+
+def test_losing_one_nodes_step_does_not_end_the_rest(box, slurm):
+    job = race(box, slurm)
+    (victim,) = [pid for pid in box.pids_of("belay-ckptd") if "SLURMD_NODENAME=n2\0" in read_proc(pid, "environ")]
+    os.kill(victim, signal.SIGKILL)
+    job.wait_for("going on without n2")
+    box.write("stop")
+    job.wait_for_state("COMPLETED")
+    assert ROLLED_BACK in job.output and job.output.count("passed") == 3
