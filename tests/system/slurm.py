@@ -56,7 +56,9 @@ class Slurm:
         self.root.chmod(0o755)
         host = os.uname().nodename.split(".")[0]
         (self.root / "slurm.conf").write_text(CONFIGURATION.format(root=self.root, host=host))
-        (self.root / "slurm.conf").chmod(0o644)
+        (self.root / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # unused, and so it looks for none
+        for path in self.root.iterdir():
+            path.chmod(0o644)
         key = self.root / "munge.key"
         key.write_bytes(os.urandom(128))
         key.chmod(0o400)

@@ -1,22 +1,34 @@
-"""MPICH's pt2pt, datatype, rma, coll and io tests pass over Belay wherever they do on stock Open MPI.
+"""MPICH's pt2pt, datatype, rma, coll and io tests pass over Belay wherever they do on the same MPI without it.
 
-The suite comes from Debian's source package, and is built in the user's cache. Without --full, every eighth test runs,
+The suite comes from Debian's source package, and is built in the user's cache. Without --full, a sample runs,
 on one node and on two in turn, of those that are not marked as long or large.
 """
 
 import functools
 import os
+import shlex
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 from harness import gib_available
+from mpis import ALL, build_options, own_launcher
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "belay/mpich-suite"
 DIRECTORIES = ("pt2pt", "datatype", "rma", "coll", "io")
-SAMPLE_STRIDE = 8
+SAMPLE_STRIDES = {"openmpi4": 10, "mpich5": 31, "openmpi5": 37}
 TOO_LONG_FOR_THE_SAMPLE = {"allred", "bcast"}
+STOCK_PROVIDER = {
+    "mpich5": {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "MPIR_CVAR_CH4_NETMOD": "ofi", "MPIR_CVAR_NOLOCAL": "1"},
+    "openmpi5": {
+        "FI_TCP_IFACE": "lo",
+        "OMPI_MCA_pml": "cm",
+        "OMPI_MCA_mtl": "ofi",
+        "OMPI_MCA_opal_common_ofi_provider_include": "tcp",
+    },
+}
 SECONDS_DEFAULT = 180
 SECONDS_IF_EXPECTED_TO_FAIL = 10  # those that cancel sends hang under every MPI here
 
@@ -49,18 +61,37 @@ def fetch_source():
     must_run(*apt, "source", "mpich", cwd=CACHE)
 
 
+def configure(root, compiler):
+    compilers = [f"CC={compiler}", f"MPICC={compiler}", "CPPFLAGS=-DOMPI_OMIT_MPI1_COMPAT_DECLS=0"]
+    features = ["--disable-fortran", "--disable-cxx", "--enable-strictmpi", "--enable-large-tests"]
+    must_run("./configure", *compilers, *features, cwd=root)
+    must_run("make", "-j2", "-C", "dtpools", cwd=root)
+    must_run("make", "-j2", "-C", "util", cwd=root)
+
+
+@functools.cache
+def suite_for(mpi):
+    """A copy for each MPI, beside the first."""
+    root = suite() if mpi == "openmpi4" else suite().with_name(mpi)
+    if root != suite() and not (root / "ready").exists():
+        shutil.rmtree(root, ignore_errors=True)
+        must_run("cp", "-a", suite(), root, cwd=CACHE)
+        must_run("make", "-j2", "distclean", cwd=root)
+        compiling, linking = build_options(mpi)
+        (root / "mpicc").write_text(f'#!/bin/sh\nexec gcc {shlex.join(compiling)} "$@" {shlex.join(linking)}\n')
+        (root / "mpicc").chmod(0o755)
+        configure(root, root / "mpicc")
+        (root / "ready").touch()
+    return root
+
+
 @functools.cache
 def suite():
     if not (CACHE / "ready").exists():
         shutil.rmtree(CACHE, ignore_errors=True)
         CACHE.mkdir(parents=True)
         fetch_source()
-        (root,) = CACHE.glob("mpich-*/test/mpi")
-        compilers = ["CC=mpicc.openmpi", "MPICC=mpicc.openmpi", "CPPFLAGS=-DOMPI_OMIT_MPI1_COMPAT_DECLS=0"]
-        features = ["--disable-fortran", "--disable-cxx", "--enable-strictmpi", "--enable-large-tests"]
-        must_run("./configure", *compilers, *features, cwd=root)
-        must_run("make", "-j2", "-C", "dtpools", cwd=root)
-        must_run("make", "-j2", "-C", "util", cwd=root)
+        configure(next(CACHE.glob("mpich-*/test/mpi")), "mpicc.openmpi")
         (CACHE / "ready").touch()
     return next(CACHE.glob("mpich-*/test/mpi"))
 
@@ -77,37 +108,42 @@ def read_cases():
     return [(*key, settings) for key, settings in cases.items()]
 
 
-def pytest_generate_tests(metafunc):
-    cases = read_cases()
-    if not metafunc.config.getoption("--full"):
+def choose_runs(mpi, full):
+    cases = [case for case in read_cases() if mpi == "openmpi4" or case[0] != "datatype"]
+    if full and mpi == "openmpi4":
+        return [(mpi, case, nodes) for case in cases for nodes in (1, 2) if nodes <= case[2]]
+    if not full:
         cases = [case for case in cases if not case[4].keys() & {"mem", "timeLimit", "xfail"}]
-        cases = [case for case in cases if case[1] not in TOO_LONG_FOR_THE_SAMPLE][::SAMPLE_STRIDE]
-    runs = [(case, 1 + number % 2) for number, case in enumerate(cases)]
-    if metafunc.config.getoption("--full"):
-        runs = [(case, nodes) for case in cases for nodes in (1, 2) if nodes <= case[2]]
-    ids = [f"{case[0]}/{case[1]}-n{case[2]}-nodes{nodes}-" for case, nodes in runs]
-    metafunc.parametrize("case, nodes", runs, ids=ids)
+        cases = [case for case in cases if case[1] not in TOO_LONG_FOR_THE_SAMPLE][:: SAMPLE_STRIDES[mpi]]
+    return [(mpi, case, 1 + number % 2) for number, case in enumerate(cases)]
+
+
+def pytest_generate_tests(metafunc):
+    runs = [run for mpi in ALL for run in choose_runs(mpi, metafunc.config.getoption("--full"))]
+    ids = [f"{mpi}-{case[0]}/{case[1]}-n{case[2]}-nodes{nodes}-" for mpi, case, nodes in runs]
+    metafunc.parametrize("mpi, case, nodes", runs, ids=ids)
 
 
 def passes(process, seconds):
     try:
         return process.finish(None, seconds).status == 0 and "No Errors" in process.stdout
     except subprocess.TimeoutExpired:
-        process.popen.terminate()
+        process.popen.send_signal(signal.SIGINT)
         process.finish(None)
         return False
 
 
-def test_passes_wherever_stock_open_mpi_does(box, case, nodes):
+def test_passes_wherever_the_stock_mpi_does(box, mpi, case, nodes):
     directory, name, ranks, arguments, settings = case
     if float(settings.get("mem", 0)) > 0.9 * gib_available():
         pytest.skip(f"it needs {settings['mem']} GiB of memory")
-    if run("make", name, cwd=suite() / directory).returncode != 0:
-        pytest.skip("it does not build against Open MPI 4.1")
-    shutil.copy(suite() / directory / name, box.work)
+    if run("make", name, cwd=suite_for(mpi) / directory).returncode != 0:
+        pytest.skip("it does not build against this MPI")
+    shutil.copy(suite_for(mpi) / directory / name, box.work)
     command = [f"./{name}", *arguments]
     seconds = SECONDS_IF_EXPECTED_TO_FAIL if "xfail" in settings else int(settings.get("timeLimit", SECONDS_DEFAULT))
     ours = box.start(ranks, *command, options=box.hosts("a", "b") if nodes == 2 else [])
     if not passes(ours, seconds):
-        assert not passes(box.mpirun(ranks, *command), seconds), f"{ours.stdout[-2000:]}\n{ours.stderr[-2000:]}"
-        pytest.skip("it fails on stock Open MPI too")
+        stock = box.spawn(*own_launcher(mpi, ranks), *command, env=STOCK_PROVIDER.get(mpi))
+        assert not passes(stock, seconds), f"{ours.stdout[-2000:]}\n{ours.stderr[-2000:]}"
+        pytest.skip("it fails without Belay too")

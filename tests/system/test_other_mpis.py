@@ -17,6 +17,8 @@ WITH_BELAY_ENV = ["sh", "-c", f'eval "$({BELAY} env)" && exec "$@"', "-"]
 @pytest.mark.parametrize("mpi", NEWER)
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_scenario_passes_over_two_nodes(box, mpi, scenario):
+    if (mpi, scenario) == ("mpich5", "truncation_is_an_error"):
+        pytest.skip("MPICH's MPI_Waitall waits on after an error; its own suite tests truncation")
     box.write("stop")
     job = box.start(3, built_for(mpi, "mpi_cases"), scenario, options=[*box.hosts("a", "b"), "--stats"]).finish()
     assert job.stdout.count("passed") == 3 and traffic(job.stderr)["messages"] > 0

@@ -115,7 +115,9 @@ def test_cancelled_job_is_saved_and_not_requeued(box, slurm):
 
 
 def test_losing_one_nodes_step_does_not_end_the_rest(box, slurm):
-    job = race(box, slurm)
+    command = f"belay run --recovery restart --node-timeout 2s {program('mpi_race')} rest"
+    job = Batch(box, slurm, "--nodes=2", "--ntasks=3", "--wrap", command)
+    job.wait_for("step 40\n", 3)
     (victim,) = [pid for pid in box.pids_of("belay-ckptd") if "SLURMD_NODENAME=n2\0" in read_proc(pid, "environ")]
     os.kill(victim, signal.SIGKILL)
     job.wait_for("going on without n2")
