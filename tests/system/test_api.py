@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from harness import PREFIX, program, traffic
+from harness import PREFIX, PREFIX, program, traffic
 
 MESSAGE_SCENARIOS = """every_layout_and_size truncation to_self order_beyond_credit synchronous_send_waits_for_match
 persistent_requests probe_and_claim cancel receive_callbacks descriptors transfers_by_cookie cards_and_peers
@@ -74,3 +74,15 @@ def test_library_needs_only_libc_and_versions_every_symbol():
         name, version = symbol.split("@@")
         released = "BELAY_1.1" if name in ("belay_join", "belay_test") else "BELAY_1.0"
         assert version == (released if f"{name}(" in header else "BELAY_PRIVATE"), symbol
+
+
+def test_example_runtime_builds_outside_the_tree_and_survives_a_move(box):
+    flags = "-std=c11 -pedantic -Wall -Wextra -Werror"
+    build = f"cc {flags} {PREFIX}/share/belay/runtime.c $(pkg-config --cflags --libs belay) -o runtime"
+    box.spawn("sh", "-c", build, env={"PKG_CONFIG_PATH": PREFIX / "lib/pkgconfig"}).finish()
+    unbroken = box.belay("run", "-n", 3, "./runtime", 2000).stdout
+    first = box.start(3, "./runtime", 2000)
+    first.wait_for_output("step")
+    box.belay("checkpoint", "job", "--stop")
+    assert first.finish(75).stdout + box.restart(*box.hosts("a", "b")).finish().stdout == unbroken
+    assert len(set(unbroken.split())) == 41

@@ -98,7 +98,7 @@ def test_program_that_cannot_be_run_is_named(box):
 
 def test_other_mpi_is_refused_by_name(box):
     refusal = box.start(2, program("mpich_hello")).finish(125).stderr
-    assert re.fullmatch(r'belay: the program uses "MPICH Version: [\d.]+"; Belay serves Open MPI 4\.1\n', refusal)
+    assert re.fullmatch(r'belay: the program uses "MPICH Version: [\d.]+, .* ch4:ucx"; Belay serves .*\n', refusal)
 
 
 def test_other_mpi_that_is_loaded_late_is_refused_too(box):

@@ -8,6 +8,7 @@ import pytest
 from harness import PREFIX, program, read_proc, wait_until
 from recovering import ROLLED_BACK
 from slurm import Slurm
+from test_rollback import signal_all
 
 SCRIPT = PREFIX / "share/belay/job.sbatch"
 
@@ -124,3 +125,12 @@ def test_losing_one_nodes_step_does_not_end_the_rest(box, slurm):
     box.write("stop")
     job.wait_for_state("COMPLETED")
     assert ROLLED_BACK in job.output and job.output.count("passed") == 3
+
+
+def test_srun_outlives_a_sigterm_to_every_process(box, slurm):
+    """As Slurm sends it where it tracks processes by cgroup."""
+    job = race(box, slurm, "--no-requeue")
+    ours = {"belay", "srun", "belay-ckptd", "belayd", "mpi_race"}
+    signal_all([pid for pid, name in box.processes().items() if name in ours], signal.SIGTERM)
+    job.wait_for_state("FAILED")
+    assert "the job was stopped. Checkpoint 1" in job.output

@@ -1,3 +1,5 @@
+exports_files(["runtime.c"])
+
 # The program that tools/demo runs.
 cc_binary(
     name = "heat",
