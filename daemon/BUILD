@@ -8,6 +8,14 @@ cc_library(
     deps = ["//proto:control"],
 )
 
+exports_files(
+    [
+        "coordinator.c",
+        "coordinator.h",
+    ],
+    visibility = ["//tests:__subpackages__"],
+)
+
 cc_library(
     name = "log",
     srcs = ["log.c"],

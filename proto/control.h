@@ -17,7 +17,9 @@
 #define CONTROL_PATIENCE_MS 15000 /* for an answer that a daemon gives at once */
 #define CONTROL_FOREVER UINT32_MAX
 #define JOB_NAME_MAX 128 /* bytes, with the NUL */
+#ifndef JOB_RANKS_MAX    /* the simulation has more */
 #define JOB_RANKS_MAX 4096
+#endif
 /* Processes that join from a business card, in a job's whole life. They are numbered on from its ranks. */
 #define JOB_GUESTS_MAX 1024
 

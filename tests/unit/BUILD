@@ -24,13 +24,31 @@ DEPENDENCIES = {
     "tree_test": ["//daemon:coordinator"],
 }
 
+WORLD = [
+    "world.c",
+    "world.h",
+]
+
+cc_test(
+    name = "scale_simulation",
+    srcs = WORLD + [
+        "scale_simulation.c",
+        "unit.h",
+        "//daemon:coordinator.c",
+        "//daemon:coordinator.h",
+    ],
+    linkopts = ["-lcmocka"],
+    local_defines = ["JOB_RANKS_MAX=10000"],
+    deps = ["//proto:control"],
+)
+
 [cc_test(
     name = name,
     size = "small",
     srcs = [
         name + ".c",
         "unit.h",
-    ],
+    ] + (WORLD if name == "tree_test" else []),
     linkopts = ["-lcmocka"],
     deps = deps,
 ) for name, deps in DEPENDENCIES.items()]

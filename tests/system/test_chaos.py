@@ -1,0 +1,199 @@
+"""Faults of every kind, at random moments and in each phase of a checkpoint, on nodes that are network namespaces.
+
+After each, the job either goes on, or ends with a message and restarts from its directory. In the end its output and its
+file are those of an unbroken run, and nothing is left behind. BELAY_CHAOS_SECONDS makes it run at least that long.
+"""
+
+import os
+import re
+import signal
+import socket
+import struct
+import subprocess
+import time
+from collections import Counter
+
+import pytest
+from harness import program, wait_until
+from network import Cluster, assert_windows_as_unbroken
+from test_checkpoint import assert_same_as_unbroken
+from test_rollback import processes_on, signal_all
+
+RANKS = 4
+NODE_TIMEOUT = 2
+PHASES = ["idle", "waiting", "preparing", "stopping", "draining", "capturing", "committing"]
+CONTROL_STATUS, CONTROL_JOB_INFO, CONTROL_BYTES, PHASE_OFFSET = 30, 33, 209, 44
+FAULTS_PER_JOB = 12
+LAUNCHER = """#!/bin/sh
+node=$1
+shift
+BELAY_SOCKET=$BELAY_TEST-$node exec ip netns exec "$node" "$@"
+"""
+
+
+@pytest.fixture
+def cluster():
+    if os.geteuid() != 0:
+        pytest.skip("network namespaces and a small disk need root")
+    made = Cluster()
+    try:
+        made.build(4)
+        yield made
+    finally:
+        made.close()
+
+
+@pytest.fixture
+def small_disk(box, cluster):
+    """The job runs as root, for `ip netns exec`. Its nodes' sockets are paths, so that the test can reach them."""
+    box.uid = 0
+    box.socket = str(box.root / "node")
+    box.environment.update(PATH="/usr/sbin:/usr/bin:/bin", BELAY_TEST=box.socket)
+    box.environment.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+    disk = box.root / "disk"
+    disk.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1G,mode=700", "chaos", disk], check=True)
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+class Chaos:
+    def __init__(self, box, cluster, disk, dice):
+        self.box, self.cluster, self.disk, self.dice = box, cluster, disk, dice
+        self.launcher = box.write("launcher", LAUNCHER)
+        self.launcher.chmod(0o755)
+        self.counts = Counter()
+
+    def options(self):
+        self.nodes = self.dice.sample(self.cluster.nodes, self.dice.randint(2, 3))
+        recovery = self.dice.choice(["none", "none", "restart", "replay"])
+        hosts = ["--hosts", ",".join(self.nodes), "--launcher", self.launcher, "--node-timeout", NODE_TIMEOUT]
+        return [*hosts, "--recovery", recovery, "--max-restarts", 1000, "--keep", 2, "--dir", self.disk / "ck"]
+
+    def start(self, name):
+        self.job = self.box.start(RANKS, program(name), options=["--resume", *self.options()])
+        self.jobs.append(self.job)
+
+    def ask(self, *words):
+        return self.box.spawn_belay(*words, self.disk / "ck")
+
+    def goes_on(self):
+        """Returns once it has made new steps, or has ended."""
+        seen = self.job.stdout.count("step")
+        wait_until(lambda: self.job.stdout.count("step") > seen + 1 or self.job.popen.poll() is not None, "any outcome")
+        return self.job.popen.poll() is None
+
+    def phase_on(self, node):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as daemon:
+            daemon.connect(f"{self.box.socket}-{node}")
+            daemon.send(struct.pack("HH", 1, CONTROL_STATUS).ljust(CONTROL_BYTES, b"\0"))
+            answer = daemon.recv(8192)
+        is_job = answer and struct.unpack_from("HH", answer)[1] == CONTROL_JOB_INFO
+        return struct.unpack_from("I", answer, PHASE_OFFSET)[0] if is_job else 0
+
+    def await_phase(self, node, request):
+        wanted, phase = self.dice.randrange(2, len(PHASES)), 0
+        while phase < wanted and request.popen.poll() is None:
+            phase = self.phase_on(node)
+        return PHASES[phase]
+
+    def choose_fault(self):
+        """Returns its name, its node, and a function that strikes at once."""
+        node = self.dice.choice([node for node in self.nodes if "belay-ckptd" in processes_on(self.box, node).values()])
+        there = processes_on(self.box, node)
+        groups = {name: [pid for pid in there if there[pid].startswith(name)] for name in ("mpi_", "belay-ckptd", "belayd")}
+        groups = {"rank": groups.pop("mpi_")[:1], **groups, "node": list(there), "belay run": [self.job.pid]}
+        length = self.dice.choice([0.05, 0.3, 1.5 * NODE_TIMEOUT])
+        victim = self.dice.choice(list(groups))
+        index = self.cluster.nodes.index(node)
+
+        def stop():
+            signal_all(groups[victim], signal.SIGSTOP)
+            time.sleep(length)
+            signal_all(groups[victim], signal.SIGCONT)
+
+        def cut():
+            self.cluster.cut(index)
+            time.sleep(length)
+            self.cluster.heal(index)
+
+        def fill():
+            subprocess.run(["mount", "-o", f"remount,size={self.disk_used() + (4 << 20)}", self.disk], check=False)
+            self.ask("checkpoint").finish(None)
+            subprocess.run(["mount", "-o", "remount,size=1G", self.disk], check=True)
+
+        kill = (f"kill {victim}", lambda: signal_all(groups[victim], signal.SIGKILL))
+        return node, *self.dice.choice([kill] * 4 + [(f"stop {victim}", stop)] * 2 + [("cut", cut), ("fill", fill)])
+
+    def disk_used(self):
+        usage = os.statvfs(self.disk)
+        return (usage.f_blocks - usage.f_bfree) * usage.f_frsize
+
+    def checkpoint(self):
+        node = next(node for node in self.nodes if "belay-ckptd" in processes_on(self.box, node).values())
+        return self.box.spawn_belay("checkpoint", "job", env=self.box.on_node(node))
+
+    def strike(self):
+        node, name, act = self.choose_fault()
+        request = self.checkpoint() if self.dice.random() < 0.7 else None
+        phase = self.await_phase(node, request) if request else "idle"
+        time.sleep(0 if request else self.dice.uniform(0, 0.1))
+        print(f"{name} on {node} while {phase}")
+        act()
+        self.counts.update([name, f"while {phase}"])
+        if request:
+            assert request.finish(None).status == 0 or request.stderr.startswith("belay: ")
+
+    def recover(self, name):
+        """A fault's effect can show late, so the job counts as well only once it has taken a checkpoint."""
+        while not (self.goes_on() and self.is_saved()):
+            if self.job.popen.poll() is None:
+                continue
+            status = self.job.finish(None).status
+            assert status == -signal.SIGKILL or re.search(r"^belay: job .*\n\Z", self.job.stderr, re.MULTILINE)
+            assert status not in (0, 3, 125), self.job.stderr[-3000:]
+            wait_until(lambda: not self.box.processes(), "all of the job to end")
+            self.ask("verify").finish()
+            self.counts["restarts"] += 1
+            self.start(name)
+
+    def is_saved(self):
+        try:
+            return self.checkpoint().finish(None).status == 0
+        except StopIteration:
+            return False  # it is between two starts
+
+    def run_job(self, name, faults, checkpoints_between):
+        self.jobs = []
+        self.start(name)
+        self.recover(name)
+        for _ in range(faults):
+            self.strike()
+            for _ in range(checkpoints_between):
+                self.recover(name)
+        self.box.write("stop")
+        self.job.finish()
+        (self.box.work / "stop").unlink()
+        self.counts["checkpoints"] += max(int(path.name[4:]) for path in self.disk.glob("ck/gen-*"))
+        for kind, text in (("rollbacks", "rolling the whole job"), ("replays", "has caught up")):
+            self.counts[kind] += sum(job.stderr.count(text) for job in self.jobs)
+        outputs = [job.stdout for job in self.jobs]
+        check = assert_same_as_unbroken if name == "mpi_churn" else assert_windows_as_unbroken
+        check(self.box, RANKS, outputs)
+        (self.box.work / "states").unlink(missing_ok=True)
+        subprocess.run(["rm", "-r", self.disk / "ck"], check=True)
+
+
+def test_every_fault_ends_in_the_right_result_or_a_clear_error(box, cluster, small_disk, dice, full):
+    shared_memory = set(os.listdir("/dev/shm"))
+    chaos = Chaos(box, cluster, small_disk, dice)
+    end = time.monotonic() + int(os.environ.get("BELAY_CHAOS_SECONDS", 0))
+    while True:
+        for name in ("mpi_churn", "mpi_windows"):
+            chaos.run_job(name, FAULTS_PER_JOB if full else 4, 2 if full else 1)
+        restarts = chaos.counts["restarts"] + chaos.counts["rollbacks"]
+        print(dict(sorted(chaos.counts.items())), flush=True)
+        if time.monotonic() > end and (not full or (chaos.counts["checkpoints"] >= 1000 and restarts >= 200)):
+            break
+    assert not full or all(chaos.counts[f"while {phase}"] > 0 for phase in PHASES[2:])
+    assert set(os.listdir("/dev/shm")) <= shared_memory and os.listdir(box.temporary) == []
