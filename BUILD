@@ -45,6 +45,7 @@ tree(
         "//libclient/trace:libbelay-trace.so": "lib/belay",
         "//tools/belay": "bin",
         "//tools/bench:belay-bench-mpi": "lib/belay",
+        "//tools/bench:belay-bench-native": "lib/belay",
         "//tools/example:runtime.c": "share/belay",
         "//tools/srun:libbelay-srun.so": "lib/belay",
     },

@@ -155,6 +155,9 @@ static void sleep_if_idle(void)
     outbound_arm(true);
     inbound_arm();
     fabrics_arm();
+    /* The pass loads doorbells relaxed, and must not pass the sleep words. Pairs with
+     * segment_ring_doorbell(). */
+    atomic_thread_fence(memory_order_seq_cst);
     bool has_worked = pass() > 0;
     pace_after_pass(has_worked);
     ev_run(engine.loop, has_worked ? EVRUN_NOWAIT : EVRUN_ONCE);

@@ -5,6 +5,7 @@
 #include <errno.h>
 
 #define FIRST_BUCKETS 256
+#define WALK_MAX 32
 #define UNHASHED_BITS_MAX 8
 
 static int table_init(struct match_table *table, size_t buckets)
@@ -87,14 +88,59 @@ struct match_receive *match_take_among_wildcards(struct matcher *matcher, belay_
     return oldest;
 }
 
+static void add_to_view(struct matcher *matcher, enum match_view view, struct match_message *message)
+{
+    message->views[view].source = view == MATCH_ANY_SOURCE ? BELAY_ANY_SOURCE : message->key.source;
+    message->views[view].tag = message->key.tag;
+    match_table_add(&matcher->views[view], &message->views[view]);
+}
+
+void match_add_to_views(struct matcher *matcher, struct match_message *message)
+{
+    for (enum match_view view = 0; view < MATCH_VIEWS; view++)
+        if (matcher->views[view].count > 0)
+            add_to_view(matcher, view, message);
+}
+
+void match_remove_from_views(struct matcher *matcher, struct match_message *message)
+{
+    for (enum match_view view = 0; view < MATCH_VIEWS; view++) {
+        if (matcher->views[view].count > 0) {
+            matcher->views[view].count--;
+            list_remove(&message->views[view].link);
+        }
+    }
+}
+
+static void open_view(struct matcher *matcher, enum match_view view, uint64_t ignore)
+{
+    struct match_table *table = &matcher->views[view];
+    if (table->count > 0 || (!table->buckets && table_init(table, FIRST_BUCKETS) < 0))
+        return;
+    table->hashed = ~ignore;
+    LIST_FOR_EACH (node, &matcher->arrivals)
+        add_to_view(matcher, view, CONTAINER_OF(node, struct match_message, arrival));
+}
+
 struct match_message *match_find_by_wildcard(struct matcher *matcher, const struct belay_selector *selector)
 {
-    LIST_FOR_EACH (node, &matcher->arrivals) {
-        struct match_message *message = CONTAINER_OF(node, struct match_message, arrival);
-        if (accepts(selector, message->key.source, message->key.tag))
-            return message;
+    enum match_view view = selector->source == BELAY_ANY_SOURCE ? MATCH_ANY_SOURCE : MATCH_ANY_TAG;
+    const struct match_table *table = &matcher->views[view];
+    if (table->count > 0 && (table->hashed & selector->ignore) == 0) {
+        struct match_key *key =
+            match_table_find(table, false, selector->source, selector->tag, selector->ignore);
+        return key ? CONTAINER_OF(key - view, struct match_message, views) : NULL;
     }
-    return NULL;
+    struct match_message *found = NULL;
+    size_t walked = 0;
+    for (struct list *node = matcher->arrivals.next; !found && node != &matcher->arrivals;
+         node = node->next, walked++) {
+        struct match_message *message = CONTAINER_OF(node, struct match_message, arrival);
+        found = accepts(selector, message->key.source, message->key.tag) ? message : NULL;
+    }
+    if (walked > WALK_MAX)
+        open_view(matcher, view, selector->ignore);
+    return found;
 }
 
 void match_visit_posted(struct matcher *matcher, void (*visit)(struct match_receive *, void *), void *context)

@@ -2,8 +2,9 @@
  *
  * Receives with a whole tag, and all unmatched messages, are hashed by source and tag, so their number does
  * not matter. So are receives that ignore only a few bits, as libfabric's callers do with their protocol's:
- * the hash learns to leave those out. Other receives that ignore tag bits are on one list. Searches for a
- * message by wildcard walk the arrivals.
+ * the hash learns to leave those out. Other receives that ignore tag bits are on one list. A search for a
+ * message by wildcard walks the arrivals. If that takes long it hashes them anew, in a view without the wild
+ * part.
  */
 #pragma once
 
@@ -23,9 +24,16 @@ struct match_receive {
     uint64_t order;
 };
 
+enum match_view {
+    MATCH_ANY_SOURCE,
+    MATCH_ANY_TAG,
+    MATCH_VIEWS,
+};
+
 struct match_message {
     struct match_key key;
     struct list arrival;
+    struct match_key views[MATCH_VIEWS];
 };
 
 /* Entries with one key share a bucket, oldest first. */
@@ -43,6 +51,7 @@ struct matcher {
     uint64_t next_order;
     struct match_table unexpected;
     struct list arrivals;
+    struct match_table views[MATCH_VIEWS]; /* each has all the arrivals, or none */
 };
 
 int matcher_init(struct matcher *matcher);
@@ -52,6 +61,8 @@ void match_table_grow(struct match_table *table);
 /* It does so only for a few bits, and only while no receive is posted. */
 void match_learn_to_ignore(struct matcher *matcher, uint64_t ignore);
 struct match_receive *match_take_among_wildcards(struct matcher *matcher, belay_addr_t source, uint64_t tag);
+void match_add_to_views(struct matcher *matcher, struct match_message *message);
+void match_remove_from_views(struct matcher *matcher, struct match_message *message);
 struct match_message *match_find_by_wildcard(struct matcher *matcher, const struct belay_selector *selector);
 
 /* Calls `visit` for each posted receive, in no order. It may unpost the one that it is given. */
@@ -144,10 +155,17 @@ static inline struct match_receive *match_take_receive(struct matcher *matcher, 
     return (struct match_receive *)key;
 }
 
+static inline bool match_has_views(const struct matcher *matcher)
+{
+    return unlikely(matcher->views[MATCH_ANY_SOURCE].count | matcher->views[MATCH_ANY_TAG].count);
+}
+
 static inline void match_add_message(struct matcher *matcher, struct match_message *message)
 {
     match_table_add(&matcher->unexpected, &message->key);
     list_append(&matcher->arrivals, &message->arrival);
+    if (match_has_views(matcher))
+        match_add_to_views(matcher, message);
 }
 
 static inline void match_remove_message(struct matcher *matcher, struct match_message *message)
@@ -155,6 +173,8 @@ static inline void match_remove_message(struct matcher *matcher, struct match_me
     list_remove(&message->key.link);
     list_remove(&message->arrival);
     matcher->unexpected.count--;
+    if (match_has_views(matcher))
+        match_remove_from_views(matcher, message);
 }
 
 /* Returns the oldest message that the selector takes, and leaves it there. */

@@ -225,6 +225,9 @@ static uint32_t ask_for_wake_up(uint32_t sleeper)
     }
     if (needs_fence)
         fence_all_ranks();
+    /* The next look loads the doorbell relaxed, and must not pass the word. Pairs with
+     * segment_ring_doorbell(). */
+    atomic_thread_fence(memory_order_seq_cst);
     return word;
 }
 

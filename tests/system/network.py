@@ -101,3 +101,15 @@ def assert_windows_as_unbroken(box, ranks, outputs):
     last = max(int(line.split()[1]) for line in lines)
     unbroken = box.mpirun(ranks, program("mpi_windows"), last).finish(timeout=900).stdout
     assert lines == set(unbroken.splitlines(keepends=True))
+
+
+def assert_passes_through_moves(box, native_program, seed, rounds):
+    job = box.start(5, native_program, "busy_until_stopped", seed, options=box.hosts("a", "b"))
+    for nodes in ["a", "abc", "ab"] * rounds:
+        job.wait_for_output("round")
+        box.belay("checkpoint", "job", env=box.on_node("a"))
+        box.belay("checkpoint", "job", "--stop", env=box.on_node("a"))
+        job.finish(75)
+        job = box.restart(*box.hosts(*nodes))
+    box.write("stop")
+    assert job.finish().stdout.count("passed\n") == 5

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from harness import PREFIX, SOURCE, gib_available, program
+from network import assert_passes_through_moves
 
 NATIVE = program("api_collectives")
 MPI = program("mpi_collectives")
@@ -92,15 +93,7 @@ def test_collectives_that_were_halfway_finish_after_a_move(box, dice, before, af
 
 
 def test_checkpoints_and_moves_at_any_moment_change_no_result(box, dice, full):
-    job = box.start(5, NATIVE, "busy_until_stopped", seed(dice), options=box.hosts("a", "b"))
-    for nodes in ["a", "abc", "ab"] * (10 if full else 1):
-        job.wait_for_output("round")
-        box.belay("checkpoint", "job", env=box.on_node("a"))
-        box.belay("checkpoint", "job", "--stop", env=box.on_node("a"))
-        job.finish(75)
-        job = box.restart(*box.hosts(*nodes))
-    box.write("stop")
-    assert job.finish().stdout.count("passed\n") == 5
+    assert_passes_through_moves(box, NATIVE, seed(dice), 10 if full else 1)
 
 
 @pytest.mark.parametrize("ranks, nodes", [(2, "a"), (5, "ab")])

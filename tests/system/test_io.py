@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 from harness import PREFIX, SOURCE, gib_available, program
+from network import assert_passes_through_moves
 from test_collectives import passes, placed, seed
 
 NATIVE = program("api_io")
@@ -70,15 +71,7 @@ def test_member_that_ends_halfway_gives_every_rank_an_error_that_names_it(box, n
 
 
 def test_checkpoints_and_moves_at_any_moment_change_no_byte(box, dice, full):
-    job = box.start(5, NATIVE, "busy_until_stopped", seed(dice), options=box.hosts("a", "b"))
-    for nodes in ["a", "abc", "ab"] * (10 if full else 1):
-        job.wait_for_output("round")
-        box.belay("checkpoint", "job", env=box.on_node("a"))
-        box.belay("checkpoint", "job", "--stop", env=box.on_node("a"))
-        job.finish(75)
-        job = box.restart(*box.hosts(*nodes))
-    box.write("stop")
-    assert job.finish().stdout.count("passed\n") == 5
+    assert_passes_through_moves(box, NATIVE, seed(dice), 10 if full else 1)
 
 
 @pytest.mark.parametrize("before, after", [("a", "bcd"), ("ab", "c")])

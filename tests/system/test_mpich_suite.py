@@ -26,7 +26,7 @@ STOCK_PROVIDER = {
         "FI_TCP_IFACE": "lo",
         "OMPI_MCA_pml": "cm",
         "OMPI_MCA_mtl": "ofi",
-        "OMPI_MCA_opal_common_ofi_provider_include": "tcp",
+        "OMPI_MCA_opal_common_ofi_provider_include": "tcp;ofi_rxm",
     },
 }
 SECONDS_DEFAULT = 180
@@ -119,6 +119,8 @@ def choose_runs(mpi, full):
 
 
 def pytest_generate_tests(metafunc):
+    if "case" not in metafunc.fixturenames:
+        return
     runs = [run for mpi in ALL for run in choose_runs(mpi, metafunc.config.getoption("--full"))]
     ids = [f"{mpi}-{case[0]}/{case[1]}-n{case[2]}-nodes{nodes}-" for mpi, case, nodes in runs]
     metafunc.parametrize("mpi, case, nodes", runs, ids=ids)
@@ -131,6 +133,15 @@ def passes(process, seconds):
         process.popen.send_signal(signal.SIGINT)
         process.finish(None)
         return False
+
+
+@pytest.mark.parametrize("mpi", ALL)
+def test_the_stock_mpi_can_pass(box, mpi):
+    """Or every failure would be excused."""
+    for directory, name in (("pt2pt", "sendall"), ("rma", "test1")):
+        must_run("make", name, cwd=suite_for(mpi) / directory)
+        shutil.copy(suite_for(mpi) / directory / name, box.work)
+        assert passes(box.spawn(*own_launcher(mpi, 2), f"./{name}", env=STOCK_PROVIDER.get(mpi)), SECONDS_DEFAULT)
 
 
 def test_passes_wherever_the_stock_mpi_does(box, mpi, case, nodes):

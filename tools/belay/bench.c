@@ -1,6 +1,7 @@
 /* `belay bench`: choosing the points, and the report. */
 #include "tools/belay/bench_checkpoints.h"
 #include "tools/belay/bench_duels.h"
+#include "tools/belay/bench_scale.h"
 #include "tools/belay/bench_table.h"
 #include "tools/belay/options.h"
 #include "tools/bench/costs.h"
@@ -64,7 +65,8 @@ struct results {
     struct cost costs[COST_COUNT];
     bool is_rdma;
     struct checkpoint_results checkpoints;
-    struct duel_results recovery;
+    struct duel_results recovery, interfaces, applications;
+    struct scale_results scale;
 };
 
 static const char *driver_of(const struct results *results)
@@ -122,6 +124,9 @@ static void print_results(const struct results *results)
                results->two_nodes.rounds);
     bench_print_checkpoints(&results->checkpoints);
     bench_print_duels(&results->recovery);
+    bench_print_duels(&results->interfaces);
+    bench_print_duels(&results->applications);
+    bench_print_scale(&results->scale);
 }
 
 static json_t *describe_by_ranks(const struct bench benches[2])
@@ -140,12 +145,15 @@ static json_t *describe_results(const struct results *results)
         json_array_append_new(costs, json_pack("{ss sf sf sf}", "name", cost->name, "work_requests",
                                                cost->work_requests, "doorbells", cost->doorbells, "copies",
                                                cost->copies));
-    return json_pack("{si so s{ss so so} so so so so}", "rounds", results->two_nodes.rounds, "points",
-                     bench_describe(&results->one_node), "network", "driver", driver_of(results), "points",
-                     bench_describe(&results->two_nodes), "costs", costs, "collectives",
+    return json_pack("{si so s{ss so so} so so so so so so so}", "rounds", results->two_nodes.rounds,
+                     "points", bench_describe(&results->one_node), "network", "driver", driver_of(results),
+                     "points", bench_describe(&results->two_nodes), "costs", costs, "collectives",
                      describe_by_ranks(results->collectives), "io", describe_by_ranks(results->files),
                      "checkpoints", bench_describe_checkpoints(&results->checkpoints), "recovery",
-                     bench_describe_duels(&results->recovery));
+                     bench_describe_duels(&results->recovery), "interfaces",
+                     bench_describe_duels(&results->interfaces), "applications",
+                     bench_describe_duels(&results->applications), "scale",
+                     bench_describe_scale(&results->scale));
 }
 
 static int measure(struct bench *bench, bool sweep, struct reason *why)
@@ -191,26 +199,32 @@ enum part {
     PART_IO = 4,
     PART_CHECKPOINTS = 8,
     PART_RECOVERY = 16,
+    PART_INTERFACES = 32,
+    /* These run only when asked for. */
+    PART_APPLICATIONS = 64,
+    PART_SCALE = 128,
 };
 
 static unsigned choose_parts(const char *only, bool sweep, bool has_hosts)
 {
-    static const char *const names[] = {"messages", "collectives", "io", "checkpoints", "recovery"};
+    static const char *const names[] = {"messages", "collectives", "io",           "checkpoints",
+                                        "recovery", "interfaces",  "applications", "scale"};
     if (!only)
-        return sweep || has_hosts ? PART_MESSAGES : (1U << ARRAY_LENGTH(names)) - 1;
+        return sweep || has_hosts ? PART_MESSAGES : PART_APPLICATIONS - 1;
     unsigned parts = 0;
     for (unsigned i = 0; i < ARRAY_LENGTH(names); i++)
         parts |= strcasecmp(only, names[i]) == 0 ? 1U << i : 0;
     if (parts == 0)
-        usage_error("--only is \"messages\", \"collectives\", \"io\", \"checkpoints\" or \"recovery\", and "
-                    "not \"%s\"",
+        usage_error("--only is \"messages\", \"collectives\", \"io\", \"checkpoints\", \"recovery\", "
+                    "\"interfaces\", \"applications\" or \"scale\", and not \"%s\"",
                     only);
-    if (parts != PART_MESSAGES && (has_hosts || (sweep && parts != PART_CHECKPOINTS)))
-        usage_error("--hosts is for messages, and --sweep for messages or checkpoints");
+    if (parts != PART_MESSAGES &&
+        ((has_hosts && parts != PART_SCALE) || (sweep && parts != PART_CHECKPOINTS)))
+        usage_error("--hosts is for messages or scale, and --sweep for messages or checkpoints");
     return parts;
 }
 
-static void check_network(const struct bench_network *network)
+static void check_network(const struct bench_network *network, unsigned parts)
 {
     static struct hosts hosts;
     struct reason why;
@@ -218,7 +232,9 @@ static void check_network(const struct bench_network *network)
         usage_error("--launcher, --driver and --mpirun need --hosts");
     if (network->hosts && hosts_add_list(&hosts, network->hosts, &why) < 0)
         usage_error("--hosts: %s", why.text);
-    if (network->hosts && (hosts.count != 2 || hosts.list[0].slots > 1))
+    if (network->hosts && parts == PART_SCALE && hosts.count < SCALE_NODES_MAX)
+        usage_error("--only scale needs %d hosts, or none", SCALE_NODES_MAX);
+    if (network->hosts && parts != PART_SCALE && (hosts.count != 2 || hosts.list[0].slots > 1))
         usage_error("--hosts must name two hosts, for one rank each, and is \"%s\"", network->hosts);
 }
 
@@ -239,7 +255,9 @@ static int run_bench(int argc, char **argv)
     };
     static struct bench_network network;
     static struct results results = {
-        .recovery.title = "Message logging. The death is of one of 4 ranks with 256 MiB each."};
+        .recovery.title = "Message logging. The death is of one of 4 ranks with 256 MiB each.",
+        .interfaces.title = "Other interfaces, the shared heap, and long queues.",
+        .applications.title = "Applications on two ranks."};
     unsigned rounds = ROUNDS_DEFAULT;
     bool sweep = false, as_json = false;
     const char *only = NULL, *directory = getenv("TMPDIR");
@@ -257,9 +275,9 @@ static int run_bench(int argc, char **argv)
     }
     if (optind < argc)
         usage_error("unexpected argument \"%s\"", argv[optind]);
-    check_network(&network);
     directory = directory ? directory : P_tmpdir;
     unsigned parts = choose_parts(only, sweep, network.hosts != NULL);
+    check_network(&network, parts);
     if (parts & (PART_IO | PART_CHECKPOINTS) && access(directory, W_OK | X_OK) < 0)
         return complain(1, "cannot write in \"%s\": %s; choose another --dir", directory, errno_text(errno));
     results.one_node.rounds = results.two_nodes.rounds = rounds;
@@ -270,7 +288,13 @@ static int run_bench(int argc, char **argv)
         (parts & PART_IO && measure_by_ranks(results.files, rounds, directory, &why) < 0) ||
         (parts & PART_CHECKPOINTS &&
          bench_checkpoints(&results.checkpoints, directory, rounds, sweep, &why) < 0) ||
-        (parts & PART_RECOVERY && duels_run(recovery_duels, directory, rounds, &results.recovery, &why) < 0))
+        (parts & PART_RECOVERY &&
+         duels_run(recovery_duels, directory, rounds, &results.recovery, &why) < 0) ||
+        (parts & PART_INTERFACES &&
+         duels_run(interface_duels, directory, rounds, &results.interfaces, &why) < 0) ||
+        (parts & PART_APPLICATIONS &&
+         duels_run(application_duels, directory, rounds, &results.applications, &why) < 0) ||
+        (parts & PART_SCALE && bench_scale(&results.scale, &network, directory, rounds, &why) < 0))
         return complain(1, "%s", why.text);
     if (as_json)
         print_json(describe_results(&results));
@@ -287,15 +311,19 @@ const struct command bench_command = {
     "Runs one MPI program over Belay and over Open MPI's own transports, in interleaved rounds: on one node\n"
     "against vader and UCX, and between two nodes on this machine against TCP. Then it compares\n"
     "collectives with Open MPI's tuned and libnbc, and collective file I/O with its dynamic_gen2, vulcan\n"
-    "and ROMIO, and times checkpoints and recovery.\n"
+    "and ROMIO, and times checkpoints, recovery and the other interfaces.\n"
     "It needs two idle cores, mpirun, and 5 GiB of memory and of disk.\n"
     "\n"
-    "  --rounds N        how many (default: 15, and at most 7 of checkpoints)\n"
-    "  --only PART       messages, collectives, io, checkpoints or recovery\n"
+    "  --rounds N        how many (default: 15, and at most 7 of checkpoints and 5 of scale)\n"
+    "  --only PART       messages, collectives, io, checkpoints, recovery or interfaces; or one that runs "
+    "only\n"
+    "                    when asked for: applications (LAMMPS, GROMACS, hpcc), or scale (256 ranks, 64 "
+    "nodes)\n"
     "  --dir DIR         where it writes (default: $TMPDIR, or /tmp)\n"
     "  --sweep           every power of two from 8 B to 64 MiB, in place of the usual points;\n"
     "                    for checkpoints, 0.4, 1 and 4 GiB a rank, which needs four times the room\n"
-    "  --hosts A,B       measure between these two hosts instead, against whatever mpirun uses there\n"
+    "  --hosts A,B       measure between these two hosts instead, against whatever mpirun uses there;\n"
+    "                    for scale, 64 hosts on this machine, such as network namespaces\n"
     "  --launcher CMD    as for `belay run`; mpirun gets it too\n"
     "  --driver NAME     as for `belay run`\n"
     "  --mpirun CMD      the site's way to start one rank on each, to which -n 2 PROGRAM is added\n"

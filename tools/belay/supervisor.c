@@ -4,13 +4,16 @@
 #include "ckptd/store/verify.h"
 #include "proto/base/clock.h"
 #include "proto/environment.h"
+#include "tools/belay/blame.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/commit.h"
 #include "tools/belay/leases.h"
+#include "tools/belay/preemption.h"
 #include "tools/belay/progress.h"
 #include "tools/belay/relay.h"
 #include "tools/belay/replays.h"
 #include "tools/belay/spool.h"
+#include "tools/belay/start.h"
 #include "tools/belay/terminal.h"
 #include "tools/belay/time_limit.h"
 
@@ -20,157 +23,25 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#define NEVER INT64_MAX
 #define CALL_PATIENCE_SECONDS 120
-/* Longer than the ranks' grace. After this a launcher is killed, since its node may never answer. */
-#define CLOSE_PATIENCE (5 * SECOND)
-/* For a pre-empted job that has not reached MPI_Init, and perhaps never will. It has no work to lose. */
-#define START_UP_PATIENCE SECOND
 #define MAILBOX_EVERY SECOND
-
-static struct start {
-    bool is_running;
-    bool is_asked_to_end;
-    bool has_started_up; /* since a checkpoint has got past waiting for that */
-    int preempted_by;    /* a signal, or 0 */
-    bool is_ending;
-    bool is_halted;
-    bool is_closed;
-    const struct node *first_to_end;
-    pid_t group; /* of the ranks, if they are on this machine */
-    struct counters counters;
-    int64_t next_checkpoint, next_mailbox, next_silence, start_up_ends, give_up_at;
-    uint32_t gathered; /* nodes */
-    const struct node *accuser, *accused;
-
-    int weight; /* of the verdict as the cause */
-    struct outcome outcome;
-} job;
-
-static int64_t earlier(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
-/* The launch's own, which lasts from one start to the next. */
-static struct host *host_of(const struct node *node)
-{
-    static struct host this_machine;
-    const struct hosts *hosts = &roster.launch->hosts;
-    return hosts->count > 0 ? &hosts->list[node - roster.called] : &this_machine;
-}
-
-/* What cannot be a consequence of another node's failure counts for most, and then what came first. */
-static void judge(const struct node *node, int status, bool may_be_consequence, bool is_accident,
-                  const char *text)
-{
-    int weight = 1 + 2 * !may_be_consequence + (node == job.first_to_end);
-    if (status == 0 || weight <= job.weight)
-        return;
-    job.weight = weight;
-    job.outcome.status = fail(&job.outcome.why, status, "%s", text);
-    job.outcome.is_accident = is_accident;
-}
-
-static void close_nodes(void)
-{
-    for (size_t i = 0; i < roster.called_count && !job.is_closed; i++)
-        if (roster.called[i].stage > NODE_CALLED)
-            node_send(&roster.called[i], CHANNEL_CLOSE, 0, NULL, 0);
-    job.is_closed = true;
-    job.next_checkpoint = job.next_mailbox = NEVER;
-}
-
-static void stop_waiting_soon(void)
-{
-    job.give_up_at = earlier(job.give_up_at, clock_now() + CLOSE_PATIENCE);
-}
-
-/* With `is_lost`, nodes cannot finish what they are doing together. */
-static void end_job(const struct node *cause, bool is_lost)
-{
-    if (!job.is_ending) {
-        job.first_to_end = cause;
-        job.is_ending = true;
-        if (job.is_running)
-            roster_send(CHANNEL_FOLLOW, 0, NULL, 0);
-    }
-    if (is_lost || !job.is_running) {
-        close_nodes();
-        stop_waiting_soon();
-    }
-}
-
-static void refuse_to_start(const char *text)
-{
-    end_job(NULL, true);
-    judge(NULL, EXIT_NOT_STARTED, false, false, text);
-}
-
-static void end_by_signal(int signal)
-{
-    struct reason why;
-    fail(&why, 0, "the job was ended by signal %d (%s)", signal, strsignal(signal));
-    if (job.is_running)
-        roster_send(CHANNEL_TERMINATE, signal, NULL, 0);
-    if (job.is_asked_to_end || !job.is_running) {
-        stop_waiting_soon();
-        judge(NULL, 128 + signal, true, false, why.text);
-    }
-    if (!job.is_running)
-        end_job(NULL, true);
-    /* Each node has had the signal, and needs no other word. */
-    job.is_ending = job.is_asked_to_end = true;
-}
-
-static void stop_at_checkpoint(const char *cause)
-{
-    complain(0, "job \"%s\": %s; saving it, and then it stops", roster.launch->manifest.job.name, cause);
-    node_send(roster.nodes[0], CHANNEL_CHECKPOINT, true, NULL, 0);
-}
-
-/* Every process of the job may have had the signal, and each of them tells of it. */
-static void preempt(int signal)
-{
-    bool is_restored = roster.launch->manifest.job.flags & JOB_RESTORED, is_first = job.preempted_by == 0;
-    job.preempted_by = signal;
-    if (!is_first || job.is_ending)
-        return;
-    if (job.is_running) {
-        struct reason cause;
-        fail(&cause, 0, "signal %d (%s)", signal, strsignal(signal));
-        stop_at_checkpoint(cause.text);
-        job.start_up_ends = is_restored ? NEVER : clock_now() + START_UP_PATIENCE;
-    } else if (is_restored) {
-        end_job(NULL, true);
-        judge(NULL, EXIT_STOPPED, false, false, "the job was stopped before it had been restored");
-    } else {
-        end_by_signal(signal);
-    }
-}
-
-static void give_up_saving(void)
-{
-    if (job.preempted_by != 0 && !job.is_ending)
-        end_by_signal(job.preempted_by);
-}
 
 static void schedule_checkpoint(void)
 {
     int64_t interval = roster.launch->manifest.settings.every_ms * MILLISECOND;
-    job.next_checkpoint = interval > 0 && !job.is_closed ? clock_now() + interval : NEVER;
+    start.next_checkpoint = interval > 0 && !start.is_closed ? clock_now() + interval : NEVER;
 }
 
 static void on_start_frame(struct node *node, const struct channel_frame *frame)
 {
     struct reason why;
-    int result = job.is_ending ? 0 : roster_on_frame(node, frame, &why);
-    if (roster.count > 0 && !job.is_ending)
-        job.give_up_at = NEVER;
+    int result = start.is_ending ? 0 : roster_on_frame(node, frame, &why);
+    if (roster.count > 0 && !start.is_ending)
+        start.give_up_at = NEVER;
     if (result > 0 && node->host.name[0] != '\0' && relay_register(&why) < 0)
         result = -1;
     if (result < 0)
-        refuse_to_start(why.text);
+        start_refuse(why.text);
     if (result <= 0)
         return;
     progress_clear();
@@ -179,8 +50,8 @@ static void on_start_frame(struct node *node, const struct channel_frame *frame)
         node_send(roster.nodes[i], CHANNEL_GO, 0, &roster.nodes[(i + 1) % roster.count]->ports,
                   sizeof(struct channel_ports));
     }
-    job.is_running = true;
-    job.next_mailbox = clock_now() + MAILBOX_EVERY;
+    start.is_running = true;
+    start.next_mailbox = clock_now() + MAILBOX_EVERY;
     schedule_checkpoint();
 }
 
@@ -189,8 +60,8 @@ static void on_finished(struct node *node, const struct channel_frame *frame)
     struct channel_verdict verdict = {0};
     struct reason room;
     memcpy(&verdict, frame->body, min_u64(frame->length, sizeof(verdict) - 1));
-    judge(node, frame->value, verdict.may_be_consequence, verdict.is_accident,
-          node_says(node, verdict.scope, verdict.why.text, &room));
+    start_judge(node, frame->value, verdict.may_be_consequence, verdict.is_accident,
+                node_says(node, verdict.scope, verdict.why.text, &room));
     node->stage = NODE_FINISHED;
     node->holds_lease = false; /* its ranks are dead */
 }
@@ -200,19 +71,19 @@ static void on_gathered(void)
     struct launch *launch = roster.launch;
     struct manifest manifest = {0};
     struct reason why;
-    if (++job.gathered < roster.count || job.is_ending)
+    if (++start.gathered < roster.count || start.is_ending)
         return;
-    job.outcome.found_damage =
+    start.outcome.found_damage =
         store_read_manifest(launch->directory, launch->manifest.job.generation, &manifest, &why) < 0 ||
         verify_files(launch->directory, &manifest, &why) < 0;
     manifest_free(&manifest);
-    if (!job.outcome.found_damage) {
+    if (!start.outcome.found_damage) {
         roster_send(CHANNEL_GATHERED, 0, NULL, 0);
         return;
     }
     fail(&why, 0, "checkpoint %u cannot be used: %s; nor do these hosts have it under %s",
          launch->manifest.job.generation, why.text, launch->manifest.copies_root);
-    refuse_to_start(why.text);
+    start_refuse(why.text);
 }
 
 static void on_loading(struct node *node, const struct channel_frame *frame)
@@ -227,37 +98,12 @@ static void on_loading(struct node *node, const struct channel_frame *frame)
     progress_show("loading", sum.done, sum.total);
 }
 
-static void on_suspect(const struct node *node, uint32_t index)
-{
-    if (index == node->index) {
-        host_of(node)->is_lost = true;
-    } else if (index < roster.count) {
-        host_of(job.accuser = node)->suspicions++;
-        host_of(job.accused = roster.nodes[index])->suspicions++;
-    }
-}
-
-/* Two nodes that cannot reach each other accuse each other. If no host is lost for certain, the one that has
- * been in this more often goes, or else the later. */
-static void blame_host(void)
-{
-    for (size_t i = 0; i < roster.called_count; i++)
-        if (host_of(&roster.called[i])->is_lost)
-            return;
-    if (!job.accuser)
-        return;
-    struct host *one = host_of(job.accuser), *other = host_of(job.accused);
-    (one->suspicions > other->suspicions || (one->suspicions == other->suspicions && one > other) ? one
-                                                                                                  : other)
-        ->is_lost = true;
-}
-
 static void on_replay_frame(struct node *node, const struct channel_frame *frame)
 {
     struct reason why;
-    if (!job.is_ending && replays_on_frame(node, frame, &why) < 0) {
-        end_job(node, false);
-        judge(node, 1, false, true, why.text);
+    if (!start.is_ending && replays_on_frame(node, frame, &why) < 0) {
+        start_end(node, false);
+        start_judge(node, 1, false, true, why.text);
     }
 }
 
@@ -276,12 +122,12 @@ static void on_frame(struct node *node, const struct channel_frame *frame)
         on_gathered();
         break;
     case CHANNEL_DAMAGED:
-        job.outcome.found_damage = true;
+        start.outcome.found_damage = true;
         break;
     case CHANNEL_STARTED:
-        job.group = node->host.name[0] == '\0' ? frame->value : 0;
+        start.group = node->host.name[0] == '\0' ? frame->value : 0;
         /* Not earlier, or a private daemon would become our child. */
-        prctl(PR_SET_CHILD_SUBREAPER, job.group != 0);
+        prctl(PR_SET_CHILD_SUBREAPER, start.group != 0);
         break;
     case CHANNEL_OUTPUT:
         terminal_write(frame->value == STREAM_STDOUT ? STREAM_STDOUT : STREAM_STDERR, frame->body,
@@ -298,13 +144,13 @@ static void on_frame(struct node *node, const struct channel_frame *frame)
         on_replay_frame(node, frame);
         break;
     case CHANNEL_SUSPECT:
-        on_suspect(node, (uint32_t)frame->value);
+        blame_on_suspect(node, (uint32_t)frame->value);
         break;
     case CHANNEL_PREEMPTED:
-        preempt(frame->value);
+        preemption_on_signal(frame->value);
         break;
     case CHANNEL_NOT_STOPPED:
-        give_up_saving();
+        preemption_give_up();
         break;
     case CHANNEL_ALIVE:
         break;
@@ -314,28 +160,28 @@ static void on_frame(struct node *node, const struct channel_frame *frame)
     case CHANNEL_PREPARE:
     case CHANNEL_STORED:
     case CHANNEL_ENDED:
-        job.has_started_up = true;
+        start.has_started_up = true;
         if (commit_on_frame(frame))
             schedule_checkpoint();
-        if (!job.is_ending)
+        if (!start.is_ending)
             replays_go_on();
         break;
     case CHANNEL_ENDING:
-        end_job(node, frame->value);
+        start_end(node, frame->value);
         break;
     case CHANNEL_HALTED:
-        if (!job.is_halted)
+        if (!start.is_halted)
             roster_send(CHANNEL_HALTED, 0, NULL, 0);
-        job.is_halted = true;
+        start.is_halted = true;
         break;
     case CHANNEL_DONE:
         node->stage = NODE_DONE;
         if (roster_has_reached(NODE_DONE))
-            close_nodes();
+            start_close_nodes();
         break;
     case CHANNEL_COUNTERS:
-        if (frame->length == sizeof(job.counters))
-            counters_add(&job.counters, (const struct counters *)frame->body);
+        if (frame->length == sizeof(start.counters))
+            counters_add(&start.counters, (const struct counters *)frame->body);
         break;
     case CHANNEL_FINISHED:
         on_finished(node, frame);
@@ -350,9 +196,9 @@ static void lose(struct node *node, const char *text)
 {
     node->stage = NODE_FINISHED;
     host_of(node)->is_lost = true;
-    end_job(node, true);
-    judge(node, job.is_running ? 1 : EXIT_NOT_STARTED, false, job.is_running || roster.launch->recoveries > 0,
-          text);
+    start_end(node, true);
+    start_judge(node, start.is_running ? 1 : EXIT_NOT_STARTED, false,
+                start.is_running || roster.launch->recoveries > 0, text);
 }
 
 static void on_closed(struct node *node)
@@ -362,8 +208,8 @@ static void on_closed(struct node *node)
     pid_t pid = node->pid;
     int status = node_reap(node, clock_now() + SECOND);
     /* The ranks die with their ckptd. What they had started is ours to end. */
-    if (job.group != 0 && kill(-job.group, SIGKILL) == 0)
-        while (waitpid(-job.group, NULL, 0) > 0 || errno == EINTR)
+    if (start.group != 0 && kill(-start.group, SIGKILL) == 0)
+        while (waitpid(-start.group, NULL, 0) > 0 || errno == EINTR)
             continue;
     struct reason fate, why;
     if (WIFSIGNALED(status))
@@ -374,17 +220,17 @@ static void on_closed(struct node *node)
         fail(&why, 0, "belay-ckptd (pid %d) %s", pid, fate.text);
     else
         fail(&why, 0, "node %s %s: its launcher (%s) %s", node->host.name,
-             job.is_running ? "is lost" : "could not be started", roster.launch->launcher_name, fate.text);
+             start.is_running ? "is lost" : "could not be started", roster.launch->launcher_name, fate.text);
     lose(node, why.text);
 }
 
 static void on_signal(int signal, enum signal_meaning meaning)
 {
     if (meaning == SIGNAL_ENDS)
-        end_by_signal(signal);
+        start_end_by_signal(signal);
     else if (meaning == SIGNAL_PREEMPTS)
-        preempt(signal);
-    else if (job.is_running)
+        preemption_on_signal(signal);
+    else if (start.is_running)
         roster_send(CHANNEL_SIGNAL, signal, NULL, 0);
 }
 
@@ -392,7 +238,7 @@ static bool is_anyone_left(void)
 {
     for (size_t i = 0; i < roster.called_count; i++)
         if (roster.called[i].stage != NODE_FINISHED &&
-            !(job.is_closed && roster.called[i].stage == NODE_CALLED))
+            !(start.is_closed && roster.called[i].stage == NODE_CALLED))
             return true;
     return false;
 }
@@ -401,7 +247,7 @@ static bool is_anyone_left(void)
 static void count_silence(int64_t now)
 {
     uint32_t length_ms = leases_length_ms(roster.launch);
-    job.next_silence = now + length_ms * MILLISECOND / LEASE_RENEWALS;
+    start.next_silence = now + length_ms * MILLISECOND / LEASE_RENEWALS;
     for (struct node *node = roster.called; node < roster.called + roster.called_count; node++) {
         if (node->stage == NODE_FINISHED || !node->holds_lease || ++node->silence <= LEASE_RENEWALS)
             continue;
@@ -412,40 +258,26 @@ static void count_silence(int64_t now)
     }
 }
 
-static int64_t next_time_limit_step(void)
-{
-    return job.is_running && !job.is_ending && job.preempted_by == 0 ? time_limit_due() : NEVER;
-}
-
-static void heed_time_limit(void)
-{
-    enum time_limit_step step = time_limit_take_step();
-    if (step == TIME_LIMIT_MEASURE)
-        node_send(roster.nodes[0], CHANNEL_CHECKPOINT, false, NULL, 0);
-    else if (step == TIME_LIMIT_STOP)
-        stop_at_checkpoint("its time limit is near");
-}
-
 /* Returns false once there is nothing more to wait for. */
 static bool on_time(int64_t now)
 {
-    if (now >= job.next_checkpoint) {
+    if (now >= start.next_checkpoint) {
         node_send(roster.nodes[0], CHANNEL_CHECKPOINT, 0, NULL, 0);
         schedule_checkpoint();
     }
-    if (now >= next_time_limit_step())
-        heed_time_limit();
-    if (now >= job.start_up_ends && !job.has_started_up && !relay_has_seen_barrier())
-        give_up_saving();
-    job.start_up_ends = now >= job.start_up_ends ? NEVER : job.start_up_ends;
-    if (now >= job.next_silence)
+    if (now >= preemption_next_step())
+        preemption_take_step();
+    if (now >= start.start_up_ends && !start.has_started_up && !relay_has_seen_barrier())
+        preemption_give_up();
+    start.start_up_ends = now >= start.start_up_ends ? NEVER : start.start_up_ends;
+    if (now >= start.next_silence)
         count_silence(now);
-    if (now >= job.next_mailbox) {
+    if (now >= start.next_mailbox) {
         relay_read_mailbox();
         relay_renew();
-        job.next_mailbox = now + MAILBOX_EVERY;
+        start.next_mailbox = now + MAILBOX_EVERY;
     }
-    for (size_t i = 0; now >= job.give_up_at && !job.is_ending && i < roster.called_count; i++) {
+    for (size_t i = 0; now >= start.give_up_at && !start.is_ending && i < roster.called_count; i++) {
         struct reason why;
         fail(&why, 0, "node %s could not be started: it did not answer within %d s",
              roster.called[i].host.name, CALL_PATIENCE_SECONDS);
@@ -454,7 +286,7 @@ static bool on_time(int64_t now)
             lose(&roster.called[i], why.text);
         }
     }
-    return now < job.give_up_at;
+    return now < start.give_up_at;
 }
 
 static void print_counters(void)
@@ -462,7 +294,7 @@ static void print_counters(void)
     char line[1024] = "";
     for (enum counter counter = 0; counter < COUNTER_COUNT; counter++)
         snprintf(line + strlen(line), sizeof(line) - strlen(line), " %s=%lu", counter_name(counter),
-                 job.counters.value[counter]);
+                 start.counters.value[counter]);
     complain(0, "traffic:%s", line);
 }
 
@@ -484,34 +316,35 @@ void supervise(struct launch *launch, struct outcome *outcome)
 {
     static const struct node_events events = {roster_on_banner, on_frame, on_closed};
     struct reason why;
-    job = (struct start){.next_checkpoint = NEVER, .next_mailbox = NEVER, .start_up_ends = NEVER};
+    start = (struct start){.next_checkpoint = NEVER, .next_mailbox = NEVER, .start_up_ends = NEVER};
     time_limit_begin(launch);
-    job.next_silence = leases_length_ms(launch) > 0 ? 0 : NEVER;
-    job.give_up_at = launch->hosts.count > 0 ? clock_now() + CALL_PATIENCE_SECONDS * SECOND : NEVER;
+    start.next_silence = leases_length_ms(launch) > 0 ? 0 : NEVER;
+    start.give_up_at = launch->hosts.count > 0 ? clock_now() + CALL_PATIENCE_SECONDS * SECOND : NEVER;
+    blame_begin();
     commit_begin();
     replays_begin();
     spool_begin(launch);
     if (roster_call(launch, &why) < 0)
-        refuse_to_start(why.text);
+        start_refuse(why.text);
     terminal_open(spool_add, on_signal);
     leases_start_renewing();
     while (on_time(clock_now()) && is_anyone_left()) {
-        int64_t next = earlier(earlier(job.next_checkpoint, job.next_mailbox),
-                               earlier(job.next_silence, job.give_up_at));
-        next = earlier(next, earlier(job.start_up_ends, next_time_limit_step()));
+        int64_t next = earlier(earlier(start.next_checkpoint, start.next_mailbox),
+                               earlier(start.next_silence, start.give_up_at));
+        next = earlier(next, earlier(start.start_up_ends, preemption_next_step()));
         unsigned ready = terminal_wait((int[]){nodes_fd(), relay_daemon_fd()}, next);
         if (ready & 1)
             nodes_poll(&events);
         if (ready & 2)
             relay_on_daemon();
     }
-    *outcome = job.outcome;
+    *outcome = start.outcome;
     outcome->safe_at = dismiss_nodes();
-    outcome->is_accident &= !job.is_asked_to_end && !job.is_halted && job.preempted_by == 0;
+    outcome->is_accident &= !start.is_asked_to_end && !start.is_halted && start.preempted_by == 0;
     blame_host();
     prctl(PR_SET_CHILD_SUBREAPER, 0);
     relay_end();
     commit_sweep();
-    if (launch->prints_counters && job.is_running)
+    if (launch->prints_counters && start.is_running)
         print_counters();
 }

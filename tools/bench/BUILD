@@ -1,23 +1,29 @@
+load("//tools/bazel:link.bzl", "libbelay_binary")
+
 cc_library(
     name = "bench",
     srcs = [
+        "applications.c",
         "checkpoints.c",
         "command.c",
-        "command.h",
         "costs.c",
         "duels.c",
+        "interfaces.c",
         "machine.c",
         "recovery.c",
         "rounds.c",
+        "scale.c",
         "workplace.c",
-        "workplace.h",
     ],
     hdrs = [
         "checkpoints.h",
+        "command.h",
         "costs.h",
         "duels.h",
         "machine.h",
         "rounds.h",
+        "scale.h",
+        "workplace.h",
     ],
     linkopts = ["-lhwloc"],
     visibility = ["//tools/belay:__pkg__"],
@@ -32,4 +38,15 @@ cc_binary(
     srcs = glob(["kernel*"]),
     visibility = ["//:__pkg__"],
     deps = ["@openmpi//:mpi"],
+)
+
+libbelay_binary(
+    name = "belay-bench-native",
+    srcs = ["native.c"],
+    rpath = "..",
+    visibility = ["//:__pkg__"],
+    deps = [
+        "//libclient/include",
+        "//proto/base",
+    ],
 )

@@ -53,7 +53,7 @@ static int job_start(struct job *job, const char *const *options, unsigned mib, 
     struct command_line line = {0};
     command_start_belay(&line, options, mib > 0);
     if (mib > 0) {
-        command_add(&line, (const char *[]){"memory", NULL});
+        command_add(&line, WORDS("memory"));
         command_add_number(&line, mib);
     }
     int output = command_spawn(&line, &job->pid, why);
@@ -92,7 +92,7 @@ static int checkpoint(struct job *job, const char *store, double *seconds, struc
 {
     struct command_line line = {0};
     char output[COMMAND_OUTPUT_MAX];
-    command_start_belay(&line, (const char *[]){"checkpoint", store, NULL}, false);
+    command_start_belay(&line, WORDS("checkpoint", store), false);
     int64_t start = clock_now();
     int error = command_run(&line, output, why);
     *seconds = seconds_since(start);
@@ -144,7 +144,7 @@ static int measure_plainly(unsigned mib, double *figures, struct reason *why)
 static int measure_private(struct job *job, unsigned mib, double *figures, struct reason *why)
 {
     double unused;
-    int error = job_start(job, (const char *[]){"run", "-n", "2", "--dir", "private", NULL}, mib, why);
+    int error = job_start(job, WORDS("run", "-n", "2", "--dir", "private"), mib, why);
     if (error < 0 || (error = job_ask(job, "report", why)) < 0 ||
         (error = checkpoint(job, "private", &figures[FIGURE_COMMIT], why)) < 0)
         return error;
@@ -156,7 +156,7 @@ static int measure_private(struct job *job, unsigned mib, double *figures, struc
     job_end(job);
     figures[FIGURE_SECOND_SIZE] = 100 * (size_of("private") - first) / first;
     int64_t start = clock_now();
-    if ((error = job_start(job, (const char *[]){"restart", "private", NULL}, 0, why)) < 0 ||
+    if ((error = job_start(job, WORDS("restart", "private"), 0, why)) < 0 ||
         (error = job_ask(job, "report", why)) < 0)
         return error;
     figures[FIGURE_RESTART] = seconds_since(start);
@@ -168,8 +168,7 @@ static int measure_private(struct job *job, unsigned mib, double *figures, struc
 static int measure_heap(struct job *job, unsigned mib, double *figures, struct reason *why)
 {
     double unused;
-    int error = job_start(job, (const char *[]){"run", "-n", "2", "--dir", "heap", "--heap-min", "64M", NULL},
-                          mib, why);
+    int error = job_start(job, WORDS("run", "-n", "2", "--dir", "heap", "--heap-min", "64M"), mib, why);
     if (error == 0 && (error = job_ask(job, "report", why)) == 0 &&
         (error = checkpoint(job, "heap", &unused, why)) == 0)
         figures[FIGURE_HEAP_PAUSE] = job->longest_step * 1e3;

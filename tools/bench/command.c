@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static char belay[PATH_MAX], kernel[PATH_MAX], loopback_launcher[128];
+static char belay[PATH_MAX], kernel[PATH_MAX], native[PATH_MAX], loopback_launcher[128];
 
 int command_prepare(struct reason *why)
 {
@@ -19,6 +19,7 @@ int command_prepare(struct reason *why)
         return fail_errno(why, "cannot find the installed tree");
     snprintf(belay, sizeof(belay), "%s/bin/belay", root);
     snprintf(kernel, sizeof(kernel), "%s/lib/belay/belay-bench-mpi", root);
+    snprintf(native, sizeof(native), "%s/lib/belay/belay-bench-native", root);
     snprintf(loopback_launcher, sizeof(loopback_launcher),
              "sh -c 'BELAY_SOCKET=@belay-bench-%d-$0 BELAY_INTERFACE=lo exec \"$@\"'", getpid());
     return 0;
@@ -34,53 +35,68 @@ void command_add_number(struct command_line *line, unsigned number)
 {
     char *text = line->numbers[line->count % COMMAND_WORDS_MAX];
     snprintf(text, sizeof(line->numbers[0]), "%u", number);
-    command_add(line, (const char *[]){text, NULL});
+    command_add(line, WORDS(text));
 }
 
 /* Nothing, if the value is NULL. */
 static void add_option(struct command_line *line, const char *name, const char *value)
 {
     if (value)
-        command_add(line, (const char *[]){name, value, NULL});
+        command_add(line, WORDS(name, value));
 }
 
-static void start_belay(struct command_line *line, const struct bench *bench)
+void command_add_program(struct command_line *line, enum program program)
 {
-    const struct bench_network *network = bench->network;
-    command_add(line, (const char *[]){belay, "run", "--stats", NULL});
-    if (!network)
-        return;
-    add_option(line, "--hosts", network->hosts ? network->hosts : "a,b");
+    command_add(line, WORDS(program == PROGRAM_KERNEL ? kernel : native));
+}
+
+void command_add_network(struct command_line *line, const struct bench_network *network, const char *hosts)
+{
+    add_option(line, "--hosts", hosts);
     add_option(line, "--launcher", network->hosts ? network->launcher : loopback_launcher);
     add_option(line, "--driver", network->hosts ? network->driver : "tcp");
 }
 
 void command_start_belay(struct command_line *line, const char *const *words, bool runs_kernel)
 {
-    command_add(line, (const char *[]){belay, NULL});
+    command_add(line, WORDS(belay));
     command_add(line, words);
-    command_add(line, (const char *[]){runs_kernel ? kernel : NULL, NULL});
+    command_add(line, WORDS(runs_kernel ? kernel : NULL));
 }
 
 static void start_local_mpirun(struct command_line *line, enum transport transport, bool crowd)
 {
     /* mpirun does not see our affinity, so it is told what it would conclude on a two-core machine. */
-    command_add(line, (const char *[]){"mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to",
-                                       crowd ? "none" : "core", "--mca", "mpi_yield_when_idle",
-                                       crowd ? "1" : "0", "--mca", "pml", NULL});
+    command_add(line, WORDS("mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to",
+                            crowd ? "none" : "core", "--mca", "mpi_yield_when_idle", crowd ? "1" : "0",
+                            "--mca", "pml"));
     if (transport == TRANSPORT_VADER || transport > TRANSPORT_MPIRUN)
-        command_add(line, (const char *[]){"ob1", "--mca", "btl", "self,vader", NULL});
+        command_add(line, WORDS("ob1", "--mca", "btl", "self,vader"));
     else if (transport == TRANSPORT_MPIRUN)
-        command_add(line, (const char *[]){"ob1", "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include",
-                                           "lo", NULL});
+        command_add(line, WORDS("ob1", "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"));
     else
-        command_add(line, (const char *[]){"ucx", "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices",
-                                           "any", "--mca", "btl", "self", "-x", "UCX_TLS=sm,self", NULL});
+        command_add(line, WORDS("ucx", "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any",
+                                "--mca", "btl", "self", "-x", "UCX_TLS=sm,self"));
     if (transport == TRANSPORT_ROMIO)
-        command_add(line, (const char *[]){"--mca", "io", "romio321", NULL});
+        command_add(line, WORDS("--mca", "io", "romio321"));
     else if (transport > TRANSPORT_MPIRUN)
-        command_add(line, (const char *[]){"--mca", "io", "ompio", "--mca", "fcoll",
-                                           transport_name(transport), NULL});
+        command_add(line, WORDS("--mca", "io", "ompio", "--mca", "fcoll", transport_name(transport)));
+}
+
+void command_start_on_one_node(struct command_line *line, enum transport transport, unsigned ranks)
+{
+    if (transport == TRANSPORT_BELAY)
+        command_add(line, WORDS(belay, "run"));
+    else
+        start_local_mpirun(line, transport, ranks > 2);
+    command_add(line, WORDS("-n"));
+    command_add_number(line, ranks);
+}
+
+void command_start_provider(struct command_line *line)
+{
+    command_add(line, WORDS("sh", "-c", "eval \"$(\"$0\" env)\" && exec \"$@\"", belay, "mpirun",
+                            "--allow-run-as-root", "--bind-to", "core", "-n", "2"));
 }
 
 void command_start(struct command_line *line, const struct bench *bench, enum transport transport,
@@ -88,19 +104,21 @@ void command_start(struct command_line *line, const struct bench *bench, enum tr
 {
     const struct bench_network *network = bench->network;
     if (transport == TRANSPORT_BELAY) {
-        start_belay(line, bench);
+        command_add(line, WORDS(belay, "run", "--stats"));
+        if (network)
+            command_add_network(line, network, network->hosts ? network->hosts : "a,b");
     } else if (network && network->mpirun) {
         command_add(line, (const char *const *)network->mpirun);
     } else if (network && network->hosts) {
-        command_add(line, (const char *[]){"mpirun", "--allow-run-as-root", "--host", network->hosts, NULL});
+        command_add(line, WORDS("mpirun", "--allow-run-as-root", "--host", network->hosts));
         if (network->launcher)
-            command_add(line, (const char *[]){"--mca", "plm_rsh_agent", network->launcher, NULL});
+            command_add(line, WORDS("--mca", "plm_rsh_agent", network->launcher));
     } else {
         start_local_mpirun(line, transport, ranks > 2);
     }
-    command_add(line, (const char *[]){"-n", NULL});
+    command_add(line, WORDS("-n"));
     command_add_number(line, ranks);
-    command_add(line, (const char *[]){kernel, NULL});
+    command_add(line, WORDS(kernel));
 }
 
 int command_spawn(const struct command_line *line, pid_t *pid, struct reason *why)

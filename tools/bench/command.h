@@ -10,6 +10,13 @@
 #define COMMAND_WORDS_MAX (96 + BENCH_POINTS_MAX)
 #define COMMAND_OUTPUT_MAX (16 * KIB)
 
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+enum program {
+    PROGRAM_KERNEL, /* belay-bench-mpi */
+    PROGRAM_NATIVE,
+};
+
 struct command_line {
     size_t count;
     char *words[COMMAND_WORDS_MAX + 1];
@@ -22,6 +29,12 @@ int command_prepare(struct reason *why);
 /* Up to the kernel's own arguments. */
 void command_start(struct command_line *line, const struct bench *bench, enum transport transport,
                    unsigned ranks);
+/* These stop short of the program. The second is Open MPI's mtl/ofi over Belay's provider, on two ranks. */
+void command_start_on_one_node(struct command_line *line, enum transport transport, unsigned ranks);
+void command_start_provider(struct command_line *line);
+/* The options of `belay run` for these hosts, which are daemons on loopback if the network names none. */
+void command_add_network(struct command_line *line, const struct bench_network *network, const char *hosts);
+void command_add_program(struct command_line *line, enum program program);
 void command_add(struct command_line *line, const char *const *words);
 void command_add_number(struct command_line *line, unsigned number);
 

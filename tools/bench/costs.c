@@ -22,7 +22,7 @@ static int run_case(const struct bench *bench, size_t index, unsigned iterations
 {
     struct command_line line = {0};
     command_start(&line, bench, TRANSPORT_BELAY, 2);
-    command_add(&line, (const char *[]){"count", cases[index].pattern, cases[index].memory, NULL});
+    command_add(&line, WORDS("count", cases[index].pattern, cases[index].memory));
     command_add_number(&line, cases[index].bytes);
     command_add_number(&line, iterations);
     char output[COMMAND_OUTPUT_MAX];

@@ -29,7 +29,7 @@ int duel_finish_lammps(const struct duel *duel, struct command_line *line, doubl
         "pair_style lj/cut 2.5\npair_coeff 1 1 1 1\nneigh_modify delay 0 every 20 check no\n"
         "fix move all nve\nrun 100\n",
         why);
-    command_add(line, (const char *[]){"lmp", "-log", "none", "-nocite", "-in", "in.melt", NULL});
+    command_add(line, WORDS("lmp", "-log", "none", "-nocite", "-in", "in.melt"));
     return error < 0 ? error : duel_finish(duel, line, seconds, why);
 }
 

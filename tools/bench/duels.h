@@ -31,7 +31,7 @@ struct duel_results {
 };
 
 /* Each list ends with one that has no name. */
-extern const struct duel recovery_duels[];
+extern const struct duel recovery_duels[], interface_duels[], application_duels[];
 
 int duels_run(const struct duel *duels, const char *directory, unsigned rounds, struct duel_results *results,
               struct reason *why);

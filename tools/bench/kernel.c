@@ -2,6 +2,9 @@
  * lines.
  *
  *     belay-bench-mpi [aged] pair SKEW [SIZE...]    two ranks; buffers begin SKEW bytes into a page
+ *     belay-bench-mpi heap SIZE              two ranks
+ *     belay-bench-mpi matching DEPTH QUEUE   one rank
+ *     belay-bench-mpi scale                  two ranks or more; it never ends
  *     belay-bench-mpi crowd                  any number of ranks
  *     belay-bench-mpi collectives            any number of ranks
  *     belay-bench-mpi pauses CUE LINES       any number of ranks
@@ -17,6 +20,7 @@
 
 #define WINDOW 64
 #define HALO_BYTES 4096
+#define SCALE_ROUND_TRIPS 10000
 #define AGE_BYTES (1 << 20)
 
 /* The buffer that was received is the one that is sent back, so every byte crosses between the cores. */
@@ -91,6 +95,37 @@ static void run_pair(size_t skew, int count, char **sizes)
     }
 }
 
+static void run_heap(int bytes)
+{
+    MPI_Alloc_mem(bytes, MPI_INFO_NULL, &memory[0]);
+    memset(memory[0], 1, (size_t)bytes);
+    report("one-way", bytes, measure(ping_pong, bytes, REPEAT_SECONDS) / 2);
+}
+
+/* Ranks 0 and 1 have heard from all the others, who then sleep. */
+static void run_scale(void)
+{
+    allocate(8, 0);
+    for (int peer = 0; peer < (rank < 2 ? size : 2); peer++)
+        if (peer != rank)
+            MPI_Sendrecv(NULL, 0, MPI_BYTE, peer, 5, NULL, 0, MPI_BYTE, peer, 5, MPI_COMM_WORLD,
+                         MPI_STATUS_IGNORE);
+    MPI_Barrier(MPI_COMM_WORLD);
+    report("ready", 0, 0);
+    fflush(stdout);
+    double seconds[REPEATS];
+    sleep(1);
+    for (int i = 0; i < REPEATS && rank < 2; i++) {
+        double start = MPI_Wtime();
+        ping_pong(8, SCALE_ROUND_TRIPS);
+        seconds[i] = (MPI_Wtime() - start) / (2 * SCALE_ROUND_TRIPS);
+    }
+    report("one-way", 8, rank == 0 ? median(seconds, REPEATS) : 0);
+    fflush(stdout);
+    for (;;)
+        pause();
+}
+
 /* Has a message log grow, and a checkpoint in "ck" trim it. From then on it uses the same memory again, as it
  * does for all but the start of a long job. */
 static void age(void)
@@ -143,6 +178,12 @@ int main(int argc, char **argv)
     }
     if (argc >= 3 && strcmp(argv[1], "pair") == 0 && size == 2) {
         run_pair(strtoul(argv[2], NULL, 10), argc - 3, argv + 3);
+    } else if (argc == 3 && strcmp(argv[1], "heap") == 0 && size == 2) {
+        run_heap((int)strtol(argv[2], NULL, 10));
+    } else if (argc == 4 && strcmp(argv[1], "matching") == 0 && size == 1) {
+        run_matching(argv[3], (int)strtol(argv[2], NULL, 10));
+    } else if (argc == 2 && strcmp(argv[1], "scale") == 0 && size >= 2) {
+        run_scale();
     } else if (argc == 6 && strcmp(argv[1], "count") == 0 && size == 2) {
         run_count(argv + 2);
     } else if (argc == 4 && strcmp(argv[1], "pauses") == 0) {

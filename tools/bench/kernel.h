@@ -19,6 +19,8 @@ double median(double *values, int count);
 void report(const char *name, int bytes, double seconds);
 
 void run_collectives(void);
+/* For one rank. The queue is "posted", "unexpected" or "any-source". */
+void run_matching(const char *queue, int depth);
 void run_memory(size_t mebibytes);
 void run_steps(size_t mebibytes);
 /* For 2 or 4 ranks. */

@@ -17,8 +17,8 @@ static void start_pair(struct command_line *line, unsigned side, const char *eve
 {
     remove_tree("ck");
     command_start_belay(line,
-                        (const char *[]){"run", "-n", "2", "--dir", "ck", "--every", every, "--keep", "100",
-                                         "--recovery", side == 0 ? "replay" : "none", NULL},
+                        WORDS("run", "-n", "2", "--dir", "ck", "--every", every, "--keep", "100",
+                              "--recovery", side == 0 ? "replay" : "none"),
                         runs_kernel);
 }
 
@@ -52,7 +52,7 @@ static int time_death(FILE *output, double *seconds, struct reason *why)
     struct command_line line = {0};
     char unused[COMMAND_OUTPUT_MAX];
     long step;
-    command_start_belay(&line, (const char *[]){"checkpoint", "ck", NULL}, false);
+    command_start_belay(&line, WORDS("checkpoint", "ck"), false);
     int result = await_step(output, &step, 1, why);
     if (result < 0 || (result = command_run(&line, unused, why)) < 0 ||
         (result = await_step(output, &step, step + STEPS_LOST, why)) <= 0)
@@ -69,28 +69,20 @@ static int measure_death(const struct duel *duel, unsigned side, double *seconds
     struct command_line line = {0};
     pid_t pid;
     remove_tree("ck");
-    command_start_belay(&line,
-                        (const char *[]){"run", "-n", "4", "--dir", "ck", "--recovery",
-                                         side == 0 ? "replay" : "restart", NULL},
-                        true);
+    command_start_belay(
+        &line, WORDS("run", "-n", "4", "--dir", "ck", "--recovery", side == 0 ? "replay" : "restart"), true);
     command_add(&line, duel->arguments);
     int fd = command_spawn(&line, &pid, why);
     if (fd < 0)
         return fd;
     FILE *output = fdopen(fd, "r");
     int error = output ? time_death(output, seconds, why) : fail_errno(why, "cannot read the job's output");
-    kill(pid, SIGTERM);
+    kill(pid, SIGINT);
     waitpid(pid, NULL, 0);
     if (output)
         fclose(output);
     return error;
 }
-
-#define WORDS(...)        \
-    (const char *const[]) \
-    {                     \
-        __VA_ARGS__, NULL \
-    }
 
 const struct duel recovery_duels[] = {
     {"8 B latency",

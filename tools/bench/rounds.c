@@ -57,7 +57,7 @@ static int run_once(struct bench *bench, enum transport transport, unsigned rank
     command_start(&line, bench, transport, ranks);
     bool is_pair = ranks == 2 && !bench->collective_ranks;
     const char *part = bench->directory ? "io" : bench->collective_ranks ? "collectives" : "crowd";
-    command_add(&line, (const char *[]){is_pair ? "pair" : part, bench->directory, NULL});
+    command_add(&line, WORDS(is_pair ? "pair" : part, bench->directory));
     if (is_pair)
         command_add_number(&line, skews[round % ARRAY_LENGTH(skews)]);
     for (size_t i = 0; i < bench->point_count && is_pair; i++)

@@ -1,0 +1,80 @@
+/* Real programs on two ranks, over Belay and over Open MPI's own transports. */
+#include "proto/base/clock.h"
+#include "tools/bench/command.h"
+#include "tools/bench/duels.h"
+#include "tools/bench/workplace.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static int measure_lammps(const struct duel *duel, unsigned side, double *seconds, struct reason *why)
+{
+    struct command_line line = {0};
+    command_start_on_one_node(&line, (enum transport)side, 2);
+    return duel_finish_lammps(duel, &line, seconds, why);
+}
+
+static int time_command(const struct command_line *line, double *seconds, struct reason *why)
+{
+    char output[COMMAND_OUTPUT_MAX];
+    int64_t start = clock_now();
+    int error = command_run(line, output, why);
+    *seconds = (double)(clock_now() - start) / SECOND;
+    return error;
+}
+
+static int prepare_water(struct reason *why)
+{
+    struct command_line solvate = {0}, preprocess = {0};
+    double unused;
+    command_add(&solvate, WORDS("gmx", "-quiet", "solvate", "-cs", "spc216", "-box", "3.5", "-o", "conf.gro",
+                                "-p", "topol.top"));
+    command_add(&preprocess, WORDS("gmx", "-quiet", "grompp", "-maxwarn", "2"));
+    int error = workplace_write("topol.top",
+                                "#include \"oplsaa.ff/forcefield.itp\"\n#include \"oplsaa.ff/spce.itp\"\n"
+                                "[ system ]\nwater\n[ molecules ]\n",
+                                why);
+    if (error < 0 ||
+        (error = workplace_write("grompp.mdp", "nsteps = 1000\ndt = 0.0005\ncoulombtype = PME\n", why)) < 0 ||
+        (error = time_command(&solvate, &unused, why)) < 0)
+        return error;
+    return time_command(&preprocess, &unused, why);
+}
+
+/* A box of water, for 0.5 ps. */
+static int measure_gromacs(const struct duel *duel, unsigned side, double *seconds, struct reason *why)
+{
+    struct command_line line = {0};
+    int error = access("topol.tpr", R_OK) == 0 ? 0 : prepare_water(why);
+    command_start_on_one_node(&line, (enum transport)side, 2);
+    if (error < 0 || (error = duel_finish(duel, &line, seconds, why)) < 0)
+        return error;
+    *seconds = 24 * 3600 * 0.0005 / *seconds; /* from nanoseconds a day */
+    return 0;
+}
+
+/* The whole run, since its parts each report in their own way. */
+static int measure_hpcc(const struct duel *duel, unsigned side, double *seconds, struct reason *why)
+{
+    struct command_line line = {0};
+    remove("hpccoutf.txt");
+    int error = workplace_write(
+        "hpccinf.txt",
+        "\n\nunused\n8\n1\n2000\n1\n80\n0\n1\n1\n2\n16.0\n1\n2\n1\n4\n1\n2\n1\n1\n1\n1\n1\n1\n"
+        "2\n64\n0\n0\n1\n8\n#\n0\n0\n0\n0\n",
+        why);
+    command_start_on_one_node(&line, (enum transport)side, 2);
+    command_add(&line, duel->arguments);
+    return error < 0 ? error : time_command(&line, seconds, why);
+}
+
+// clang-format off
+const struct duel application_duels[] = {
+    {"LAMMPS", "s", 1, {"belay", "vader", "ucx"}, measure_lammps, WORDS("-echo", "none"), "Loop time of "},
+    {"GROMACS", "s", 1, {"belay", "vader", "ucx"}, measure_gromacs,
+     WORDS("gmx_mpi", "-quiet", "-nobackup", "mdrun", "-ntomp", "1", "-noconfout", "-notunepme"), "Performance: "},
+    {"hpcc", "s", 1, {"belay", "vader", "ucx"}, measure_hpcc, WORDS("hpcc"), NULL},
+    {0},
+};
+// clang-format on

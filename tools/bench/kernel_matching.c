@@ -1,0 +1,62 @@
+/* What a message costs while many others wait. One rank sends to itself, so that no transport hides it. Each
+ * message is taken from somewhere else in the queue, and put back. */
+#include "tools/bench/kernel.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define STRIDE 7919 /* a prime */
+
+static MPI_Request *requests;
+static int source;
+
+static int next_tag(int depth)
+{
+    static int tag;
+    return tag = (tag + STRIDE) % depth;
+}
+
+static void post(int tag)
+{
+    MPI_Irecv(memory[0], 8, MPI_BYTE, source, tag, MPI_COMM_WORLD, &requests[tag]);
+}
+
+static void send(int tag)
+{
+    MPI_Send(memory[1], 8, MPI_BYTE, 0, tag, MPI_COMM_WORLD);
+}
+
+static void match_posted(int depth, int count)
+{
+    for (int i = 0; i < count; i++) {
+        int tag = next_tag(depth);
+        send(tag);
+        MPI_Wait(&requests[tag], MPI_STATUS_IGNORE);
+        post(tag);
+    }
+}
+
+static void match_unexpected(int depth, int count)
+{
+    for (int i = 0; i < count; i++) {
+        int tag = next_tag(depth);
+        MPI_Recv(memory[0], 8, MPI_BYTE, source, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        send(tag);
+        MPI_Probe(0, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE); /* so it joins the queue */
+    }
+}
+
+void run_matching(const char *queue, int depth)
+{
+    int is_posted = strcmp(queue, "posted") == 0;
+    source = strcmp(queue, "any-source") == 0 ? MPI_ANY_SOURCE : 0;
+    allocate(8, 0);
+    if (!(requests = calloc((size_t)depth, sizeof(MPI_Request))))
+        abort();
+    for (int tag = 0; tag < depth; tag++)
+        is_posted ? post(tag) : send(tag);
+    report("matching", 8, measure(is_posted ? match_posted : match_unexpected, depth, REPEAT_SECONDS));
+    for (int tag = 0; tag < depth; tag++)
+        is_posted ? send(tag) : post(tag);
+    MPI_Waitall(depth, requests, MPI_STATUSES_IGNORE);
+}
