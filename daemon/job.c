@@ -141,7 +141,8 @@ static int equip(struct job *job, struct control_message *message, struct reason
 {
     bool has_ledger = message->fd_count > 0 && message->type != CONTROL_JOB_SHARE;
     int error = has_ledger ? ledger_open(job, message->fds[--message->fd_count], why) : 0;
-    if (error < 0 || (error = make_layout(job, message, why)) < 0 || (error = admit(job, why)) < 0)
+    if (error < 0 || (error = make_layout(job, message, why)) < 0 || !job->layout ||
+        (error = admit(job, why)) < 0)
         return error;
     job->directory = strdup(message->text);
     job->ranks = calloc(message->job.size + JOB_GUESTS_MAX, sizeof(*job->ranks));

@@ -17,6 +17,7 @@ COMMAND_PAGES = ["belay.1"] + ["belay-%s.1" % command for command in [
     "doctor",
     "drain",
     "dump",
+    "env",
     "list",
     "metrics",
     "restart",

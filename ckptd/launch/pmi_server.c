@@ -21,6 +21,7 @@ struct connection {
     enum pmi_stage stage;
     uint32_t barriers_asked;   /* by this process */
     uint32_t barriers_entered; /* by the rank, which may have had others */
+    bool is_recognised;        /* libbelay-mpi has seen which MPI it has */
     bool is_in_spawn, is_last_spawn;
     uint64_t spawns;
     size_t used;
@@ -175,6 +176,13 @@ static void serve(struct connection *connection, const struct pmi_line *line)
     if (strcmp(command, "refuse") == 0) {
         ranks_fail(EXIT_NOT_STARTED, "the program uses \"%s\"; Belay serves " SERVED_MPIS,
                    pmi_word(line, "value"));
+    } else if (strcmp(command, "recognised") == 0) {
+        connection->is_recognised = true;
+        answer(connection, "recognised", 0, NULL);
+    } else if (strcmp(command, "init") == 0 && !connection->is_recognised) {
+        ranks_fail(EXIT_NOT_STARTED,
+                   "the program uses MPICH or a relative, linked statically or called through "
+                   "dlsym, so Belay cannot see its MPI_Init; link it with the shared library");
     } else if (strcmp(command, "init") == 0) {
         connection->stage = PMI_INITIALIZED;
         answer(connection, "response_to_init pmi_version=1 pmi_subversion=1", 0, NULL);

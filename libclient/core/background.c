@@ -97,7 +97,10 @@ static void serve(void)
 bool background_look(bool was_kicked)
 {
     if (core.sequencer) /* layers advance only inside the application's calls */
-        return has_more = is_watching = false;
+    {
+        is_watching = false;
+        return has_more = false;
+    }
     bool was_serving = has_more || !is_watching;
     has_more = false;
     if (work == 0 && (starts != starts_seen || !is_watching)) {

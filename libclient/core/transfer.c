@@ -375,7 +375,7 @@ int belay_lmt_offer(struct belay_endpoint *endpoint, belay_addr_t address, const
     op->peer = peer_lookup(endpoint, address, &error);
     if (op->peer && (op->peer->error < 0 || !op_await(op)))
         error = peer_report(address, op->peer->error < 0 ? op->peer->error : -ENOMEM);
-    if (error < 0)
+    if (!op->peer || error < 0)
         return gate_leave(op_refuse(op, error));
     request->status = (struct belay_status){.peer = address};
     buffer_rewind(&op->buffer);

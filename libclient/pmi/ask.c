@@ -66,12 +66,18 @@ bool ask(struct answer *answer, const char *format, ...)
            strcmp(pmi_word(&answer->words, "rc"), "0") == 0;
 }
 
+bool ask_to_accept(void)
+{
+    struct answer answer;
+    return ask(&answer, "cmd=recognised\n");
+}
+
 bool ask_to_begin(void)
 {
     uint64_t rank, size;
     struct answer answer;
     if (!parse_unsigned(getenv(ENV_RANK), 10, INT_MAX, &rank) ||
-        !parse_unsigned(getenv(ENV_SIZE), 10, INT_MAX, &size) ||
+        !parse_unsigned(getenv(ENV_SIZE), 10, INT_MAX, &size) || !ask_to_accept() ||
         !ask(&answer, "cmd=init pmi_version=1 pmi_subversion=1\n")) {
         fprintf(stderr, "belay: descriptor %d does not lead to `belay run`; a wrapper must leave it open\n",
                 STREAM_PMI);

@@ -14,6 +14,8 @@ extern struct place {
 
 /* Each returns whether it succeeded. The first sets `place`. */
 bool ask_to_begin(void);
+/* Vouches for the MPI, which may then speak PMI itself. */
+bool ask_to_accept(void);
 PRINTF_LIKE(2) bool ask(struct answer *answer, const char *format, ...);
 bool ask_for_barrier(void);
 _Noreturn void ask_to_abort(int status);

@@ -74,6 +74,8 @@ static void recognise(const void *caller)
         refuse();
     if (kind == MPI_OPEN_MPI_5)
         prepare_open_mpi_5();
+    if (kind == MPI_MPICH)
+        ask_to_accept();
 }
 
 __attribute__((constructor)) static void start(void)

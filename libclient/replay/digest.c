@@ -8,5 +8,5 @@ uint64_t digest_long(uint64_t digest, const uint64_t *words, size_t count)
     for (; count >= LANES; count -= LANES, words += LANES)
         for (unsigned lane = 0; lane < LANES; lane++)
             lanes[lane] = digest_word(lanes[lane], words[lane]);
-    return digest_words(digest_words(digest, lanes, LANES), words, count);
+    return digest_short(digest_short(digest, lanes, LANES), words, count);
 }

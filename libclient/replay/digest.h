@@ -11,11 +11,14 @@ static ALWAYS_INLINE uint64_t digest_word(uint64_t digest, uint64_t word)
 
 uint64_t digest_long(uint64_t digest, const uint64_t *words, size_t count);
 
-static ALWAYS_INLINE uint64_t digest_words(uint64_t digest, const uint64_t *words, size_t count)
+static ALWAYS_INLINE uint64_t digest_short(uint64_t digest, const uint64_t *words, size_t count)
 {
-    if (count > 16)
-        return digest_long(digest, words, count);
     for (size_t i = 0; i < count; i++)
         digest = digest_word(digest, words[i]);
     return digest;
+}
+
+static ALWAYS_INLINE uint64_t digest_words(uint64_t digest, const uint64_t *words, size_t count)
+{
+    return count > 16 ? digest_long(digest, words, count) : digest_short(digest, words, count);
 }

@@ -67,7 +67,7 @@ int sent_log_open(uint64_t capacity, uint32_t cut, struct reason *why)
         return fail_errno(why, "cannot reserve %lu MiB for the message log", capacity / MIB);
     madvise(memory, capacity + CHUNK_BYTES, MADV_HUGEPAGE);
     kept = (__typeof__(kept)){.untouched = (unsigned char *)round_up((uintptr_t)memory, CHUNK_BYTES),
-                            .capacity = capacity / CHUNK_BYTES};
+                              .capacity = capacity / CHUNK_BYTES};
     begin_chunk(0);
     kept.oldest = kept.newest;
     kept.committed = kept.latest = mark_here(cut);
@@ -93,7 +93,8 @@ bool sent_log_make_room(void)
     }
     begin_chunk(sent_log_end());
     /* Again now and then, in case that one is abandoned, or was under way already. */
-    return kept.chunks >= kept.capacity / 2 && (kept.chunks - kept.capacity / 2) % (kept.capacity / 8 + 1) == 0;
+    return kept.chunks >= kept.capacity / 2 &&
+           (kept.chunks - kept.capacity / 2) % (kept.capacity / 8 + 1) == 0;
 }
 
 void sent_log_cut(uint32_t cut)

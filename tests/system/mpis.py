@@ -42,7 +42,8 @@ def built_for(mpi, name):
     compiling, linking = build_options(mpi)
     target = PREFIX / "programs" / f"{name}.{mpi}"
     source = SOURCE / "tests/programs" / f"{name}.c"
-    subprocess.run(["gcc", "-O2", "-D_GNU_SOURCE", f"-I{SOURCE}", *compiling, source, "-o", target, *linking], check=True)
+    command = ["gcc", "-O2", "-D_GNU_SOURCE", f"-I{SOURCE}", *compiling, source, "-o", target, *linking]
+    subprocess.run(command, check=True)
     target.chmod(0o755)
     return target
 

@@ -28,7 +28,7 @@ def test_every_command_has_help_with_an_example_and_statuses_and_a_manual_page(b
     assert {"top", "drain", "doctor", "metrics"} < set(commands(box))
     for command in commands(box):
         text = box.belay(command, "--help").stdout
-        assert f"\nExample: belay {command}" in text and "\nExit status: " in text
+        assert re.search(f"\nExample: .*belay {command}", text) and "\nExit status: " in text
         assert "has no option" in box.belay(command, "--nonsense", status=2).stderr
         page = box.spawn("man", "-M", BELAY.parents[1] / "share/man", f"belay-{command}").finish().stdout
         assert "EXIT STATUS" in page and "EXAMPLE" in page

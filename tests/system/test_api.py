@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from harness import PREFIX, PREFIX, program, traffic
+from harness import PREFIX, program, traffic
 
 MESSAGE_SCENARIOS = """every_layout_and_size truncation to_self order_beyond_credit synchronous_send_waits_for_match
 persistent_requests probe_and_claim cancel receive_callbacks descriptors transfers_by_cookie cards_and_peers

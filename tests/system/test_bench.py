@@ -49,3 +49,19 @@ def test_checkpoints(box, long_part):
 def test_recovery(box, long_part):
     points = bench(box, "recovery")["recovery"]
     assert len(points) == 6 and all(point["ratio"] > 0 for point in points)
+
+
+def test_interfaces(box):
+    points = bench(box, "interfaces")["interfaces"]
+    assert len(points) == 8 and all(point["ratio"] > 0 for point in points)
+
+
+def test_applications(box, long_part):
+    points = bench(box, "applications")["applications"]
+    assert [point["name"] for point in points if point["ratio"] > 0] == ["LAMMPS", "GROMACS", "hpcc"]
+
+
+def test_scale(box, long_part):
+    points = bench(box, "scale")["scale"]
+    assert {(256, 1), (64, 64)} < {(point["ranks"], point["nodes"]) for point in points}
+    assert all(value > 0 for point in points for value in point.values())

@@ -1,7 +1,7 @@
 """Faults of every kind, at random moments and in each phase of a checkpoint, on nodes that are network namespaces.
 
-After each, the job either goes on, or ends with a message and restarts from its directory. In the end its output and its
-file are those of an unbroken run, and nothing is left behind. BELAY_CHAOS_SECONDS makes it run at least that long.
+After each, the job either goes on, or ends with a message and restarts from its directory. In the end its output and
+its file are those of an unbroken run, and nothing is left behind. BELAY_CHAOS_SECONDS makes it run at least that long.
 """
 
 import os
@@ -24,6 +24,9 @@ NODE_TIMEOUT = 2
 PHASES = ["idle", "waiting", "preparing", "stopping", "draining", "capturing", "committing"]
 CONTROL_STATUS, CONTROL_JOB_INFO, CONTROL_BYTES, PHASE_OFFSET = 30, 33, 209, 44
 FAULTS_PER_JOB = 12
+ANY_RECOVERY = ["none", "none", "restart", "replay"]
+# The first two use windows, so their replays become rollbacks.
+RECOVERIES = {"mpi_churn": ANY_RECOVERY, "mpi_windows": ANY_RECOVERY, "mpi_race": ["replay"]}
 LAUNCHER = """#!/bin/sh
 node=$1
 shift
@@ -64,14 +67,14 @@ class Chaos:
         self.launcher.chmod(0o755)
         self.counts = Counter()
 
-    def options(self):
+    def options(self, name):
         self.nodes = self.dice.sample(self.cluster.nodes, self.dice.randint(2, 3))
-        recovery = self.dice.choice(["none", "none", "restart", "replay"])
+        recovery = self.dice.choice(RECOVERIES[name])
         hosts = ["--hosts", ",".join(self.nodes), "--launcher", self.launcher, "--node-timeout", NODE_TIMEOUT]
         return [*hosts, "--recovery", recovery, "--max-restarts", 1000, "--keep", 2, "--dir", self.disk / "ck"]
 
     def start(self, name):
-        self.job = self.box.start(RANKS, program(name), options=["--resume", *self.options()])
+        self.job = self.box.start(RANKS, program(name), options=["--resume", *self.options(name)])
         self.jobs.append(self.job)
 
     def ask(self, *words):
@@ -101,7 +104,8 @@ class Chaos:
         """Returns its name, its node, and a function that strikes at once."""
         node = self.dice.choice([node for node in self.nodes if "belay-ckptd" in processes_on(self.box, node).values()])
         there = processes_on(self.box, node)
-        groups = {name: [pid for pid in there if there[pid].startswith(name)] for name in ("mpi_", "belay-ckptd", "belayd")}
+        names = ("mpi_", "belay-ckptd", "belayd")
+        groups = {name: [pid for pid in there if there[pid].startswith(name)] for name in names}
         groups = {"rank": groups.pop("mpi_")[:1], **groups, "node": list(there), "belay run": [self.job.pid]}
         length = self.dice.choice([0.05, 0.3, 1.5 * NODE_TIMEOUT])
         victim = self.dice.choice(list(groups))
@@ -178,8 +182,10 @@ class Chaos:
         for kind, text in (("rollbacks", "rolling the whole job"), ("replays", "has caught up")):
             self.counts[kind] += sum(job.stderr.count(text) for job in self.jobs)
         outputs = [job.stdout for job in self.jobs]
-        check = assert_same_as_unbroken if name == "mpi_churn" else assert_windows_as_unbroken
-        check(self.box, RANKS, outputs)
+        if name == "mpi_race":  # no two runs are alike, so it checks itself
+            assert outputs[-1].count("passed") == RANKS
+        else:
+            (assert_same_as_unbroken if name == "mpi_churn" else assert_windows_as_unbroken)(self.box, RANKS, outputs)
         (self.box.work / "states").unlink(missing_ok=True)
         subprocess.run(["rm", "-r", self.disk / "ck"], check=True)
 
@@ -189,8 +195,8 @@ def test_every_fault_ends_in_the_right_result_or_a_clear_error(box, cluster, sma
     chaos = Chaos(box, cluster, small_disk, dice)
     end = time.monotonic() + int(os.environ.get("BELAY_CHAOS_SECONDS", 0))
     while True:
-        for name in ("mpi_churn", "mpi_windows"):
-            chaos.run_job(name, FAULTS_PER_JOB if full else 4, 2 if full else 1)
+        for name in RECOVERIES:
+            chaos.run_job(name, FAULTS_PER_JOB if full else 3, 2 if full else 1)
         restarts = chaos.counts["restarts"] + chaos.counts["rollbacks"]
         print(dict(sorted(chaos.counts.items())), flush=True)
         if time.monotonic() > end and (not full or (chaos.counts["checkpoints"] >= 1000 and restarts >= 200)):

@@ -19,7 +19,7 @@ TARGETS = {
     "image": [],
 }
 PMI_SEED = (
-    "cmd=init pmi_version=1\ncmd=get_maxes\ncmd=put key=k value=a b\ncmd=barrier_in\ncmd=get key=k\n"
+    "cmd=recognised\ncmd=init pmi_version=1\ncmd=get_maxes\ncmd=put key=k value=a b\ncmd=barrier_in\ncmd=get key=k\n"
     "mcmd=spawn\ntotspawns=1\nspawnssofar=1\nendcmd\ncmd=lookup_name\ncmd=abort exitcode=3\ncmd=finalize\n"
 )
 CLANG = ["clang", "-std=gnu11", "-D_GNU_SOURCE", "-g", "-O1", "-w", f"-I{SOURCE}", "-fno-sanitize-recover=all"]

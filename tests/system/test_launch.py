@@ -181,7 +181,7 @@ def test_every_command_has_help_with_an_example(box):
     commands = re.findall(r"^  (\w+)", box.belay("--help").stdout, re.MULTILINE)
     assert {"run", "checkpoint", "restart", "status", "doctor"} < set(commands)
     for command in commands:
-        assert f"Example: belay {command}" in box.belay(command, "--help").stdout
+        assert re.search(f"Example: .*belay {command}", box.belay(command, "--help").stdout)
 
 
 def test_tree_works_after_a_move_and_builds_the_manuals_example(box):

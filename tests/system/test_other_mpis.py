@@ -94,6 +94,7 @@ def test_windows_work_under_its_own_launcher(box, mpi):
 
 
 def test_libfabric_lists_the_provider(box):
-    listed = box.spawn("fi_info", "-p", "belay", "-v", env={"FI_PROVIDER_PATH": PREFIX / "lib/belay/libfabric"}).finish()
+    path = {"FI_PROVIDER_PATH": PREFIX / "lib/belay/libfabric"}
+    listed = box.spawn("fi_info", "-p", "belay", "-v", env=path).finish()
     capabilities = set(re.findall(r"FI_\w+", re.search(r"caps: \[(.*)\]", listed.stdout)[1]))
     assert {"FI_MSG", "FI_TAGGED", "FI_RMA", "FI_ATOMIC", "FI_MULTI_RECV"} <= capabilities

@@ -74,7 +74,8 @@ def test_job_that_cannot_be_saved_ends_as_the_signal_asks(box):
 def test_sigkill_during_the_commit_keeps_the_previous_generation(box):
     ballast = "import os; ballast = bytearray(os.urandom(1 << 20)) * 300\nfor n in range(0, 300 << 20, 4096): "
     ballast += "ballast[n : n + 4] = n.to_bytes(4, 'little')\n"
-    job = box.start(1, "python3", "-c", CLEANS_UP.replace("while", f"print('ready')\ninput()\n{ballast}while"), stdin=-1)
+    script = CLEANS_UP.replace("while", f"print('ready')\ninput()\n{ballast}while")
+    job = box.start(1, "python3", "-c", script, stdin=-1)
     job.wait_for_output("ready")
     box.belay("checkpoint", "job")
     job.popen.stdin.write(b"go\n")

@@ -54,7 +54,8 @@ def test_job_rolls_back_by_itself_and_its_files_with_it(box):
         wait_for_notice(job, ROLLED_BACK, count)
         wait_for_new_steps(job)
     last = finish_race(box, job, 3)
-    assert re.search(rf"rank 2 .* by signal 9 \(Killed\); {ROLLED_BACK} to checkpoint \d+ \(2 of at most 10", job.stderr)
+    notice = rf"rank 2 .* by signal 9 \(Killed\); {ROLLED_BACK} to checkpoint \d+ \(2 of at most 10"
+    assert re.search(notice, job.stderr)
     assert (box.work / "diary.0").read_text() == "".join(f"0 {step}\n" for step in range(1, last + 1))
 
 

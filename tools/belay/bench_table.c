@@ -104,9 +104,9 @@ json_t *bench_describe(const struct bench *bench)
         const struct point *point = &bench->points[i];
         struct measure measure = measure_of(point);
         struct spread ratio = ratio_of(bench, point);
-        json_t *described = json_pack("{ss ss so s[oo]}", "name", measure.name, "unit", measure.unit, "ratio",
-                                      json_measured(ratio.median), "ratio_quartiles",
-                                      json_measured(ratio.low), json_measured(ratio.high));
+        json_t *described = json_pack("{ss ss si so s[oo]}", "name", measure.name, "unit", measure.unit,
+                                      "bytes", point->bytes, "ratio", json_measured(ratio.median),
+                                      "ratio_quartiles", json_measured(ratio.low), json_measured(ratio.high));
         for (enum transport transport = 0; transport <= TRANSPORT_MACHINE; transport++)
             if (bench_uses(bench, transport))
                 json_object_set_new(described, transport_name(transport),

@@ -107,6 +107,34 @@ static void on_replay_frame(struct node *node, const struct channel_frame *frame
     }
 }
 
+static void on_ending_frame(struct node *node, const struct channel_frame *frame)
+{
+    switch (frame->type) {
+    case CHANNEL_ENDING:
+        start_end(node, frame->value);
+        break;
+    case CHANNEL_HALTED:
+        if (!start.is_halted)
+            roster_send(CHANNEL_HALTED, 0, NULL, 0);
+        start.is_halted = true;
+        break;
+    case CHANNEL_DONE:
+        node->stage = NODE_DONE;
+        if (roster_has_reached(NODE_DONE))
+            start_close_nodes();
+        break;
+    case CHANNEL_COUNTERS:
+        if (frame->length == sizeof(start.counters))
+            counters_add(&start.counters, (const struct counters *)frame->body);
+        break;
+    case CHANNEL_FINISHED:
+        on_finished(node, frame);
+        break;
+    default:
+        relay_on_frame(frame);
+    }
+}
+
 static void on_frame(struct node *node, const struct channel_frame *frame)
 {
     struct reason room;
@@ -166,28 +194,8 @@ static void on_frame(struct node *node, const struct channel_frame *frame)
         if (!start.is_ending)
             replays_go_on();
         break;
-    case CHANNEL_ENDING:
-        start_end(node, frame->value);
-        break;
-    case CHANNEL_HALTED:
-        if (!start.is_halted)
-            roster_send(CHANNEL_HALTED, 0, NULL, 0);
-        start.is_halted = true;
-        break;
-    case CHANNEL_DONE:
-        node->stage = NODE_DONE;
-        if (roster_has_reached(NODE_DONE))
-            start_close_nodes();
-        break;
-    case CHANNEL_COUNTERS:
-        if (frame->length == sizeof(start.counters))
-            counters_add(&start.counters, (const struct counters *)frame->body);
-        break;
-    case CHANNEL_FINISHED:
-        on_finished(node, frame);
-        break;
     default:
-        relay_on_frame(frame);
+        on_ending_frame(node, frame);
     }
 }
 

@@ -51,7 +51,7 @@ static int time_death(FILE *output, double *seconds, struct reason *why)
 {
     struct command_line line = {0};
     char unused[COMMAND_OUTPUT_MAX];
-    long step;
+    long step = 0;
     command_start_belay(&line, WORDS("checkpoint", "ck"), false);
     int result = await_step(output, &step, 1, why);
     if (result < 0 || (result = command_run(&line, unused, why)) < 0 ||
