@@ -62,7 +62,8 @@ static inline uint64_t segment_ring_offset(uint32_t ring_capacity, uint32_t inde
 static inline void segment_ring_doorbell(struct segment *segment, uint32_t index)
 {
     atomic_fetch_or(&segment->doorbell[index / 64], 1ULL << index % 64);
-    atomic_fetch_or(&segment->doorbell_summary, 1ULL << index / 64);
+    if (!(atomic_load(&segment->doorbell_summary) >> index / 64 & 1))
+        atomic_fetch_or(&segment->doorbell_summary, 1ULL << index / 64);
 }
 
 static inline bool segment_is_unbacked(const struct segment *segment, uint32_t index)

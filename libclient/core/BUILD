@@ -1,3 +1,5 @@
+load("//tools/bazel:fast_path.bzl", "FAST_PATH_COPTS")
+
 package(default_visibility = [
     "//libclient:__subpackages__",
     "//tests:__subpackages__",
@@ -51,11 +53,8 @@ cc_binary(
         "*.h",
     ]) + ["//libclient/replay:sources"],
     # An op lives in the storage of the caller's request.
-    copts = [
-        "-O3",
-        "-fomit-frame-pointer",
+    copts = FAST_PATH_COPTS + [
         "-fno-strict-aliasing",
-        "-fno-stack-protector",
         "-fno-semantic-interposition",
         "-flto",
     ],

@@ -7,7 +7,7 @@
 #include "libclient/core/transfer.h"
 
 #define POLLED_MAX 32
-#define PREFETCH_SLOTS 3
+#define PREFETCH_SLOTS 6
 #define FRAMES_TO_POLL 16 /* from a ring, before it is worth polling */
 
 struct held_frame {

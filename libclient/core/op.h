@@ -107,7 +107,11 @@ static ALWAYS_INLINE struct op *op_init(struct belay_request *request, enum op_k
     struct op *op = op_of(request);
     op->match.key.source = peer;
     op->match.key.tag = tag;
-    op->buffer.user = *buffer;
+    /* By field, as the caller has just stored them: a wider load would wait until they are in the cache. */
+    op->buffer.user.base = buffer->base;
+    op->buffer.user.length = buffer->length;
+    op->buffer.user.iov_count = buffer->iov_count;
+    op->buffer.user.copy = buffer->copy;
     op->endpoint = endpoint;
     op->kind = (uint8_t)kind;
     op->is_layers = false;

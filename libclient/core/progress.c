@@ -12,13 +12,18 @@
 
 #include <sched.h>
 #include <sys/eventfd.h>
+#include <x86intrin.h>
 
 #define IDLE_PASSES_PER_REVIEW (1 << 20)
+#define LONE_YIELD_TICKS 1500 /* less than two context switches take */
+#define LONE_YIELDS 8
+#define LONE_PASSES_PER_YIELD 32
 #define PASSES_PER_CLOCK 64
 /* Long enough that the cost of waking up is lost in the wait. */
 #define SLEEP_AFTER (2 * MILLISECOND)
 
 static unsigned idle_streak;
+static _Atomic unsigned lone_yields; /* in a row */
 static int pollable_fd = -1;
 static _Atomic bool fd_armed;
 
@@ -155,14 +160,28 @@ static NOINLINE int leave_and_yield(int events)
     return events;
 }
 
+/* Ranks that outnumber the CPUs may mostly be asleep. Yields then come straight back, and only delay a
+ * message. */
+static NOINLINE void yield_in_crowd(void)
+{
+    uint64_t began = __rdtsc();
+    yield();
+    unsigned count = __rdtsc() - began < LONE_YIELD_TICKS
+                         ? atomic_load_explicit(&lone_yields, memory_order_relaxed) + 1
+                         : 0;
+    atomic_store_explicit(&lone_yields, (unsigned)min_u64(count, LONE_YIELDS), memory_order_relaxed);
+}
+
 static int leave_idle(void)
 {
     if (unlikely(count_pass(&core.idle_passes) % IDLE_PASSES_PER_REVIEW == 0))
         inbox_review();
-    bool yields = (++idle_streak & core.yield_mask) == 0;
+    bool seems_alone =
+        core.crowded && atomic_load_explicit(&lone_yields, memory_order_relaxed) == LONE_YIELDS;
+    bool yields = (++idle_streak & (seems_alone ? LONE_PASSES_PER_YIELD - 1 : core.yield_mask)) == 0;
     gate_leave(0);
     if (unlikely(yields) && !attachment.is_replaying)
-        yield();
+        core.crowded ? yield_in_crowd() : yield();
     return 0;
 }
 

@@ -151,7 +151,7 @@ static NOINLINE int enter_and_start(struct op *op)
 int plain_recv(struct belay_endpoint *endpoint, const struct belay_selector *selector,
                const struct belay_buffer *buffer, struct belay_request *request)
 {
-    struct belay_selector wanted = *selector;
+    struct belay_selector wanted = {selector->source, selector->tag, selector->ignore};
     struct op *op = receive_init(request, endpoint, &wanted, buffer);
     struct matcher *matcher = &endpoint->matcher;
     if (unlikely(!gate_enter_quickly() || match_is_masked(matcher, wanted.ignore) ||

@@ -1,3 +1,4 @@
+load("//tools/bazel:fast_path.bzl", "FAST_PATH_COPTS")
 load("//tools/bazel:link.bzl", "libbelay_binary")
 
 libbelay_binary(
@@ -6,7 +7,7 @@ libbelay_binary(
         "*.c",
         "*.h",
     ]),
-    copts = ["-O3"],
+    copts = FAST_PATH_COPTS,
     # Requests in the core call back into it for as long as the process lives.
     linkopts = [
         "-lfabric",

@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-static unsigned domains_open;
-
 int object_free(struct fid *fid)
 {
     free(fid);
@@ -70,16 +68,10 @@ static int register_described(struct fid *domain, const struct fi_mr_attr *wante
                            wanted->requested_key, flags, result, wanted->context);
 }
 
-static int close_domain(struct fid *fid)
-{
-    __atomic_fetch_sub(&domains_open, 1, __ATOMIC_RELAXED);
-    return object_free(fid);
-}
-
 int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result, void *context)
 {
-    static struct fi_ops object = {sizeof(object), close_domain, UNSUPPORTED, UNSUPPORTED,
-                                   UNSUPPORTED,    UNSUPPORTED,  UNSUPPORTED};
+    static struct fi_ops object = {sizeof(object), object_free, UNSUPPORTED, UNSUPPORTED,
+                                   UNSUPPORTED,    UNSUPPORTED, UNSUPPORTED};
     static struct fi_ops_domain operations = {
         sizeof(operations), address_vector_open, queue_open,  endpoint_open, UNSUPPORTED, counter_open,
         UNSUPPORTED,        UNSUPPORTED,         UNSUPPORTED, UNSUPPORTED,   UNSUPPORTED, UNSUPPORTED};
@@ -88,9 +80,7 @@ int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_doma
     if (!(*result = malloc(sizeof(**result))))
         return -FI_ENOMEM;
     **result = (struct fid_domain){{FI_CLASS_DOMAIN, context, &object}, &operations, &memory};
-    /* All domains share the one library, and a caller keeps its threads apart only within each. */
-    if (__atomic_add_fetch(&domains_open, 1, __ATOMIC_RELAXED) > 1 ||
-        info->domain_attr->threading != FI_THREAD_DOMAIN)
-        ofi.is_threaded = true;
-    return 0;
+    ofi_enter();
+    ofi.asks_for_threads |= info->domain_attr->threading != FI_THREAD_DOMAIN;
+    return (int)ofi_leave(0);
 }

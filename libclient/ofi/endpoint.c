@@ -18,7 +18,7 @@
 int endpoint_start(struct endpoint *endpoint)
 {
     int error =
-        belay_open((int)endpoint->index + 1, ofi.is_threaded ? BELAY_THREADS : 0, &endpoint->untagged);
+        belay_open((int)endpoint->index + 1, ofi.asks_for_threads ? BELAY_THREADS : 0, &endpoint->untagged);
     if (error < 0 || (error = belay_open((int)endpoint->index, 0, &endpoint->tagged)) < 0)
         return ofi_report(error, belay_error());
     multi_start(endpoint);

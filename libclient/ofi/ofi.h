@@ -6,11 +6,11 @@
  */
 #pragma once
 
+#include "libclient/ofi/lock.h"
 #include "proto/base/list.h"
 #include "proto/base/text.h"
 
 #include <belay/belay.h>
-#include <pthread.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
@@ -21,25 +21,10 @@
 
 extern struct ofi {
     bool is_joined; /* to a job */
-    bool is_threaded;
-    pthread_mutex_t lock; /* of all the provider's state, if threaded. Callbacks run under it. */
+    bool asks_for_threads;
     struct list endpoints, address_vectors;
     struct list accesses; /* one-sided operations under way */
 } ofi __attribute__((visibility("hidden")));
-
-static ALWAYS_INLINE void ofi_enter(void)
-{
-    if (unlikely(ofi.is_threaded))
-        pthread_mutex_lock(&ofi.lock);
-}
-
-/* Returns `result`, for `return ofi_leave(work())`. */
-static ALWAYS_INLINE ssize_t ofi_leave(ssize_t result)
-{
-    if (unlikely(ofi.is_threaded))
-        pthread_mutex_unlock(&ofi.lock);
-    return result;
-}
 
 /* libfabric calls through every entry of a table without looking. This fits any of them. */
 ssize_t ofi_refuse(void);

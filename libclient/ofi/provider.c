@@ -25,7 +25,6 @@
 #define WAIT_FOR_THE_END (2 * SECOND)
 
 struct ofi ofi = {
-    .lock = PTHREAD_MUTEX_INITIALIZER,
     .endpoints = {&ofi.endpoints, &ofi.endpoints},
     .address_vectors = {&ofi.address_vectors, &ofi.address_vectors},
     .accesses = {&ofi.accesses, &ofi.accesses},

@@ -1,3 +1,4 @@
+load("//tools/bazel:fast_path.bzl", "FAST_PATH_COPTS")
 load("//tools/bazel:link.bzl", "libbelay_binary")
 
 cc_library(
@@ -16,12 +17,8 @@ libbelay_binary(
         "*.c",
         "*.h",
     ]),
-    copts = [
-        "-O3",
-        "-fomit-frame-pointer",
-        "-fno-plt",
+    copts = FAST_PATH_COPTS + [
         "-mcx16",  # for Open MPI's free lists
-        "-fno-stack-protector",
         "-flto",
     ],
     linkopts = [

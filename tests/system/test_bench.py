@@ -53,7 +53,7 @@ def test_recovery(box, long_part):
 
 def test_interfaces(box):
     points = bench(box, "interfaces")["interfaces"]
-    assert len(points) == 8 and all(point["ratio"] > 0 for point in points)
+    assert len(points) == 9 and all(point["ratio"] > 0 for point in points)
 
 
 def test_applications(box, long_part):

@@ -167,6 +167,10 @@ class Chaos:
         except StopIteration:
             return False  # it is between two starts
 
+    def is_further_than_ever(self):
+        steps = [int(step) for job in self.jobs for step in re.findall(r"step (\d+)\s", job.stdout)]
+        return steps[-1] == max(steps)
+
     def run_job(self, name, faults, checkpoints_between):
         self.jobs = []
         self.start(name)
@@ -175,6 +179,7 @@ class Chaos:
             self.strike()
             for _ in range(checkpoints_between):
                 self.recover(name)
+        wait_until(self.is_further_than_ever, "the steps that were lost to be made again")
         self.box.write("stop")
         self.job.finish()
         (self.box.work / "stop").unlink()

@@ -6,6 +6,7 @@ on one node and on two in turn, of those that are not marked as long or large.
 
 import functools
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -108,6 +109,12 @@ def read_cases():
     return [(*key, settings) for key, settings in cases.items()]
 
 
+def is_slow_between_nodes(mpi, case):
+    """Open MPI 5 makes a round trip of each piece of a datatype in a window, and these have millions."""
+    counts = [int(argument[7:]) for argument in case[3] if re.fullmatch(r"-count=\d+", argument)]
+    return mpi == "openmpi5" and case[0] == "rma" and max(counts, default=0) > 10000
+
+
 def choose_runs(mpi, full):
     cases = [case for case in read_cases() if mpi == "openmpi4" or case[0] != "datatype"]
     if full and mpi == "openmpi4":
@@ -115,7 +122,7 @@ def choose_runs(mpi, full):
     if not full:
         cases = [case for case in cases if not case[4].keys() & {"mem", "timeLimit", "xfail"}]
         cases = [case for case in cases if case[1] not in TOO_LONG_FOR_THE_SAMPLE][:: SAMPLE_STRIDES[mpi]]
-    return [(mpi, case, 1 + number % 2) for number, case in enumerate(cases)]
+    return [(mpi, case, 1 if is_slow_between_nodes(mpi, case) else 1 + n % 2) for n, case in enumerate(cases)]
 
 
 def pytest_generate_tests(metafunc):

@@ -24,7 +24,7 @@ static int measure_native(const struct duel *duel, unsigned side, double *second
     if (machine_two_cores(cpus) < 0)
         return fail(why, -ENODEV, "it needs two cores");
     if (side == 1) {
-        *seconds = machine_cache_line(cpus);
+        *seconds = machine_cache_lines(cpus, duel->sides[1][0] == '1' ? 1 : 2);
         return 0;
     }
     command_start_on_one_node(&line, TRANSPORT_BELAY, 2);
@@ -55,7 +55,8 @@ static int measure_matching(const struct duel *duel, unsigned side, double *seco
 
 // clang-format off
 const struct duel interface_duels[] = {
-    {"native 8 B latency", "us", 1e6, {"belay", "line"}, measure_native, WORDS(NULL), "one-way-8 "},
+    {"native 8 B latency", "us", 1e6, {"belay", "1 line"}, measure_native, WORDS(NULL), "one-way-8 "},
+    {"... against a line each way", "us", 1e6, {"belay", "2 lines"}, measure_native, WORDS(NULL), "one-way-8 "},
     {"provider 8 B latency", "us", 1e6, {"belay", "vader", "ucx"}, measure_provider, WORDS("pair", "0", "8"), "one-way-8 "},
     {"provider 8 B in a stream", "ns", 1e9, {"belay", "vader", "ucx"}, measure_provider, WORDS("pair", "0"), "stream-8 "},
     {"shared heap, 1 MiB", "us", 1e6, {"belay", "memcpy"}, measure_heap, WORDS("heap", "1048576"), "one-way-1048576 "},

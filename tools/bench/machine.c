@@ -46,7 +46,7 @@ int machine_two_cores(int cpus[2])
 }
 
 struct player {
-    _Atomic uint64_t *ball;
+    _Atomic uint64_t *in, *out;
     uint64_t side;
     double seconds[REPEATS];
 };
@@ -58,9 +58,9 @@ static void *play(void *argument)
     for (int repeat = 0; repeat < REPEATS; repeat++) {
         int64_t start = clock_now();
         for (int bounce = 0; bounce < BOUNCES; bounce++, turn += 2) {
-            while (atomic_load_explicit(player->ball, memory_order_acquire) < turn)
+            while (atomic_load_explicit(player->in, memory_order_acquire) < turn)
                 continue;
-            atomic_store_explicit(player->ball, turn + 1, memory_order_release);
+            atomic_store_explicit(player->out, turn + 1, memory_order_release);
         }
         player->seconds[repeat] = (double)(clock_now() - start) / SECOND / (2 * BOUNCES);
     }
@@ -80,13 +80,15 @@ static int start_on(int cpu, pthread_t *thread, struct player *player)
     return error;
 }
 
-double machine_cache_line(const int cpus[2])
+double machine_cache_lines(const int cpus[2], unsigned count)
 {
     static struct {
         _Alignas(2 * CACHE_LINE) _Atomic uint64_t ball;
-    } line;
-    line.ball = 0;
-    struct player players[] = {{.ball = &line.ball, .side = 0}, {.ball = &line.ball, .side = 1}};
+    } lines[2];
+    _Atomic uint64_t *first = &lines[0].ball, *last = &lines[count - 1].ball;
+    *first = 0;
+    *last = 0;
+    struct player players[] = {{first, last, .side = 0}, {last, first, .side = 1}};
     pthread_t threads[2];
     if (start_on(cpus[0], &threads[0], &players[0]) != 0)
         return NAN;

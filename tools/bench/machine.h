@@ -8,8 +8,8 @@
  * only one. */
 int machine_two_cores(int cpus[2]);
 
-/* One cache line going from one of the cores to the other. */
-double machine_cache_line(const int cpus[2]);
+/* A word going from one of the cores to the other, in one cache line that both write, or in one each way. */
+double machine_cache_lines(const int cpus[2], unsigned count);
 
 /* One core's memcpy of this many bytes. */
 double machine_memcpy(size_t bytes);

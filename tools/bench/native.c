@@ -3,6 +3,7 @@
 #include "proto/base/clock.h"
 
 #include <belay/belay.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -17,6 +18,14 @@ static void check(int result)
     }
 }
 
+static void send_word(struct belay_endpoint *endpoint, const struct belay_envelope *envelope, uint64_t word)
+{
+    int result;
+    while ((result = belay_inject(endpoint, envelope, &word, sizeof(word))) == -EAGAIN)
+        check(belay_progress(endpoint));
+    check(result);
+}
+
 static int64_t ping_pong(struct belay_endpoint *endpoint, uint32_t rank)
 {
     uint64_t word = 0;
@@ -27,11 +36,11 @@ static int64_t ping_pong(struct belay_endpoint *endpoint, uint32_t rank)
     int64_t start = clock_now();
     for (int i = 0; i < ROUND_TRIPS; i++) {
         if (rank == 0)
-            check(belay_inject(endpoint, &envelope, &word, sizeof(word)));
+            send_word(endpoint, &envelope, word);
         check(belay_recv(endpoint, &selector, &buffer, &request));
         check(belay_wait(&request, -1));
         if (rank == 1)
-            check(belay_inject(endpoint, &envelope, &word, sizeof(word)));
+            send_word(endpoint, &envelope, word);
     }
     return clock_now() - start;
 }

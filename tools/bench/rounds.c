@@ -96,7 +96,7 @@ static void measure_machine(struct bench *bench, unsigned round)
     for (size_t i = 0; i < bench->point_count; i++) {
         struct point *point = &bench->points[i];
         if (point->pattern == PATTERN_ONE_WAY && point->bytes <= 8)
-            point->seconds[TRANSPORT_MACHINE][round] = machine_cache_line(cpus);
+            point->seconds[TRANSPORT_MACHINE][round] = machine_cache_lines(cpus, 1);
         else if (point->pattern == PATTERN_ONE_WAY && point->bytes >= 64 * KIB)
             point->seconds[TRANSPORT_MACHINE][round] = machine_memcpy(point->bytes);
         else if (point->pattern == PATTERN_KERNEL)
