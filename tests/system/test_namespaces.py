@@ -136,3 +136,19 @@ def test_job_recovers_from_a_node_that_is_cut_off_and_returns(box, cluster, vict
         cluster.heal(victim)
     last = finish_race(box, job, 3)
     assert (box.work / f"diary.{victim}").read_text() == "".join(f"{victim} {step}\n" for step in range(1, last + 1))
+
+
+def test_64_nodes_are_saved_and_restart_on_three(box, cluster, full):
+    if not full:
+        pytest.skip("it takes a minute on two cores, and runs with --full")
+    many = Cluster()
+    try:
+        many.build(64)
+        job = box.start(64, program("mpi_race"), options=many.hosts(*range(64)))
+        job.wait_for_output("step 20\n")
+        box.belay("checkpoint", "ck", "--stop")
+        job.finish(75)
+    finally:
+        many.close()
+    box.write("stop")
+    assert box.restart(*cluster.hosts(0, 1, 2)).finish().stdout.count("passed") == 64
