@@ -7,7 +7,7 @@
 #include "libclient/core/transfer.h"
 
 #define POLLED_MAX 32
-#define PREFETCH_SLOTS 6
+#define PREFETCH_SLOTS 14
 #define FRAMES_TO_POLL 16 /* from a ring, before it is worth polling */
 
 struct held_frame {
@@ -157,7 +157,10 @@ static ALWAYS_INLINE int take_frames(struct peer *peer, const struct frame *fram
         ring_step(in, kind, length);
         if (intake <= INTAKE_SEQUENCED && !list_is_empty(&core.layers_finished))
             go_on = false; /* the layer may post the next frame's receive */
-        if (frames > 0) /* only in a burst: a lone message's successors are best left with their producer */
+        /* Only in a burst: a lone message's successors are best left with their producer. */
+        for (unsigned ahead = 1; unlikely(frames == 1) && ahead < PREFETCH_SLOTS; ahead++)
+            __builtin_prefetch(&in->ring->slots[(in->sequence + ahead) % RING_SLOTS]);
+        if (frames > 0)
             __builtin_prefetch(&in->ring->slots[(in->sequence + PREFETCH_SLOTS) % RING_SLOTS]);
         if (length > FRAME_INLINE_MAX)
             ring_return_credit(in); /* at once, so that a stream's two copies overlap */

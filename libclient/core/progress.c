@@ -199,7 +199,8 @@ int plain_progress(struct belay_endpoint *endpoint)
         op_set_state(op_from_link(node), OP_DONE);
         core_stir();
         gate_leave(0);
-        on_done(request);
+        if (likely(on_done)) /* its owner may have taken it off since */
+            on_done(request);
         if (unlikely((error = gate_enter()) < 0))
             return error;
     }

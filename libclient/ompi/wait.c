@@ -14,6 +14,7 @@
 #include <stdio.h>
 
 #define STEPS_PER_FULL_PROGRESS 16
+#define STEPS_WITHOUT_CALLBACKS 1024
 #define IDLE_POLLS_PER_CLOCK 64
 #define SLEEP_AFTER (8 * MILLISECOND)
 #define SLEEP_FRACTION 8
@@ -136,7 +137,6 @@ static int wait_any(size_t count, ompi_request_t **requests, int *index, ompi_st
 /* Returns false, with nothing changed, as soon as a request is not a plain one of ours, or any has failed. */
 static bool wait_for_plain_requests(size_t count, ompi_request_t *const *requests)
 {
-
     for (size_t i = 0; i < count; i++) {
         const ompi_request_t *request = requests[i];
         if (request == &ompi_request_empty || request == MPI_REQUEST_NULL)
@@ -150,8 +150,52 @@ static bool wait_for_plain_requests(size_t count, ompi_request_t *const *request
     return !pml.any_request_failed;
 }
 
+/* Callbacks are a seventh of a small message's cost, and only this call waits for these requests. So it takes
+ * those off the receives at the front, and finishes them itself, until one fails or is slow. Returns how
+ * many. */
+static size_t finish_without_callbacks(size_t count, ompi_request_t **requests,
+                                       ompi_status_public_t *statuses)
+{
+    size_t plain = 0, done = 0;
+    for (; plain < count; plain++) {
+        struct pml_request *request = (struct pml_request *)requests[plain];
+        if (!request_is_ours(&request->mpi) || request->mpi.req_persistent || !request->receiving ||
+            request->mpi.req_complete != REQUEST_PENDING || request->mpi.req_complete_cb)
+            break;
+        request->core.on_done = NULL;
+    }
+    for (unsigned steps = 0; done < plain && steps < STEPS_WITHOUT_CALLBACKS;) {
+        struct pml_request *request = (struct pml_request *)requests[done];
+        if (!belay_is_done(&request->core)) {
+            pml_wait_step(&steps);
+            continue;
+        }
+        if (request->core.status.error != 0)
+            break;
+        if (statuses != MPI_STATUSES_IGNORE) {
+            pml_fill_status(&statuses[done], &request->core.status);
+            statuses[done].MPI_ERROR = MPI_SUCCESS;
+        }
+        requests[done++] = MPI_REQUEST_NULL;
+        request->core.on_done = request_on_done;
+        request->users = 1; /* libbelay is done with it */
+        request_release(request, false);
+    }
+    for (size_t i = done; i < plain; i++) {
+        struct pml_request *request = (struct pml_request *)requests[i];
+        request->core.on_done = request_on_done;
+        if (belay_is_done(&request->core))
+            request_on_done(&request->core);
+    }
+    return done;
+}
+
 static int wait_all(size_t count, ompi_request_t **requests, ompi_status_public_t *statuses)
 {
+    size_t done = pml.threaded ? 0 : finish_without_callbacks(count, requests, statuses);
+    count -= done;
+    requests += done;
+    statuses = statuses == MPI_STATUSES_IGNORE ? statuses : statuses + done;
     /* Open MPI's own links each request to a counter, which is a fifth of a small message's cost. */
     if (!pml.threaded && wait_for_plain_requests(count, requests)) {
         for (size_t i = 0; i < count; i++) {
