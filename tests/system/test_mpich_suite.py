@@ -27,6 +27,9 @@ STOCK_PROVIDER = {
         "FI_TCP_IFACE": "lo",
         "OMPI_MCA_pml": "cm",
         "OMPI_MCA_mtl": "ofi",
+        "OMPI_MCA_btl": "self,tcp",  # no stock provider can carry its windows
+        "OMPI_MCA_btl_tcp_if_include": "lo",
+        "OMPI_MCA_osc": "rdma",
         "OMPI_MCA_opal_common_ofi_provider_include": "tcp;ofi_rxm",
     },
 }
@@ -112,7 +115,7 @@ def read_cases():
 def is_slow_between_nodes(mpi, case):
     """Open MPI 5 makes a round trip of each piece of a datatype in a window, and these have millions."""
     counts = [int(argument[7:]) for argument in case[3] if re.fullmatch(r"-count=\d+", argument)]
-    return mpi == "openmpi5" and case[0] == "rma" and max(counts, default=0) > 10000
+    return mpi == "openmpi5" and case[0] == "rma" and (max(counts, default=0) > 10000 or "atomic_" in case[1])
 
 
 def choose_runs(mpi, full):
