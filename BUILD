@@ -2,7 +2,7 @@ load("//tools/bazel:tree.bzl", "tree")
 
 filegroup(
     name = "manual",
-    srcs = glob(["docs/*.md"]),
+    srcs = glob(["docs/*"]),
 )
 
 # What deploy/install copies, and the packages hold.

@@ -48,6 +48,8 @@ static ALWAYS_INLINE ssize_t take(struct queue *queue, char *entries, size_t cap
         else
             memcpy(entries + count * queue->entry_bytes, &next->entry, queue->entry_bytes);
     }
+    if (queue->head == queue->tail) /* the first entries are the ones in cache */
+        queue->head = queue->tail = 0;
     return (ssize_t)count;
 }
 
