@@ -238,7 +238,7 @@ def test_failed_write_leaves_the_job_running(box):
     assert re.search(r"cannot write /.*pack: File too large", box.belay("checkpoint", "job", "--stop", status=1).stderr)
     box.write("stop")
     assert job.finish().stdout.count("passed") == 2
-    assert os.listdir(box.work / "ck") == ["lock"]
+    assert sorted(os.listdir(box.work / "ck")) == ["finished", "lock"]
 
 
 def test_requests_made_together_are_all_answered(box):

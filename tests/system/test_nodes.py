@@ -208,8 +208,8 @@ def test_jobs_share_one_link_between_daemons_that_have_the_key_and_leave_nothing
     for job in jobs:
         job.wait_for_output("step", 3)
     assert sum(not is_listening(each) for each in tcp_sockets(daemons[0].pid)) <= 1
-    jobs[0].popen.terminate()
-    jobs[0].finish(143)
+    jobs[0].popen.send_signal(signal.SIGINT)
+    jobs[0].finish(130)
     jobs[1].wait_for_output("step", jobs[1].stdout.count("step") + 3)
     box.write("stop")
     jobs[1].finish()
