@@ -25,12 +25,14 @@
 static struct {
     const struct recipes *recipes;
     int *pipes; /* from the first rank on */
+    pthread_t threads[THREADS_MAX];
+    uint32_t thread_count;
     _Atomic uint32_t next_rank, threads_left;
     _Atomic uint64_t done;
     uint64_t total;
     sem_t ended;
     _Atomic bool has_failed;
-    int error;
+    _Atomic int error; /* stored after `why` */
     struct reason why;
 } feed;
 
@@ -169,12 +171,10 @@ int feed_start(struct reason *why)
 {
     uint32_t count = (uint32_t)min_u64(feed.recipes->end_rank - feed.recipes->first_rank, THREADS_MAX);
     feed.threads_left = count;
-    for (uint32_t i = 0; i < count; i++) {
-        pthread_t thread;
-        int error = pthread_create(&thread, NULL, feed_ranks, NULL);
+    for (; feed.thread_count < count; feed.thread_count++) {
+        int error = pthread_create(&feed.threads[feed.thread_count], NULL, feed_ranks, NULL);
         if (error != 0)
             return fail(why, -error, "cannot start a thread to load an image: %s", errno_text(error));
-        pthread_detach(thread);
     }
     return 0;
 }
@@ -189,6 +189,8 @@ int feed_wait(int timeout_ms, struct feed_progress *progress, struct reason *why
 
 void feed_release(void)
 {
+    for (uint32_t i = 0; i < feed.thread_count; i++)
+        pthread_join(feed.threads[i], NULL);
     for (uint32_t i = 0; i < feed.recipes->end_rank - feed.recipes->first_rank; i++) {
         write_fully(feed.pipes[i], &(struct image_record){.type = IMAGE_END}, sizeof(struct image_record));
         close(feed.pipes[i]);
