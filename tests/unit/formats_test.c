@@ -16,15 +16,18 @@
 TEST(test_manifest_survives_a_round_trip_and_no_flipped_bit_changes_it_unnoticed)
 {
     struct manifest_part part = {1ULL << 40, "launch", "0123456789abcdef0123456789abcdef", 7};
-    struct manifest written = {{.id = UINT64_MAX, .size = 1, .epoch = 2, .generation = 3, .name = "a \"é\""},
-                               1700000000,
-                               "lmp",
-                               3,
-                               60000,
-                               1,
-                               &part,
-                               "/scratch",
-                               UINT64_MAX};
+    struct manifest written = {
+        .job = {.id = UINT64_MAX, .size = 1, .epoch = 2, .generation = 3, .name = "a \"é\""},
+        .created = 1700000000,
+        .command = "lmp",
+        .arguments_checksum = "fedcba9876543210fedcba9876543210",
+        .settings = {.keep = 3, .every_ms = 60000, .recovery = RECOVERY_REPLAY, .restarts_max = 4},
+        .longest_commit_ms = 1500,
+        .part_count = 1,
+        .parts = &part,
+        .copies_root = "/scratch",
+        .start = UINT64_MAX,
+    };
     char *text = manifest_format(&written);
     size_t length = strlen(text);
     for (size_t bit = 0; bit <= 8 * length; bit++) {
