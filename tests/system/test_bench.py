@@ -9,7 +9,9 @@ pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="the be
 
 
 def bench(box, part):
-    return json.loads(box.spawn_belay("bench", "--rounds", 1, "--only", part, "--json").finish(timeout=600).stdout)
+    process = box.spawn_belay("bench", "--rounds", 1, "--only", part, "--json").finish(timeout=600)
+    assert "is left out" not in process.stderr
+    return json.loads(process.stdout)
 
 
 def are_measured(points, *columns):

@@ -1,5 +1,7 @@
 #include "tools/belay/bench_duels.h"
 
+#include "tools/belay/cli.h"
+
 void bench_print_duels(const struct duel_results *results)
 {
     if (results->count == 0)
@@ -26,8 +28,10 @@ json_t *bench_describe_duels(const struct duel_results *results)
     for (const struct duel_result *result = results->list; result < results->list + results->count;
          result++) {
         const struct duel *duel = result->duel;
-        if (result->absent.text[0] != '\0')
+        if (result->absent.text[0] != '\0') {
+            complain(0, "%s is left out: %s", duel->name, result->absent.text);
             continue;
+        }
         json_t *point =
             json_pack("{ss ss sf s[ff]}", "name", duel->name, "unit", duel->unit, "ratio",
                       result->ratio.median, "ratio_quartiles", result->ratio.low, result->ratio.high);
