@@ -60,6 +60,7 @@ cc_binary(
     ],
     linkopts = [
         "-flto=auto",
+        "-static-libgcc",
         "-O3",
         "-Wl,-soname,libbelay.so.1",
         "-Wl,--version-script=$(location libbelay.lds)",
