@@ -68,12 +68,12 @@ def test_library_needs_only_libc_and_versions_every_symbol():
     assert needed <= {"libc.so.6", "ld-linux-x86-64.so.2"}
     listing = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
     exported = [line.split()[2] for line in listing.splitlines() if line.split()[1] != "A"]
-    header = (PREFIX / "include/belay/belay.h").read_text()
+    header = "".join((PREFIX / "include/belay" / name).read_text() for name in ("belay.h", "interpose.h"))
+    later = {"belay_join": "BELAY_1.1", "belay_test": "BELAY_1.1", "belay_interpose": "BELAY_1.2"}
     assert len(exported) > 40
     for symbol in exported:
         name, version = symbol.split("@@")
-        released = "BELAY_1.1" if name in ("belay_join", "belay_test") else "BELAY_1.0"
-        assert version == (released if f"{name}(" in header else "BELAY_PRIVATE"), symbol
+        assert version == (later.get(name, "BELAY_1.0") if f"{name}(" in header else "BELAY_PRIVATE"), symbol
 
 
 def test_example_runtime_builds_outside_the_tree_and_survives_a_move(box):

@@ -23,12 +23,11 @@ TEST(test_any_order_of_notes_failures_and_timeouts_answers_every_request)
     world.failure_odds = 250;
     for (int turn = 0; turn < 600000; turn++) {
         uint32_t node = (uint32_t)roll(&world.dice, NODES);
-        struct coordinator *coordinator = coordinator_of(node);
-        if (roll(&world.dice, 100) == 0 && coordinator_accepts(coordinator, COORDINATOR_ANY_RANK))
+        if (roll(&world.dice, 100) == 0 && coordinator_accepts(coordinator_of(node), COORDINATOR_ANY_RANK))
             request(node, false);
         step(node, (uint32_t)roll(&world.dice, world_parts()));
         world.now += roll(&world.dice, 8000) == 0 ? 100 * SECOND : MILLISECOND;
-        coordinator_on_time(coordinator, world.now);
+        coordinator_on_time(coordinator_of(node), world.now);
     }
     settle(NO_NODE);
     assert_all_in(CHECKPOINT_IDLE);
