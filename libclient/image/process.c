@@ -91,7 +91,8 @@ int process_save(struct draft *draft)
     const char *status = draft_read(draft, "/proc/self/status");
     if (!status)
         return -EIO;
-    saved.pending_signals = proc_field(status, "\nShdPnd:", 16);
+    /* A SIGTERM that has just come is for this process, and would end the restarted one. */
+    saved.pending_signals = proc_field(status, "\nShdPnd:", 16) & ~(1ULL << (SIGTERM - 1));
     saved.umask = (mode_t)proc_field(status, "\nUmask:", 8);
     for (int signal = 1; signal <= SIGNALS; signal++)
         syscall(SYS_rt_sigaction, signal, NULL, &saved.actions[signal], sizeof(uint64_t));

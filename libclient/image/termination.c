@@ -2,13 +2,18 @@
 
 #include "libclient/core/next.h"
 #include "libclient/image/interrupted.h"
+#include "libclient/image/threads.h"
 #include "proto/base/clock.h"
 #include "proto/base/macros.h"
 
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+/* glibc's functions for masks leave this signal out. */
+static const uint64_t park_mask = 1ULL << (PARK_SIGNAL - 1);
 
 static bool is_guarded;
 static struct sigaction wanted; /* by the program */
@@ -33,6 +38,7 @@ static void on_termination(int number, siginfo_t *info, void *context)
         raise(number);
     } else if (action.sa_handler != SIG_IGN) {
         wanted.sa_handler = (unsigned)action.sa_flags & SA_RESETHAND ? SIG_DFL : wanted.sa_handler;
+        syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &park_mask, NULL, sizeof(park_mask));
         action.sa_flags &SA_SIGINFO ? action.sa_sigaction(number, info, context) : action.sa_handler(number);
     }
 }
@@ -42,6 +48,8 @@ static int install_guard(void)
     struct sigaction guard = {.sa_sigaction = on_termination,
                               wanted.sa_mask,
                               SA_SIGINFO | SA_RESTART | (wanted.sa_flags & (SA_ONSTACK | SA_NODEFER))};
+    /* A thread that was saved on its way into the guard would ask the restarted job to stop. */
+    guard.sa_mask.__val[0] |= park_mask;
     return NEXT(sigaction)(SIGTERM, &guard, NULL);
 }
 

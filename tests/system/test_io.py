@@ -58,7 +58,9 @@ def test_groups_shuffle_only_among_themselves(box):
     passes(box, 6, "ab", NATIVE, "groups_shuffle_only_among_themselves")
 
 
-def test_sizes_beyond_4_gib(box):
+def test_sizes_beyond_4_gib(box, full):
+    if not full:
+        pytest.skip("it takes half a minute, and runs with --full")
     if shutil.disk_usage(box.work).free < 6 << 30 or gib_available() < 6:
         pytest.skip("it needs 6 GiB of disk and of memory")
     passes(box, 2, "ab", NATIVE, "sizes_beyond_4_gib")

@@ -55,7 +55,9 @@ def test_belay_copies_nothing_between_two_heaps(box):
 
 
 @pytest.mark.parametrize("memory", ["the_heap", "other_memory"])
-def test_message_over_4_gib(box, memory):
+def test_message_over_4_gib(box, memory, full):
+    if memory == "the_heap" and not full:
+        pytest.skip("filling 8 GiB of shared memory is slow, so it runs with --full")
     if int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) < 10 << 20:
         pytest.skip("it needs 10 GiB of memory")
     job = run_on(box, "ab", 2, program("api_network"), f"over_4_gib_in_{memory}").finish(timeout=600)
@@ -133,7 +135,9 @@ def test_broken_connections_lose_repeat_and_reorder_nothing(box, dice, full):
         time.sleep(dice.uniform(0, 0.04))
         break_connections(dice.choice(daemons))
     box.write("stop")
-    assert job.finish().stdout.count("passed") == 3 and "abandoned" not in job.stderr
+    assert job.finish().stdout.count("passed") == 3
+    # The program may end in the middle of a periodic checkpoint.
+    assert all("has ended" in line for line in job.stderr.splitlines() if "abandoned" in line), job.stderr
     if os.geteuid() != 0 and traffic(job.stderr)["link_resets"] == 0:
         pytest.skip("this user may not reach into the daemons to break their connections")
     assert traffic(job.stderr)["link_resets"] > 20

@@ -8,10 +8,12 @@ from harness import program, wait_until
 from recovering import finish_race, start_race
 from test_rollback import signal_all
 
-CLEANS_UP = """
-import signal, sys, time
+# A handler that is written in Python would not run while the rank waits in MPI. This one is in C.
+HANDLER_SAYS = "most recent call first"
+HAS_A_HANDLER = """
+import faulthandler, signal, sys, time
 from mpi4py import MPI
-signal.signal(signal.SIGTERM, lambda *_: sys.exit(print("cleaning up")))
+faulthandler.register(signal.SIGTERM, sys.stdout, chain=True)
 while True:
     print("step", MPI.COMM_WORLD.allreduce(1), flush=True)
     time.sleep(0.01)
@@ -41,15 +43,29 @@ def test_one_command_line_starts_carries_on_and_finds_it_finished(box, number):
 @pytest.mark.parametrize("nodes", ["", "ab"])
 def test_sigterm_to_every_process_at_once_runs_no_handler_of_the_programs(box, nodes):
     hosts = box.hosts(*nodes) if nodes else []
-    job = box.start(2, "python3", "-c", CLEANS_UP, options=hosts)
+    job = box.start(2, "python3", "-c", HAS_A_HANDLER, options=hosts)
     for _ in range(2):
         job.wait_for_output("step", 4)
         signal_all(box.processes(), signal.SIGTERM)
-        assert "cleaning up" not in job.finish(75).stdout
+        assert HANDLER_SAYS not in job.finish(75).stdout
         job = box.restart(*hosts)
     job.wait_for_output("step", 4)
     os.kill(box.rank_pids()[0], signal.SIGKILL)
-    assert "cleaning up" in job.finish(128 + signal.SIGKILL).stdout
+    assert HANDLER_SAYS in job.finish(128 + signal.SIGKILL).stdout
+
+
+def test_sigterm_that_is_still_pending_is_not_saved(box):
+    blocks = "import signal; signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])"
+    job = box.start(1, "python3", "-c", blocks + HAS_A_HANDLER.replace('"step"', '"step", len(signal.sigpending())'))
+    job.wait_for_output("step 0")
+    os.kill(box.rank_pids()[0], signal.SIGTERM)
+    job.wait_for_output("step 1")
+    job.popen.terminate()
+    job.finish(75)
+    job = box.restart()
+    job.wait_for_output("step", 3)
+    job.popen.terminate()
+    assert job.finish(75).stdout.splitlines()[-1] == "step 0 1"
 
 
 def test_sigterm_to_one_rank_stops_the_job(box):
@@ -64,17 +80,17 @@ def test_rank_that_sends_itself_sigterm_dies_of_it(box):
 
 
 def test_job_that_cannot_be_saved_ends_as_the_signal_asks(box):
-    job = box.start(2, "python3", "-c", "import socket; s = socket.socket()" + CLEANS_UP)
+    job = box.start(2, "python3", "-c", "import socket; s = socket.socket()" + HAS_A_HANDLER)
     job.wait_for_output("step", 4)
     job.popen.terminate()
     job.finish(128 + signal.SIGTERM)
-    assert "has a TCP socket open" in job.stderr and "cleaning up" in job.stdout
+    assert "has a TCP socket open" in job.stderr and HANDLER_SAYS in job.stdout
 
 
 def test_sigkill_during_the_commit_keeps_the_previous_generation(box):
     ballast = "import os; ballast = bytearray(os.urandom(1 << 20)) * 300\nfor n in range(0, 300 << 20, 4096): "
     ballast += "ballast[n : n + 4] = n.to_bytes(4, 'little')\n"
-    script = CLEANS_UP.replace("while", f"print('ready')\ninput()\n{ballast}while")
+    script = HAS_A_HANDLER.replace("while", f"print('ready')\ninput()\n{ballast}while")
     job = box.start(1, "python3", "-c", script, stdin=-1)
     job.wait_for_output("ready")
     box.belay("checkpoint", "job")
