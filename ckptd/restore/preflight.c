@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <libgen.h>
+#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -24,6 +25,8 @@ static void find_own_areas(void)
 
 bool restore_has_own_vdso(const struct prologue *prologue)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_own_areas);
     const struct maps_line *own = areas;
     struct prologue_entry entry;
     for (uint64_t cursor = 0; prologue_next(prologue, &cursor, &entry);) {
@@ -56,7 +59,6 @@ static int check_file(const struct prologue_entry *entry, uint32_t rank, struct 
 
 int restore_check(const struct recipes *recipes, struct reason *why)
 {
-    find_own_areas();
     struct image_cpu here = cpu_describe();
     int error = 0;
     for (uint32_t rank = recipes->first_rank; rank < recipes->end_rank && error == 0; rank++) {

@@ -114,7 +114,7 @@ void packs_sweep(const char *directory)
     uint32_t *generations;
     ssize_t generation_count = store_list(directory, &generations, &(struct reason){""});
     bool *is_needed = generation_count < 0 ? NULL : calloc((size_t)count + 1, sizeof(*is_needed));
-    for (ssize_t i = 0; is_needed && i < generation_count; i++)
+    for (ssize_t i = 0; is_needed && count > 0 && i < generation_count; i++)
         mark(directory, generations[i], entries, (size_t)count, is_needed);
     for (int i = 0; i < count; i++) {
         snprintf(path, sizeof(path), "%s/%s", packs, entries[i]->d_name);

@@ -44,6 +44,7 @@ static int park(struct reason *why)
 
 static int restore_all(int *error_fd, struct reason *why)
 {
+    written_set_restoring(true);
     int error = vdso_restore(&handoff, why);
     if (error < 0)
         return error;
@@ -64,6 +65,7 @@ static int restore_all(int *error_fd, struct reason *why)
     descriptors_close_spare_streams();
     *error_fd = STDERR_FILENO;
     process_restore_limits();
+    written_set_restoring(false);
     return threads_restore(&service, why);
 }
 

@@ -8,6 +8,7 @@
 
 #define JUMP_BYTES 5
 #define STUB_BYTES 16
+#define ASIDE 0x3be1b0000000 /* beside the restorer, where Linux maps nothing */
 
 static struct {
     uint64_t start, end; /* of the data pages and the code together */
@@ -95,13 +96,24 @@ static void redirect(uint64_t new_code)
     }
 }
 
+/* Not where the kernel would choose: that may be a gap which shared memory has yet to come back to. */
+static char *map_aside(uint64_t length, int protection)
+{
+    for (uint64_t at = ASIDE;; at += length) {
+        char *place =
+            mmap((void *)at, length, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+        if (place != MAP_FAILED || errno != EEXIST)
+            return place;
+    }
+}
+
 /* Returns where its code is now, or 0. */
 static uint64_t move_new_one(const struct image_handoff *handoff)
 {
     uint64_t total = 0, code = 0;
     for (uint32_t i = 0; i < handoff->area_count; i++)
         total += handoff->areas[i].length;
-    char *place = mmap(NULL, total, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *place = map_aside(total, PROT_NONE);
     for (uint32_t i = 0; i < handoff->area_count && place != MAP_FAILED;
          place += handoff->areas[i++].length) {
         const struct image_area *area = &handoff->areas[i];
@@ -120,7 +132,7 @@ int vdso_restore(const struct image_handoff *handoff, struct reason *why)
     uint64_t length = old.end - old.start, new_code = move_new_one(handoff);
     /* A thread that was inside the old one finishes in a copy. Its data pages are zeros, which that code
      * takes for a clock that needs a system call. */
-    char *copy = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *copy = map_aside(length, PROT_READ | PROT_WRITE);
     if (new_code == 0 || copy == MAP_FAILED)
         return fail_errno(why, "cannot move this kernel's vDSO");
     old.shift = (uintptr_t)copy - old.start;

@@ -29,6 +29,7 @@ static struct entry {
 } entries[FILES_MAX];
 static char paths[FILES_MAX][PATH_MAX];
 static _Atomic uint64_t uses;
+static bool is_restoring;
 
 static void note(int fd, int flags)
 {
@@ -67,10 +68,15 @@ void written_note_all(void)
                 &(struct layer_file){paths[entry - entries], entry->inode, entry->first_size, entry->flags});
 }
 
+void written_set_restoring(bool value)
+{
+    is_restoring = value;
+}
+
 static int noted(int fd, int flags)
 {
     int saved_errno = errno;
-    if (fd >= 0 && (flags & O_ACCMODE) != O_RDONLY)
+    if (fd >= 0 && (flags & O_ACCMODE) != O_RDONLY && !is_restoring)
         note(fd, flags);
     errno = saved_errno;
     return fd;
@@ -119,6 +125,24 @@ EXPORT FILE *fopen(const char *path, const char *mode)
     return noted_stream(NEXT(fopen)(path, mode), mode);
 }
 
+/* NOLINTBEGIN(bugprone-reserved-identifier): what fortified programs call with flags that are no constant */
+int __open_2(const char *path, int flags);
+int __openat_2(int directory, const char *path, int flags);
+
+EXPORT int __open_2(const char *path, int flags)
+{
+    return noted(NEXT(__open_2)(path, flags), flags);
+}
+
+EXPORT int __openat_2(int directory, const char *path, int flags)
+{
+    return noted(NEXT(__openat_2)(directory, path, flags), flags);
+}
+
+EXPORT __typeof__(__open_2) __open64_2 __attribute__((alias("__open_2")));
+EXPORT __typeof__(__openat_2) __openat64_2 __attribute__((alias("__openat_2")));
+/* NOLINTEND(bugprone-reserved-identifier) */
+
 EXPORT __typeof__(open) open64 __attribute__((alias("open")));
 EXPORT __typeof__(openat) openat64 __attribute__((alias("openat")));
 EXPORT __typeof__(fopen) fopen64 __attribute__((alias("fopen")));
@@ -128,5 +152,6 @@ __attribute__((constructor)) static void start(void)
 {
     int saved_errno = errno;
     open("", O_RDONLY);
+    __open_2("", O_RDONLY);
     errno = saved_errno;
 }

@@ -7,3 +7,5 @@
 /* Adds those that still exist. */
 int written_save(struct draft *draft);
 void written_note_all(void);
+/* A restore's own opens are not the program's, and there is no journal yet to note them in. */
+void written_set_restoring(bool value);

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pwd.h>
+#include <sys/stat.h>
 #include <syslog.h>
 
 static void checkpoint(void)
@@ -18,12 +19,23 @@ static FILE *put(FILE *file, const char *text)
     return file;
 }
 
+/* _FORTIFY_SOURCE turns such an open() into another call. */
+static void append_with_flags_unknown(const char *path, const char *text)
+{
+    volatile int flags = O_WRONLY | O_APPEND;
+    int fd = open(path, flags);
+    CHECK(write(fd, text, strlen(text)) > 0 && close(fd) == 0);
+}
+
 static void closed_and_appended_to(void)
 {
     fclose(put(fopen("log", "w"), "one\n"));
     fclose(put(fopen("state", "w"), "early"));
     fclose(put(fopen("scratch", "w"), "x"));
+    CHECK(mknod("fortified", S_IFREG | 0600, 0) == 0);
+    append_with_flags_unknown("fortified", "one\n");
     checkpoint();
+    append_with_flags_unknown("fortified", "two\n");
     fclose(put(fopen("log", "a"), "two\n"));
     fclose(put(fopen("state", "w"), "much later"));
     unlink("scratch");

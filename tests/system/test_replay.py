@@ -8,7 +8,7 @@ import subprocess
 import time
 
 import pytest
-from harness import program, wait_until
+from harness import program, read_proc, wait_until
 from recovering import (
     CAUGHT_UP,
     ROLLED_BACK,
@@ -160,6 +160,20 @@ def test_own_file_is_cut_back_and_a_shared_one_is_not(box, has_checkpoint):
         else:
             assert (box.work / "parts").read_bytes() == b"".join(struct.pack("2q", n, n) for n in range(1, last + 1))
             assert "cut" not in job.stderr
+
+
+def test_successors_have_the_vdso_where_their_predecessor_did(box):
+    def vdso():
+        return re.search(r"(\w+)-.*\[vdso\]", read_proc(box.rank_pids()[1], "maps"))[1]
+
+    job = start_race(box, 2, *REPLAY)
+    box.belay("checkpoint", "job")
+    before = vdso()
+    for _ in range(2):
+        wait_for_new_steps(job)
+        kill_and_see_replayed(job, box.rank_pids()[1])
+        assert vdso() == before
+    finish_race(box, job, 2)
 
 
 @pytest.mark.parametrize("recovery", ["replay", "restart"])

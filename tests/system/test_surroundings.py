@@ -70,8 +70,8 @@ def contents(box, *names):
 def test_closed_file_is_cut_back_if_it_was_appended_to_and_else_named(box):
     box.start(1, FILES, "closed_and_appended_to").finish()
     notices = box.restart().finish().stderr
-    assert contents(box, "log", "state") == ["one\ntwo\n", "much later"]
-    assert [path.read_text() for path in box.work.glob("ck/displaced/*")] == ["two\n"]
+    assert contents(box, "log", "fortified", "state") == ["one\ntwo\n", "one\ntwo\n", "much later"]
+    assert [path.read_text() for path in box.work.glob("ck/displaced/*")] == ["two\n"] * 2
     assert "state, which rank 0 had written, has been overwritten" in notices
     assert "scratch, which rank 0 had written, is gone" in notices
 
