@@ -31,7 +31,7 @@ struct access *access_new(struct fid_ep *fid, fi_addr_t peer, uint64_t offset, u
 static void finish(struct access *access)
 {
     struct endpoint *endpoint = access->endpoint;
-    int error = -access->counter.error;
+    int error = access->start_error < 0 ? -access->start_error : -access->counter.error;
     if (error != 0) {
         struct reason why;
         fail(&why, 0, "a one-sided access to rank %u failed: %s", belay_addr_rank(access->target.peer),
@@ -51,15 +51,15 @@ static void finish(struct access *access)
 
 int access_started(struct access *access, int result)
 {
-    if (result < 0) {
-        free(access);
-        return ofi_report(result, belay_error());
-    }
-    if (belay_counter_pending(&access->counter) == 0) {
-        finish(access);
-    } else {
+    if (belay_counter_pending(&access->counter) > 0) {
+        access->start_error = result;
         list_append(&ofi.accesses, &access->link);
         under_way++;
+    } else if (result < 0) {
+        free(access);
+        return ofi_report(result, belay_error());
+    } else {
+        finish(access);
     }
     return 0;
 }
@@ -78,25 +78,38 @@ void accesses_collect(void)
 
 /* Reads and writes */
 
+static int start_pieces(struct access *access, const struct iovec *pieces, size_t count)
+{
+    struct belay_endpoint *own = access->endpoint->tagged;
+    struct belay_target target = access->target;
+    int result = 0;
+    for (const struct iovec *piece = pieces; piece < pieces + count && result == 0; piece++) {
+        if (piece->iov_len > 0)
+            result = access->flags & FI_WRITE
+                         ? belay_put(own, &target, piece->iov_base, piece->iov_len, &access->counter)
+                         : belay_get(own, &target, piece->iov_base, piece->iov_len, &access->counter);
+        target.offset += piece->iov_len;
+    }
+    return access_started(access, result);
+}
+
 static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *message, uint64_t flags)
 {
-    if (message->iov_count != 1 || message->rma_iov_count != 1 || flags & FI_REMOTE_CQ_DATA)
+    if (message->iov_count > PIECES_MAX || message->rma_iov_count != 1 || flags & FI_REMOTE_CQ_DATA)
         return -FI_EINVAL;
-    struct iovec local = *message->msg_iov;
-    size_t copied = flags & FI_INJECT && flags & FI_WRITE ? local.iov_len : 0;
+    const struct iovec *pieces = message->msg_iov;
+    size_t count = message->iov_count;
+    size_t copied = flags & FI_INJECT && flags & FI_WRITE ? belay_iov(pieces, count).length : 0;
     int error;
     ofi_enter();
     struct access *access = access_new(fid, message->addr, message->rma_iov->addr, message->rma_iov->key,
                                        message->context, flags | FI_RMA, copied, &error);
     if (!access)
         return ofi_leave(error);
-    struct belay_endpoint *own = access->endpoint->tagged;
-    void *bytes = copied > 0 ? memcpy(access->copy, local.iov_base, copied) : local.iov_base;
-    return ofi_leave(access_started(
-        access, local.iov_len == 0 ? 0
-                : flags & FI_WRITE
-                    ? belay_put(own, &access->target, bytes, local.iov_len, &access->counter)
-                    : belay_get(own, &access->target, bytes, local.iov_len, &access->counter)));
+    if (copied == 0)
+        return ofi_leave(start_pieces(access, pieces, count));
+    return ofi_leave(
+        start_pieces(access, &(struct iovec){pieces_join(access->copy, pieces, count), copied}, 1));
 }
 
 static ssize_t read_message(struct fid_ep *fid, const struct fi_msg_rma *message, uint64_t flags)

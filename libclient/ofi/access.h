@@ -11,6 +11,7 @@ struct access {
     struct endpoint *endpoint;
     void *context;
     uint64_t flags;
+    int start_error; /* of a piece that was refused while others were under way */
     /* For an atomic that fetches. */
     uint64_t old;
     void *result;

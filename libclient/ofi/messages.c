@@ -33,9 +33,10 @@ static void on_sent(struct belay_request *request)
 
 /* A call must not wait for the peer, so an injected message that finds no room is copied. */
 static NOINLINE ssize_t send_slowly(struct endpoint *endpoint, struct belay_endpoint *own,
-                                    const struct belay_envelope *envelope, const void *bytes, size_t length,
+                                    const struct belay_envelope *envelope, struct belay_buffer buffer,
                                     void *context, uint64_t flags)
 {
+    size_t length = buffer.length;
     if (flags & FI_INJECT && (length > INJECT_BYTES || endpoint->copies == TRANSMIT_DEPTH))
         return length > INJECT_BYTES ? -FI_EMSGSIZE : -FI_EAGAIN;
     char *copy = flags & FI_INJECT ? malloc(length + 1) : NULL;
@@ -48,8 +49,12 @@ static NOINLINE ssize_t send_slowly(struct endpoint *endpoint, struct belay_endp
         return -FI_ENOMEM;
     }
     send->bytes = copy;
-    struct belay_buffer buffer =
-        belay_bytes(copy && length > 0 ? memcpy(copy, bytes, length) : bytes, length);
+    if (copy)
+        buffer =
+            belay_bytes(buffer.iov_count > 0 ? pieces_join(copy, buffer.base, buffer.iov_count)
+                                             : pieces_join(copy, &(struct iovec){buffer.base, length}, 1),
+                        length);
+    operation_keep_pieces(send, &buffer);
     int result = belay_send(own, envelope, &buffer, &send->request);
     if (result < 0)
         free(copy);
@@ -58,7 +63,7 @@ static NOINLINE ssize_t send_slowly(struct endpoint *endpoint, struct belay_endp
     return operation_started(send, result);
 }
 
-static ALWAYS_INLINE ssize_t send(struct fid_ep *fid, uint64_t kind, const void *bytes, size_t length,
+static ALWAYS_INLINE ssize_t send(struct fid_ep *fid, uint64_t kind, struct belay_buffer buffer,
                                   fi_addr_t peer, uint64_t tag, uint64_t data, void *context, uint64_t flags)
 {
     struct endpoint *endpoint = (struct endpoint *)fid;
@@ -69,8 +74,9 @@ static ALWAYS_INLINE ssize_t send(struct fid_ep *fid, uint64_t kind, const void 
     struct belay_envelope envelope = {
         endpoint->peers->addresses[peer] + (kind == FI_TAGGED ? 0 : UNTAGGED_OFFSET), tag, (uint32_t)data, 0};
     flags = (flags & (FI_COMPLETION | FI_INJECT)) | kind | FI_SEND;
-    if (unlikely(length > INJECT_BYTES || belay_inject(own, &envelope, bytes, length) != 0))
-        return ofi_leave(send_slowly(endpoint, own, &envelope, bytes, length, context, flags));
+    if (unlikely(buffer.iov_count > 0 || buffer.length > INJECT_BYTES ||
+                 belay_inject(own, &envelope, buffer.base, buffer.length) != 0))
+        return ofi_leave(send_slowly(endpoint, own, &envelope, buffer, context, flags));
     report_send(endpoint, context, flags, 0);
     return ofi_leave(0);
 }
@@ -112,18 +118,20 @@ static ALWAYS_INLINE bool find_source(const struct endpoint *endpoint, uint64_t 
     return true;
 }
 
-static ALWAYS_INLINE struct operation *new_receive(struct endpoint *endpoint, uint64_t kind, void *bytes,
-                                                   void *context, uint64_t flags)
+static ALWAYS_INLINE struct operation *new_receive(struct endpoint *endpoint, uint64_t kind,
+                                                   struct belay_buffer *buffer, void *context, uint64_t flags)
 {
     struct operation *receive = operation_new(
         endpoint, context, (flags & (FI_COMPLETION | FI_DISCARD)) | kind | FI_RECV | FI_REMOTE_CQ_DATA,
         on_received);
-    if (likely(receive))
-        receive->bytes = bytes;
+    if (likely(receive)) {
+        receive->bytes = buffer->iov_count == 0 ? buffer->base : NULL;
+        operation_keep_pieces(receive, buffer);
+    }
     return receive;
 }
 
-static ALWAYS_INLINE ssize_t receive(struct fid_ep *fid, uint64_t kind, void *bytes, size_t length,
+static ALWAYS_INLINE ssize_t receive(struct fid_ep *fid, uint64_t kind, struct belay_buffer buffer,
                                      fi_addr_t peer, uint64_t tag, uint64_t ignore, void *context,
                                      uint64_t flags)
 {
@@ -131,23 +139,24 @@ static ALWAYS_INLINE ssize_t receive(struct fid_ep *fid, uint64_t kind, void *by
     struct belay_selector selector = {.tag = tag, .ignore = ignore};
     ofi_enter();
     if (kind == FI_MSG && flags & FI_MULTI_RECV)
-        return ofi_leave(multi_add(endpoint, bytes, length, context));
+        return ofi_leave(buffer.iov_count > 0 ? -FI_EINVAL
+                                              : multi_add(endpoint, buffer.base, buffer.length, context));
     if (unlikely(!find_source(endpoint, kind, peer, &selector.source)))
         return ofi_leave(address_vector_refuse());
-    struct operation *operation = new_receive(endpoint, kind, bytes, context, flags);
+    struct operation *operation = new_receive(endpoint, kind, &buffer, context, flags);
     if (unlikely(!operation))
         return ofi_leave(-FI_ENOMEM);
-    struct belay_buffer buffer = belay_bytes(bytes, length);
     return ofi_leave(
         operation_started(operation, belay_recv(kind == FI_TAGGED ? endpoint->tagged : endpoint->untagged,
                                                 &selector, &buffer, &operation->request)));
 }
 
-static ssize_t receive_claimed(struct endpoint *endpoint, struct belay_message *message, struct iovec target,
-                               void *context, uint64_t flags)
+static ssize_t receive_claimed(struct endpoint *endpoint, struct belay_message *message,
+                               struct belay_buffer buffer, void *context, uint64_t flags)
 {
-    struct operation *operation = new_receive(endpoint, FI_TAGGED, target.iov_base, context, flags);
-    struct belay_buffer buffer = belay_bytes(target.iov_base, flags & FI_DISCARD ? 0 : target.iov_len);
+    if (flags & FI_DISCARD)
+        buffer = belay_bytes(NULL, 0);
+    struct operation *operation = new_receive(endpoint, FI_TAGGED, &buffer, context, flags);
     return operation ? operation_started(operation, belay_recv_claimed(message, &buffer, &operation->request))
                      : -FI_ENOMEM;
 }
@@ -167,7 +176,7 @@ static ssize_t peek(struct endpoint *endpoint, const struct fi_msg_tagged *messa
                              flags & (FI_CLAIM | FI_DISCARD) ? &claim : NULL)) < 0)
         return ofi_report(found, belay_error());
     if (found && flags & FI_DISCARD)
-        return receive_claimed(endpoint, claim, (struct iovec){0}, message->context, flags);
+        return receive_claimed(endpoint, claim, belay_bytes(NULL, 0), message->context, flags);
     if (found && flags & FI_CLAIM)
         ((struct fi_context *)message->context)->internal[0] = claim;
     report_receive(endpoint, message->context, FI_COMPLETION | FI_TAGGED | FI_RECV | FI_REMOTE_CQ_DATA, NULL,
@@ -180,27 +189,28 @@ static ssize_t peek(struct endpoint *endpoint, const struct fi_msg_tagged *messa
 #define TRANSMIT(fid) (((struct endpoint *)(fid))->transmit)
 #define RECEIVE(fid) (((struct endpoint *)(fid))->receive)
 
-static ALWAYS_INLINE struct iovec only(const struct iovec *iov, size_t count)
+static ALWAYS_INLINE struct belay_buffer buffer_of(const struct iovec *iov, size_t count)
 {
-    return count == 0 ? (struct iovec){0} : *iov;
+    return likely(count == 1) ? belay_bytes(iov->iov_base, iov->iov_len) : belay_iov(iov, count);
 }
 
 static ssize_t tagged_receive(struct fid_ep *fid, void *bytes, size_t length, void *descriptor,
                               fi_addr_t peer, uint64_t tag, uint64_t ignore, void *context)
 {
     (void)descriptor;
-    return receive(fid, FI_TAGGED, bytes, length, peer, tag, ignore, context, RECEIVE(fid).default_flags);
+    return receive(fid, FI_TAGGED, belay_bytes(bytes, length), peer, tag, ignore, context,
+                   RECEIVE(fid).default_flags);
 }
 
 static ssize_t tagged_receive_message(struct fid_ep *fid, const struct fi_msg_tagged *message, uint64_t flags)
 {
-    if (message->iov_count > 1)
+    if (message->iov_count > PIECES_MAX)
         return -FI_EINVAL;
-    struct iovec target = only(message->msg_iov, message->iov_count);
+    struct belay_buffer target = buffer_of(message->msg_iov, message->iov_count);
     flags |= RECEIVE(fid).forced_flags;
     if (!(flags & (FI_PEEK | FI_CLAIM)))
-        return receive(fid, FI_TAGGED, target.iov_base, target.iov_len, message->addr, message->tag,
-                       message->ignore, message->context, flags);
+        return receive(fid, FI_TAGGED, target, message->addr, message->tag, message->ignore, message->context,
+                       flags);
     struct endpoint *endpoint = (struct endpoint *)fid;
     ofi_enter();
     return ofi_leave(flags & FI_PEEK
@@ -222,7 +232,8 @@ static ssize_t tagged_send_data(struct fid_ep *fid, const void *bytes, size_t le
                                 uint64_t data, fi_addr_t peer, uint64_t tag, void *context)
 {
     (void)descriptor;
-    return send(fid, FI_TAGGED, bytes, length, peer, tag, data, context, TRANSMIT(fid).default_flags);
+    return send(fid, FI_TAGGED, belay_bytes(bytes, length), peer, tag, data, context,
+                TRANSMIT(fid).default_flags);
 }
 
 static ssize_t tagged_send(struct fid_ep *fid, const void *bytes, size_t length, void *descriptor,
@@ -233,11 +244,11 @@ static ssize_t tagged_send(struct fid_ep *fid, const void *bytes, size_t length,
 
 static ssize_t tagged_send_message(struct fid_ep *fid, const struct fi_msg_tagged *message, uint64_t flags)
 {
-    struct iovec source = only(message->msg_iov, message->iov_count);
-    return message->iov_count > 1 ? -FI_EINVAL
-                                  : send(fid, FI_TAGGED, source.iov_base, source.iov_len, message->addr,
-                                         message->tag, flags & FI_REMOTE_CQ_DATA ? message->data : 0,
-                                         message->context, flags | TRANSMIT(fid).forced_flags);
+    struct belay_buffer source = buffer_of(message->msg_iov, message->iov_count);
+    return message->iov_count > PIECES_MAX ? -FI_EINVAL
+                                           : send(fid, FI_TAGGED, source, message->addr, message->tag,
+                                                  flags & FI_REMOTE_CQ_DATA ? message->data : 0,
+                                                  message->context, flags | TRANSMIT(fid).forced_flags);
 }
 
 static ssize_t tagged_send_vector(struct fid_ep *fid, const struct iovec *iov, void **descriptors,
@@ -251,7 +262,7 @@ static ssize_t tagged_send_vector(struct fid_ep *fid, const struct iovec *iov, v
 static ssize_t tagged_inject_data(struct fid_ep *fid, const void *bytes, size_t length, uint64_t data,
                                   fi_addr_t peer, uint64_t tag)
 {
-    return send(fid, FI_TAGGED, bytes, length, peer, tag, data, NULL, FI_INJECT);
+    return send(fid, FI_TAGGED, belay_bytes(bytes, length), peer, tag, data, NULL, FI_INJECT);
 }
 
 static ssize_t tagged_inject(struct fid_ep *fid, const void *bytes, size_t length, fi_addr_t peer,
@@ -267,10 +278,10 @@ struct fi_ops_tagged tagged_operations = {sizeof(tagged_operations), tagged_rece
 
 static ssize_t plain_receive_message(struct fid_ep *fid, const struct fi_msg *message, uint64_t flags)
 {
-    struct iovec target = only(message->msg_iov, message->iov_count);
-    return message->iov_count > 1 ? -FI_EINVAL
-                                  : receive(fid, FI_MSG, target.iov_base, target.iov_len, message->addr, 0, 0,
-                                            message->context, flags | RECEIVE(fid).forced_flags);
+    struct belay_buffer target = buffer_of(message->msg_iov, message->iov_count);
+    return message->iov_count > PIECES_MAX ? -FI_EINVAL
+                                           : receive(fid, FI_MSG, target, message->addr, 0, 0,
+                                                     message->context, flags | RECEIVE(fid).forced_flags);
 }
 
 static ssize_t plain_receive_vector(struct fid_ep *fid, const struct iovec *iov, void **descriptors,
@@ -288,11 +299,11 @@ static ssize_t plain_receive(struct fid_ep *fid, void *bytes, size_t length, voi
 
 static ssize_t plain_send_message(struct fid_ep *fid, const struct fi_msg *message, uint64_t flags)
 {
-    struct iovec source = only(message->msg_iov, message->iov_count);
-    return message->iov_count > 1 ? -FI_EINVAL
-                                  : send(fid, FI_MSG, source.iov_base, source.iov_len, message->addr, 0,
-                                         flags & FI_REMOTE_CQ_DATA ? message->data : 0, message->context,
-                                         flags | TRANSMIT(fid).forced_flags);
+    struct belay_buffer source = buffer_of(message->msg_iov, message->iov_count);
+    return message->iov_count > PIECES_MAX
+               ? -FI_EINVAL
+               : send(fid, FI_MSG, source, message->addr, 0, flags & FI_REMOTE_CQ_DATA ? message->data : 0,
+                      message->context, flags | TRANSMIT(fid).forced_flags);
 }
 
 static ssize_t plain_send_vector(struct fid_ep *fid, const struct iovec *iov, void **descriptors,
@@ -306,7 +317,7 @@ static ssize_t plain_send_data(struct fid_ep *fid, const void *bytes, size_t len
                                uint64_t data, fi_addr_t peer, void *context)
 {
     (void)descriptor;
-    return send(fid, FI_MSG, bytes, length, peer, 0, data, context, TRANSMIT(fid).default_flags);
+    return send(fid, FI_MSG, belay_bytes(bytes, length), peer, 0, data, context, TRANSMIT(fid).default_flags);
 }
 
 static ssize_t plain_send(struct fid_ep *fid, const void *bytes, size_t length, void *descriptor,
@@ -318,7 +329,7 @@ static ssize_t plain_send(struct fid_ep *fid, const void *bytes, size_t length, 
 static ssize_t plain_inject_data(struct fid_ep *fid, const void *bytes, size_t length, uint64_t data,
                                  fi_addr_t peer)
 {
-    return send(fid, FI_MSG, bytes, length, peer, 0, data, NULL, FI_INJECT);
+    return send(fid, FI_MSG, belay_bytes(bytes, length), peer, 0, data, NULL, FI_INJECT);
 }
 
 static ssize_t plain_inject(struct fid_ep *fid, const void *bytes, size_t length, fi_addr_t peer)

@@ -15,9 +15,11 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
+#include <string.h>
 
 #define INJECT_BYTES 8192
 #define TRANSMIT_DEPTH 4096 /* injected messages that may wait for room */
+#define PIECES_MAX 4 /* local buffers in one call; with fewer, MPICH copies a gather's messages whole */
 
 extern struct ofi {
     bool is_joined; /* to a job */
@@ -34,6 +36,15 @@ ssize_t ofi_refuse(void);
  * libfabric's too.
  */
 int ofi_report(int error, const char *text);
+
+/* Copies them end to end, and returns `bytes`. */
+static inline void *pieces_join(void *bytes, const struct iovec *pieces, size_t count)
+{
+    for (size_t i = 0, at = 0; i < count; at += pieces[i++].iov_len)
+        if (pieces[i].iov_len > 0)
+            memcpy((char *)bytes + at, pieces[i].iov_base, pieces[i].iov_len);
+    return bytes;
+}
 
 /* Domains */
 

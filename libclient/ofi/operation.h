@@ -13,6 +13,7 @@ struct operation {
     union {
         struct operation *next_free;
         struct list link; /* for FI_MULTI_RECV */
+        struct iovec pieces[PIECES_MAX];
     };
 };
 
@@ -41,6 +42,13 @@ static ALWAYS_INLINE void operation_free(struct operation *operation)
     operation->endpoint = NULL;
     operation->next_free = free_operations;
     free_operations = operation;
+}
+
+/* libfabric's caller may reuse its array of pieces at once, so the operation takes a copy. */
+static ALWAYS_INLINE void operation_keep_pieces(struct operation *operation, struct belay_buffer *buffer)
+{
+    if (unlikely(buffer->iov_count > 0))
+        buffer->base = memcpy(operation->pieces, buffer->base, buffer->iov_count * sizeof(struct iovec));
 }
 
 /* Takes what the call that started it has returned. */

@@ -61,7 +61,7 @@ static bool can_serve(const struct fi_info *hints)
            (!endpoint || endpoint->type == FI_EP_UNSPEC || endpoint->type == FI_EP_RDM) &&
            (!domain || (domain->cq_data_size <= sizeof(uint32_t) && is_ours_or_any(domain->name))) &&
            (!transmit || (!(transmit->msg_order & ~ORDERS) && transmit->inject_size <= INJECT_BYTES &&
-                          transmit->iov_limit <= 1)) &&
+                          transmit->iov_limit <= PIECES_MAX)) &&
            (!hints->fabric_attr || is_ours_or_any(hints->fabric_attr->name));
 }
 
@@ -100,13 +100,13 @@ static int get_info(uint32_t version, const char *node, const char *service, uin
                                          .msg_order = ORDERS,
                                          .inject_size = INJECT_BYTES,
                                          .size = TRANSMIT_DEPTH,
-                                         .iov_limit = 1,
+                                         .iov_limit = PIECES_MAX,
                                          .rma_iov_limit = 1};
     *info->rx_attr = (struct fi_rx_attr){.caps = info->caps & (ON_REQUEST | RECEIVING),
                                          .op_flags = hints->rx_attr ? hints->rx_attr->op_flags : 0,
                                          .msg_order = ORDERS,
                                          .size = UINT16_MAX,
-                                         .iov_limit = 1};
+                                         .iov_limit = PIECES_MAX};
     *info->ep_attr = (struct fi_ep_attr){.type = FI_EP_RDM,
                                          .max_msg_size = INT64_MAX,
                                          .max_order_raw_size = INT64_MAX,

@@ -133,6 +133,13 @@ cc_binary(
 )
 
 cc_binary(
+    name = "fabric_calls",
+    srcs = ["fabric_calls.c"],
+    linkopts = ["-lfabric"],
+    deps = [":check"],
+)
+
+cc_binary(
     name = "mpich_hello",
     srcs = ["mpich_hello.c"],
     linkopts = ["-l:libmpich.so.12"],
@@ -146,6 +153,7 @@ filegroup(
         "api_io",
         "deny_attach",
         "driver_conformance",
+        "fabric_calls",
         "faults.so",
         "mpi_hdf5",
         "mpi_io",

@@ -33,8 +33,6 @@ STOCK_PROVIDER = {
         "OMPI_MCA_opal_common_ofi_provider_include": "tcp;ofi_rxm",
     },
 }
-# The provider takes one buffer in a call, so MPICH copies a message that is in pieces. Over tcp this needs 20.1 GiB.
-GIB_WITH_PACKING = {("mpich5", "gather_big"): 29}
 SECONDS_DEFAULT = 180
 SECONDS_IF_EXPECTED_TO_FAIL = 10  # those that cancel sends hang under every MPI here
 
@@ -158,7 +156,7 @@ def test_the_stock_mpi_can_pass(box, mpi):
 
 def test_passes_wherever_the_stock_mpi_does(box, mpi, case, nodes):
     directory, name, ranks, arguments, settings = case
-    gib = GIB_WITH_PACKING.get((mpi, name), float(settings.get("mem", 0)))
+    gib = float(settings.get("mem", 0))
     if gib > 0.9 * gib_available():
         pytest.skip(f"it needs {gib} GiB of memory")
     if run("make", name, cwd=suite_for(mpi) / directory).returncode != 0:

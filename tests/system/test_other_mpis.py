@@ -12,6 +12,7 @@ from recovering import ROLLED_BACK, assert_each_line_came_once, finish_race, kil
 from test_mpi import SCENARIOS
 
 WITH_BELAY_ENV = ["sh", "-c", f'eval "$({BELAY} env)" && exec "$@"', "-"]
+FABRIC_SCENARIOS = ["messages_in_pieces", "claims_in_pieces", "accesses_in_pieces", "many_in_one_buffer"]
 
 
 @pytest.mark.parametrize("mpi", NEWER)
@@ -91,6 +92,13 @@ def test_own_launcher_uses_belay_as_a_transport(box, mpi, nodes):
 def test_windows_work_under_its_own_launcher(box, mpi):
     job = box.spawn(*WITH_BELAY_ENV, *own_launcher(mpi, 2), built_for(mpi, "mpi_windows"), 4).finish()
     assert_windows_as_unbroken(box, 2, [job.stdout])
+
+
+@pytest.mark.parametrize("scenario", FABRIC_SCENARIOS)
+@pytest.mark.parametrize("nodes", ["a", "ab"])
+def test_provider_keeps_libfabrics_contract(box, scenario, nodes):
+    job = box.start(2, PREFIX / "programs/fabric_calls", scenario, options=box.hosts(*nodes)).finish()
+    assert job.stdout == "passed\n" * 2
 
 
 def test_libfabric_lists_the_provider(box):
