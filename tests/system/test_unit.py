@@ -6,6 +6,8 @@ import pytest
 from harness import SOURCE
 
 NAMES = sorted(path.stem for path in SOURCE.glob("tests/unit/*_test.c"))
+THREADED = [name for name in NAMES if "pthread_create" in (SOURCE / f"tests/unit/{name}.c").read_text()]
+RUNS = [(build, name) for build in ("plain", "asan", "ubsan") for name in NAMES] + [("tsan", name) for name in THREADED]
 
 
 def run(*command):
@@ -14,8 +16,7 @@ def run(*command):
     return result.stdout
 
 
-@pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("sanitizer", ["plain", "asan", "ubsan", "tsan"])
+@pytest.mark.parametrize("sanitizer, name", RUNS)
 def test_unit(sanitizer, name):
     run("bazel", "build", *([] if sanitizer == "plain" else [f"--config={sanitizer}"]), f"//tests/unit:{name}")
     # gcc 12's sanitizers do not start under the wider address randomisation of recent kernels.
