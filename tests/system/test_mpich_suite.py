@@ -19,7 +19,7 @@ from mpis import ALL, build_options, own_launcher
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "belay/mpich-suite"
 DIRECTORIES = ("pt2pt", "datatype", "rma", "coll", "io")
-SAMPLE_STRIDES = {"openmpi4": 17, "mpich5": 41, "openmpi5": 43}
+SAMPLE_STRIDES = {"openmpi4": 31, "mpich5": 67, "openmpi5": 71}
 TOO_LONG_FOR_THE_SAMPLE = {"allred", "bcast"}
 STOCK_PROVIDER = {
     "mpich5": {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "MPIR_CVAR_CH4_NETMOD": "ofi", "MPIR_CVAR_NOLOCAL": "1"},

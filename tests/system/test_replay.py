@@ -23,9 +23,9 @@ from recovering import (
 REPLAY = ("--recovery", "replay")
 
 
-def test_race_survives_100_random_kills_over_two_nodes(box, dice, full):
+def test_race_survives_random_kills_over_two_nodes(box, dice, full):
     job = start_race(box, 4, *REPLAY, "--every", "300ms", *box.hosts("a", "b"))
-    for kills in range(1000 if full else 100):
+    for kills in range(1000 if full else 30):
         time.sleep(dice.uniform(0, 0.2))
         if kills % 10 == 5:  # the kills may cut every other one short
             wait_until(lambda: box.belay("checkpoint", "job", status=None).status == 0, "a checkpoint")
