@@ -37,7 +37,10 @@ void interrupted_note(const void *signal_context, int64_t arrived)
             action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN)
             return;
     }
-    if (context->uc_mcontext.gregs[REG_RAX] == -EINTR && cut_short_at == 0)
+    /* A thread that was stopped in a timed wait goes on by restart_syscall. Once any handler has returned,
+     * that fails with EINTR too. */
+    greg_t rax = context->uc_mcontext.gregs[REG_RAX];
+    if ((rax == -EINTR || rax == SYS_restart_syscall) && cut_short_at == 0)
         cut_short_at = arrived;
 }
 

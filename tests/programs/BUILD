@@ -34,6 +34,7 @@ NATIVE = [
     "process_clocks",
     "process_files",
     "process_memory",
+    "process_sleepers",
     "process_state",
     "unsavable",
 ]

@@ -222,9 +222,24 @@ def test_rank_that_does_not_stop_misses_the_deadline_and_the_job_runs_on(box):
     refusal = box.belay("checkpoint", "job", status=1).stderr
     assert f"rank 2 (pid {frozen}) did not stop within 15 s" in refusal and "checkpoint 1 is intact" in refusal
     os.kill(frozen, signal.SIGCONT)
-    box.belay("checkpoint", "job")
+    assert box.spawn_belay("checkpoint", "job").finish(None).status == 0, job.stderr
     box.write("stop")
     assert_same_as_unbroken(box, 3, [job.finish().stdout])
+
+
+def test_sleeps_go_on_when_a_checkpoint_comes_just_after_a_suspension(box):
+    job = box.start(1, program("process_sleepers"))
+    job.wait_for_output("ready")
+    rank = box.rank_pids()[0]
+    for _ in range(8):
+        checkpoint = box.spawn_belay("checkpoint", "job")
+        while checkpoint.popen.poll() is None:
+            for number in (signal.SIGSTOP, signal.SIGCONT):
+                os.kill(rank, number)
+                time.sleep(0.0002)
+        checkpoint.finish()
+    box.write("stop")
+    assert job.finish().stdout == "ready\npassed\n"
 
 
 def test_failed_write_leaves_the_job_running(box):
