@@ -145,7 +145,10 @@ static int open_calls(struct reason *why)
     introduce(&message, CONTROL_CALLS_OPEN);
     int fd = daemon_connect(address, why);
     int error = fd < 0 ? fd : tie(&attachment.calls, fd, why);
-    return error < 0 ? error : daemon_call_once(&message, why);
+    if (error == 0)
+        error = daemon_call_once(&message, why);
+    /* The process has just attached, so a daemon that denies it is the next one. */
+    return error == -EPERM ? fail(why, -ECONNRESET, "belayd ended while this process was attaching") : error;
 }
 
 /* Other nodes reach the rank from here on. */

@@ -119,6 +119,12 @@ cc_binary(
 )
 
 cc_binary(
+    name = "stalls.so",
+    srcs = ["stalls.c"],
+    linkshared = True,
+)
+
+cc_binary(
     name = "deny_attach",
     srcs = ["deny_attach.c"],
     deps = [":check"],
@@ -159,5 +165,6 @@ filegroup(
         "mpi_hdf5",
         "mpi_io",
         "mpich_hello",
+        "stalls.so",
     ],
 )

@@ -1,5 +1,6 @@
 """Daemons that are killed, restarted or replaced under running jobs."""
 
+import json
 import os
 import re
 import signal
@@ -54,6 +55,61 @@ def test_daemons_killed_at_start_up_and_in_checkpoints_lose_nothing(box, dice, f
     job.wait_for_more("step")
     box.write("stop")
     check_churn(box, name, 5, [*outputs, job.finish().stdout])
+
+
+@pytest.mark.parametrize("occasion", ["start", "restart", "return"])
+def test_daemon_replaced_before_each_step_of_attaching_loses_nothing(box, occasion):
+    hosts = box.hosts("a", "b")
+    armed, stalled = box.work / "armed", box.work / "stalled"
+
+    def start():
+        return box.start(2, program("api_memory"), "churn", options=hosts, env={"LD_PRELOAD": program("stalls.so")})
+
+    def ranks_there():
+        status = box.belay("status", "--json", status=None, env=box.on_node("b"))
+        jobs = json.loads(status.stdout)["jobs"] if status.status == 0 else []
+        return {rank["rank"]: rank["state"] for job in jobs for rank in job["ranks"]}
+
+    def replace_daemon():
+        pid = box.pid_on("b", "belayd")
+        os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: not read_proc(pid, "environ"), "the daemon to end")
+        wait_until(ranks_there, "the next daemon to know the job")
+
+    def finish(job):
+        job.wait_for_more("step")
+        box.write("stop")
+        assert job.finish().stdout.count("passed") == 2
+        (box.work / "stop").unlink()
+        wait_until(lambda: not box.processes(), "the job's daemons to end")
+
+    if occasion != "start":
+        job = start()
+        job.wait_for_output("step")
+    if occasion == "restart":
+        box.belay("checkpoint", "ck", "--stop")
+        job.finish(75)
+    for number in range(1, 40):
+        box.write("armed", f"{number:8}")
+        if occasion == "return":
+            replace_daemon()
+        else:
+            job = start() if occasion == "start" else box.restart(*hosts)
+        wait_until(lambda: stalled.exists() or ranks_there().get(1) == "running", "rank 1 to stall or to run")
+        if has_stalled := stalled.exists():
+            replace_daemon()
+        armed.unlink()
+        if occasion == "return":
+            wait_until(lambda: ranks_there().get(1) == "running" or job.popen.poll() is not None, "rank 1 to run")
+            job.wait_for_more("step")
+        else:
+            finish(job)
+        stalled.unlink(missing_ok=True)
+        if not has_stalled:
+            break
+    if occasion == "return":
+        finish(job)
+    assert 5 < number < 39
 
 
 def test_job_goes_on_under_daemons_that_an_administrator_restarts(box, service):
