@@ -16,7 +16,7 @@ static bool parse_file(const unsigned char *payload, struct prologue_entry *entr
     payload += sizeof(entry->file);
     left -= sizeof(entry->file);
     uint32_t path_bytes = entry->file.path_bytes;
-    if (path_bytes == 0 || path_bytes > left || payload[path_bytes - 1] != '\0')
+    if (path_bytes == 0 || path_bytes > left || payload[0] == '\0' || payload[path_bytes - 1] != '\0')
         return false;
     entry->path = (const char *)payload;
     if (!(entry->record.flags & FILE_CONTENTS))

@@ -127,6 +127,9 @@ TEST(test_prologue_is_read_and_never_overrun)
             assert_true(entry.bytes + entry.record.length <= prologue.records + sample.header.prologue_bytes);
         prologue_free(&prologue);
     }
+    struct sample_image nameless = sample;
+    nameless.path[0] = '\0';
+    assert_int_equal(read_prologue(&nameless, sizeof(nameless), &prologue), -EBADMSG);
     struct sample_image newer = sample;
     newer.header.version++;
     assert_int_equal(read_prologue(&newer, sizeof(newer), &prologue), -EPROTO);
