@@ -114,13 +114,19 @@ cc_binary(
 
 cc_binary(
     name = "faults.so",
-    srcs = ["faults.c"],
+    srcs = [
+        "armed.h",
+        "faults.c",
+    ],
     linkshared = True,
 )
 
 cc_binary(
     name = "stalls.so",
-    srcs = ["stalls.c"],
+    srcs = [
+        "armed.h",
+        "stalls.c",
+    ],
     linkshared = True,
 )
 

@@ -3,6 +3,8 @@
  * if that is 0, and makes the file "struck". */
 #undef _FORTIFY_SOURCE
 
+#include "tests/programs/armed.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -14,23 +16,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define WRAPPER __attribute__((visibility("default")))
 #define PACK_WRITES_COUNTED 2 /* of hundreds that are alike */
 
 static bool strikes(const char *path)
 {
     const char *directory = getenv("FAULT_DIRECTORY"), *number = getenv("FAULT_ERRNO");
     bool is_ours = strncmp(program_invocation_short_name, "belay", 5) == 0;
-    int armed = is_ours && directory && number && strstr(path, directory) == path
-                    ? open("armed", O_RDWR | O_APPEND)
-                    : -1;
-    if (armed < 0)
-        return false;
-    /* The file grows by a byte for each, so that all processes count together. */
-    char text[9] = "";
-    bool is_due = pread(armed, text, 8, 0) == 8 && syscall(SYS_write, armed, "x", 1) == 1 &&
-                  lseek(armed, 0, SEEK_CUR) - 8 == strtol(text, NULL, 10);
-    close(armed);
+    bool is_due = is_ours && directory && number && strstr(path, directory) == path && armed_event_is_due();
     if (is_due && (close(creat("struck", 0600)), (errno = (int)strtol(number, NULL, 10)) == 0))
         kill(getpid(), SIGKILL);
     return is_due;

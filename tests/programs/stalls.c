@@ -3,6 +3,8 @@
  */
 #undef _FORTIFY_SOURCE
 
+#include "tests/programs/armed.h"
+
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -11,19 +13,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define WRAPPER __attribute__((visibility("default")))
-
 static void stall_if_due(void)
 {
     const char *rank = getenv("BELAY_RANK");
-    int armed = rank && strcmp(rank, "1") == 0 ? open("armed", O_RDWR | O_APPEND) : -1;
-    if (armed < 0)
-        return;
-    char text[9] = ""; /* after the number, the file grows by a byte for each */
-    bool is_due = pread(armed, text, 8, 0) == 8 && write(armed, "x", 1) == 1 &&
-                  lseek(armed, 0, SEEK_CUR) - 8 == strtol(text, NULL, 10);
-    close(armed);
-    if (!is_due)
+    if (!rank || strcmp(rank, "1") != 0 || !armed_event_is_due())
         return;
     close(creat("stalled", 0600));
     while (access("armed", F_OK) == 0)
