@@ -136,6 +136,11 @@ static void on_rank_misbehaved(void *context, uint32_t rank, const char *text)
         client_drop(job->ranks[rank].events, text);
 }
 
+static void tell_rank(void *job, uint32_t rank, const struct control_message *message)
+{
+    client_send(((struct job *)job)->ranks[rank].events, message);
+}
+
 static void on_failed(void *context, uint32_t node, const char *text)
 {
     struct control_message message;
@@ -149,5 +154,5 @@ static void on_failed(void *context, uint32_t node, const char *text)
         client_send(job->host, &message);
 }
 
-const struct engine_events network_events = {on_note, on_rank_flushed, on_rank_settled, on_rank_misbehaved,
-                                             on_failed};
+const struct engine_events network_events = {on_note,   on_rank_flushed, on_rank_settled, on_rank_misbehaved,
+                                             tell_rank, on_failed};

@@ -35,6 +35,7 @@ void node_init(const char *address, bool is_private, const struct reason *troubl
     if (address[0] != '@' && !is_private)
         snprintf(node.drain_mark, sizeof(node.drain_mark), "%s.drained", address);
     node.is_draining = read_text_file(node.drain_mark, node.drain_note, sizeof(node.drain_note)) >= 0;
+    engine_set_draining(node.is_draining);
 }
 
 bool node_is_private(void)
@@ -79,9 +80,10 @@ void on_node(struct client *client, struct control_message *message)
     control_init(message, CONTROL_REPLY);
     message->error = why.text[0] != '\0' ? -EINVAL : engine_describe_node(&message->card, &why);
     copy_text(message->text, sizeof(message->text), why.text);
-    if (message->error == 0 && !message->card.has_verbs && !has_logged)
+    bool has_only_tcp = message->error == 0 && message->card.verbs_ports + message->card.libfabric_ports == 0;
+    if (has_only_tcp && !has_logged)
         log_line(LOG_NOTICE, "%s, so jobs will use TCP", why.text);
-    has_logged = message->error == 0 && !message->card.has_verbs;
+    has_logged = has_only_tcp;
     client_send(client, message);
 }
 
@@ -108,7 +110,7 @@ void on_node_status(struct client *client, struct control_message *message)
     static uint64_t listings;
     struct rlimit memlock;
     getrlimit(RLIMIT_MEMLOCK, &memlock);
-    const struct verbs_module *verbs = verbs_module(&(struct reason){""});
+    const struct driver_module *verbs = driver_module(DRIVER_VERBS, &(struct reason){""});
     control_init(message, CONTROL_NODE_INFO);
     message->node =
         (struct node_info){.id = engine_node_id(),
@@ -154,6 +156,7 @@ void on_admission(struct client *client, struct control_message *message)
                     : fail(&why, -EPERM, "only root and the daemon's admin_group may drain a node");
     if (error == 0) {
         node.is_draining = message->is_draining;
+        engine_set_draining(node.is_draining);
         copy_text(node.drain_note, sizeof(node.drain_note), message->text);
         log_line(LOG_NOTICE, "user %u has %s", client->credentials.uid,
                  node.is_draining ? "drained the node" : "opened the node to jobs");

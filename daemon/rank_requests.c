@@ -152,9 +152,11 @@ void on_outbox(struct client *client, struct control_message *message)
 {
     struct job *job = client->job;
     struct rank *rank = &job->ranks[client->rank];
+    struct engine_rank given = {rank->inbox, message->fds[0], message->fds[1], client->credentials.pid,
+                                message->lane.max};
     if (rank->outbox >= 0) {
-        engine_rank_succeed(job->engine, client->rank, message->fds[--message->fd_count],
-                            client->credentials.pid);
+        engine_rank_succeed(job->engine, client->rank, &given);
+        message->fd_count--;
         reply_with_fd(client, rank->outbox);
         return;
     }
@@ -164,7 +166,6 @@ void on_outbox(struct client *client, struct control_message *message)
     if (capacity > 0)
         placement_prefer(message->fds[0], segment_ring_offset((uint32_t)capacity, SEGMENT_RINGS),
                          rank->numa_node);
-    struct engine_rank given = {rank->inbox, message->fds[0], message->fds[1], client->credentials.pid};
     int error = capacity < 0 ? capacity : engine_rank_open(job->engine, client->rank, &given, &why);
     message->fd_count -= error == 0;
     if (error == 0 && job->description.flags & JOB_LOGGED)
@@ -192,6 +193,12 @@ void on_phase(struct client *client, struct control_message *message)
     }
     job->ranks[client->rank].is_away = false;
     checkpoints_set_rank_phase(job, client->rank, message->phase);
+}
+
+void on_lane(struct client *client, struct control_message *message)
+{
+    if (client->job->engine)
+        engine_rank_on_lane(client->job->engine, client->rank, message);
 }
 
 void on_settle(struct client *client, struct control_message *message)

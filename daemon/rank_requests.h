@@ -13,4 +13,5 @@ void on_peer_inbox(struct client *client, struct control_message *message);
 void on_arena_add(struct client *client, struct control_message *message);
 void on_arena_remove(struct client *client, struct control_message *message);
 void on_peer_arena(struct client *client, struct control_message *message);
+void on_lane(struct client *client, struct control_message *message);
 void on_settle(struct client *client, struct control_message *message);

@@ -199,6 +199,9 @@ static const struct {
     [CONTROL_OUTLOOK] = {ROLE_HOST, on_outlook},
     [CONTROL_SPAWN] = {ROLE_CALLS, on_spawn},
     [CONTROL_FAREWELL] = {ROLE_RANK, on_farewell},
+    [CONTROL_LANE_UP] = {ROLE_RANK, on_lane},
+    [CONTROL_LANE_NUDGE] = {ROLE_RANK, on_lane},
+    [CONTROL_LANE_CLOSED] = {ROLE_RANK, on_lane},
 };
 
 static void on_message(struct client *client, struct control_message *message)

@@ -36,12 +36,12 @@ static const struct setting table[SETTING_COUNT] = {
 
     {"network", "key", "FILE", "BELAY_KEY", "the cluster's shared key (default: each job brings its own)",
      read_key, 0, 0, 0},
-    {"network", "interface", "NAME", "BELAY_INTERFACE", "where other daemons reach this one (default: all)",
+    {"network", "interface", "LIST", "BELAY_INTERFACE", "where other daemons reach this one (default: all)",
      read_text, AT(engine.interface), 0, PATH_MAX},
     {"network", "ports", "A[-B]", "BELAY_PORTS", "the TCP ports that it may listen on (default: any)",
      read_ports, 0, 0, 0},
-    {"network", "device", "NAME", "BELAY_DEVICE", "the verbs device (default: the fastest that is up)",
-     read_text, AT(engine.driver.device), 0, PATH_MAX},
+    {"network", "device", "LIST", "BELAY_DEVICE", "the devices (default: the fastest that are up)", read_text,
+     AT(engine.driver.device), 0, PATH_MAX},
     {"network", "device-port", "N", "BELAY_DEVICE_PORT", "its port (default: the same)", read_int,
      AT(engine.driver.port), 1, UINT8_MAX},
     {"network", "gid-index", "N", "BELAY_GID_INDEX", "its address (default: for RoCE, a routable v2 one)",
@@ -55,6 +55,12 @@ static const struct setting table[SETTING_COUNT] = {
      0, UINT8_MAX},
     {"network", "numa-node", "N", "BELAY_NUMA_NODE", "of the device (default: what the kernel says)",
      read_numa_node, AT(engine.driver.numa_node), 0, 1023},
+    {"network", "provider", "NAME", "BELAY_PROVIDER",
+     "libfabric's (default: efa, cxi or opx, if there is one)", read_text, AT(engine.driver.provider), 0,
+     PATH_MAX},
+    {"network", "threads", "N", "BELAY_ENGINE_THREADS",
+     "the most that the engine uses (default: by the spare CPUs)", read_int, AT(engine.threads), 1,
+     ENGINE_THREADS_MAX},
 
     {"limits", "jobs", "N", NULL, "for each user (default: 1024)", read_count_limit,
      AT(live.limits[LIMIT_JOBS]), 0, 0},
@@ -65,6 +71,12 @@ static const struct setting table[SETTING_COUNT] = {
     {"limits", "shared-memory", "SIZE", NULL,
      "shared heap and queues between nodes, for each user (default: 16T)", read_size_limit,
      AT(live.limits[LIMIT_SHARED_MEMORY]), MIB, 0},
+    {"limits", "lanes", "N", ENV_LANES, "for each rank; 0 turns them off (default: 32)", read_int,
+     AT(engine.limits.rank_lanes), 0, LANES_MAX},
+    {"limits", "user-lanes", "N", NULL, "for each user (default: 8192)", read_count_limit,
+     AT(engine.limits.user_lanes), 0, 0},
+    {"limits", "node-lanes", "N", NULL, "for all users (default: 16384)", read_count_limit,
+     AT(engine.limits.node_lanes), 0, 0},
 };
 
 void settings_list_options(struct option *options)
@@ -134,6 +146,8 @@ int settings_read(const struct setting_sources *sources, struct settings *result
     memset(result, 0, sizeof(*result));
     result->live = defaults;
     result->engine.driver = DRIVER_SETTINGS_DEFAULT;
+    result->engine.limits =
+        (struct engine_limits){.rank_lanes = LANES_DEFAULT, .user_lanes = 8192, .node_lanes = 16384};
     int first_error =
         sources->file ? ini_file_read(sources->file, on_entry, &(struct file_reading){.result = result}, why)
                       : 0;
@@ -146,7 +160,7 @@ int settings_read(const struct setting_sources *sources, struct settings *result
             first_error = fail(why, error, "%s%s is \"%s\": %s", option ? "--" : "",
                                option ? table[i].name : table[i].variable, text, cause.text);
     }
-    result->engine.shared_memory_max = result->live.limits[LIMIT_SHARED_MEMORY];
+    result->engine.limits.shared_memory = result->live.limits[LIMIT_SHARED_MEMORY];
     return first_error;
 }
 
@@ -166,7 +180,7 @@ int settings_reload(const struct setting_sources *sources, struct reason *why)
     }
     settings.live = fresh.live;
     settings.engine.cpus = fresh.engine.cpus;
-    settings.engine.shared_memory_max = fresh.engine.shared_memory_max;
+    settings.engine.limits = fresh.engine.limits;
     engine_review();
     return 0;
 }

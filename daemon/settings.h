@@ -8,7 +8,7 @@
 #include <getopt.h>
 #include <stdio.h>
 
-#define SETTING_COUNT 18
+#define SETTING_COUNT 23
 #define SETTING_OPTION 256 /* getopt's value for the first */
 #define SETTING_SOCKET 0
 #define NO_GROUP ((gid_t)-1)
@@ -23,7 +23,7 @@ enum limit {
 };
 
 struct settings {
-    /* A reload changes these, and the engine's CPUs. */
+    /* A reload changes these, and the engine's CPUs and limits. */
     struct live_settings {
         gid_t admin_group;
         double client_timeout; /* seconds */

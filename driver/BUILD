@@ -10,13 +10,14 @@ cc_library(
 
 cc_library(
     name = "driver",
-    srcs = ["verbs_module.c"] + glob([
+    srcs = ["module.c"] + glob([
         "tcp/*.c",
         "tcp/*.h",
     ]),
     hdrs = ["driver.h"],
     visibility = [
         "//daemon:__subpackages__",
+        "//libclient/core:__pkg__",
         "//tests:__subpackages__",
     ],
     deps = ["//proto/control"],

@@ -1,8 +1,9 @@
-/* The network-module interface: all that the daemon knows of a network.
+/* The network-module interface: all that the daemon, or a lane, knows of a network.
  *
  * A driver moves messages, and bytes between registered memory, over links that are reliable and ordered
  * until they break. It knows no jobs and mends nothing: its owner makes a new link and sends again. One
- * thread at a time uses a driver. Nothing blocks but opening it and registering memory. SIGPIPE is ignored.
+ * thread at a time uses a driver. Nothing blocks but opening it and registering memory. Its owner ignores
+ * SIGPIPE, or registers only memory that has no file.
  */
 #pragma once
 
@@ -12,15 +13,26 @@
 #define DRIVER_MESSAGE_UNIT 8  /* messages are aligned to this, and a multiple of it long */
 #define DRIVER_ACCESSES_MAX 64 /* puts and gets under way on a link */
 #define DRIVER_CHOOSES (-1)
+#define DRIVER_PORTS_MAX 4
+#define DRIVER_DESCRIPTORS_MAX 4
 
 struct driver_settings {
-    const char *device; /* or NULL */
+    const char *device;   /* or NULL. For find_ports(), a list with commas. */
+    const char *provider; /* libfabric's, or NULL */
     int port;
     int gid_index;
     int partition_key;
     int service_level, traffic_class;
     int numa_node;
     uint64_t memory_needed; /* how much its owner must be able to register at once */
+    unsigned sharers;       /* other drivers that share the limit on locked memory with it */
+    unsigned buffers_max;   /* for sends, and again for receives; or 0 */
+};
+
+struct driver_port {
+    char device[64];
+    int number;
+    uint64_t merit;
 };
 
 #define DRIVER_SETTINGS_DEFAULT                                \
@@ -34,11 +46,10 @@ struct driver_card {
     _Alignas(8) unsigned char bytes[64];
 };
 
-/* Part of a shared mapping of a file. */
 struct driver_range {
     void *base;
     size_t length;
-    int fd;
+    int fd;          /* the file of which it is a shared mapping, or -1 */
     uint64_t offset; /* of `base` in the file */
 };
 
@@ -77,23 +88,29 @@ struct driver {
     const struct driver_ops *ops;
     const struct driver_events *events;
     size_t access_max;
-    int fd;        /* see arm() */
-    int numa_node; /* the NIC's, or -1 */
+    int fd;              /* see arm() */
+    int numa_node;       /* the NIC's, or -1 */
+    uint64_t lock_limit; /* its share of what may be locked */
     struct driver_counters counters;
+    /* All that it holds apart from its links' sockets, for a forked child to close. */
+    int descriptors[DRIVER_DESCRIPTORS_MAX];
+    unsigned descriptor_count;
     char description[128];
 };
 
 struct driver_link {
     struct driver *driver;
     void *context;
+    bool is_blocked; /* some of what was flushed leaves only in a later poll() */
 };
 
 struct driver_ops {
     const char *name;
     bool is_rdma; /* no CPU copies a put or a get */
 
-    /* Whether open() has something to use. */
-    int (*probe)(const struct driver_settings *settings, struct reason *why);
+    /* Lists what open() could use, the best first. Returns their number, or an error if there is none. */
+    int (*find_ports)(const struct driver_settings *settings, struct driver_port ports[DRIVER_PORTS_MAX],
+                      struct reason *why);
     int (*open)(const struct driver_settings *settings, const struct driver_events *events,
                 struct driver **driver, struct reason *why);
     /* Its links are closed, and its memory deregistered. */
@@ -131,15 +148,22 @@ struct driver_ops {
 
 extern const struct driver_ops tcp_driver;
 
-/* The verbs driver is a library of its own, so that a host needs no libibverbs. */
-struct verbs_module {
+/* The other drivers are libraries of their own, so that a host needs neither libibverbs nor libfabric. */
+struct driver_module {
     const struct driver_ops *ops;
-    /* Shows every port of every verbs device, usable or not. */
+    /* The rest is for verbs alone. Shows every port of every device, usable or not. */
     void (*list_ports)(void (*show)(void *context, const char *device, const struct device_info *info),
                        void *context);
     /* The least that it must be able to lock, beside its owner's `memory_needed`. */
     uint64_t (*memory_needed)(void);
+    /* Before a rank opens it. A rank may fork, and may have been restored on another host. */
+    int (*prepare_rank)(bool is_restored, struct reason *why);
 };
 
-/* Loads it at the first call. Returns NULL if that has failed. */
-const struct verbs_module *verbs_module(struct reason *why);
+/* What each exports. A restored rank may load that of a later release, so the number changes with this file.
+ */
+EXPORT extern const struct driver_module belay_driver_module_1;
+
+/* Loads it at the first call, from the tree that this code was installed in. Returns NULL if that has failed.
+ */
+const struct driver_module *driver_module(enum driver_kind kind, struct reason *why);

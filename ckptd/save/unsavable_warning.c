@@ -8,6 +8,7 @@
 #include "ckptd/tree/helpers.h"
 #include "proto/base/io.h"
 #include "proto/image/devices.h"
+#include "proto/process/lent.h"
 
 #include <glob.h>
 #include <stdlib.h>
@@ -56,13 +57,17 @@ static bool look_at(const struct process *process, void *context)
     struct search *search = context;
     char pattern[32];
     glob_t found = {0};
+    struct reason sighting;
     bool is_found = search->sighting.text[0] != '\0';
     if (is_found || process->is_zombie)
         return false;
     snprintf(pattern, sizeof(pattern), "/proc/%d/fd/*", process->pid);
     glob(pattern, 0, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc && !is_found; i++)
-        is_found = describe_descriptor(found.gl_pathv[i], &search->sighting);
+        is_found = describe_descriptor(found.gl_pathv[i], &sighting) &&
+                   !descriptor_is_lent(process->pid, basename(found.gl_pathv[i]));
+    if (is_found)
+        search->sighting = sighting;
     globfree(&found);
     search->may_end = process->pid != search->first;
     if (is_found && search->may_end)

@@ -10,11 +10,6 @@
 #define LOOK_SECONDS 0.05
 #define RELEASES_MAX 4096 /* for each user, since each holds a descriptor */
 
-struct account {
-    uint64_t uid, bytes;
-    unsigned releases;
-};
-
 struct release {
     ev_timer look;
     struct account *account;
@@ -36,9 +31,9 @@ struct account *account_of(uint32_t uid)
 
 int account_charge(struct account *account, uint64_t bytes, bool is_returning, struct reason *why)
 {
-    if (!is_returning && !range_fits(account->bytes, bytes, engine.shared_memory_max))
+    if (!is_returning && !range_fits(account->bytes, bytes, engine.limits.shared_memory))
         return fail(why, -EDQUOT, "its queues and heap take user %lu above belayd's shared_memory, %lu MiB",
-                    account->uid, engine.shared_memory_max / MIB);
+                    account->uid, engine.limits.shared_memory / MIB);
     account->bytes += bytes;
     return 0;
 }

@@ -8,6 +8,12 @@
 
 #include "daemon/engine/state.h"
 
+struct account {
+    uint64_t uid, bytes;
+    unsigned releases;
+    uint64_t lanes;
+};
+
 struct account *account_of(uint32_t uid);
 /* -EDQUOT above the limit, unless it `is_returning`. */
 int account_charge(struct account *account, uint64_t bytes, bool is_returning, struct reason *why);

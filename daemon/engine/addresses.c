@@ -24,6 +24,7 @@ enum promise {
 
 /* Of the addresses in our card. */
 static struct in6_addr masks[NODE_ADDRESSES_MAX];
+static unsigned best_addresses; /* a bit for each that is as good as any, loopback apart */
 
 static struct in6_addr ip_of(const struct sockaddr *address)
 {
@@ -67,7 +68,7 @@ static bool is_usable(const struct ifaddrs *entry)
 {
     const char *wanted = engine.settings->interface;
     if (!entry->ifa_addr || !entry->ifa_netmask || !(entry->ifa_flags & IFF_UP) ||
-        (wanted && strcmp(wanted, entry->ifa_name) != 0))
+        (wanted && !name_is_listed(wanted, entry->ifa_name)))
         return false;
     if (entry->ifa_addr->sa_family != AF_INET6)
         return entry->ifa_addr->sa_family == AF_INET;
@@ -96,9 +97,14 @@ int addresses_find(struct reason *why)
     freeifaddrs(entries);
     engine.card.address_count = (uint8_t)min_u64(count, NODE_ADDRESSES_MAX);
     qsort(found, count, sizeof(*found), compare_merits);
+    uint64_t best = 0;
+    best_addresses = 0;
     for (unsigned i = 0; i < engine.card.address_count; i++) {
         engine.card.addresses[i].ip = found[i].ip;
         masks[i] = found[i].mask;
+        uint64_t speed_and_family = found[i].merit >> 31;
+        best = best == 0 && !ip_is_loopback(&found[i].ip) ? speed_and_family : best;
+        best_addresses |= (unsigned)(speed_and_family == best && best > 1) << i;
     }
     free(found);
     const char *wanted = engine.settings->interface;
@@ -108,27 +114,39 @@ int addresses_find(struct reason *why)
                       wanted ? " named " : "", wanted ? wanted : "");
 }
 
+unsigned addresses_best_count(void)
+{
+    return (unsigned)__builtin_popcount(best_addresses);
+}
+
+/* A bit for each of our addresses that is in one subnet with it. */
+static unsigned neighbours_of(const struct in6_addr *ip)
+{
+    unsigned neighbours = 0;
+    for (unsigned i = 0; i < engine.card.address_count; i++) {
+        const struct in6_addr *own = &engine.card.addresses[i].ip;
+        uint32_t differences = IN6_IS_ADDR_V4MAPPED(own) != IN6_IS_ADDR_V4MAPPED(ip);
+        for (size_t word = 0; word < ARRAY_LENGTH(ip->s6_addr32); word++)
+            differences |= (own->s6_addr32[word] ^ ip->s6_addr32[word]) & masks[i].s6_addr32[word];
+        neighbours |= (unsigned)(differences == 0) << i;
+    }
+    return neighbours;
+}
+
 static enum promise promise_of(const struct node_card *peer, const struct in6_addr *ip)
 {
     bool shares_loopback = peer->network == engine.card.network;
     if (ip_is_loopback(ip))
         return shares_loopback ? PROMISE_LOOPBACK : PROMISE_NONE;
-    enum promise promise = PROMISE_ROUTED;
-    for (unsigned i = 0; i < engine.card.address_count; i++) {
-        const struct in6_addr *own = &engine.card.addresses[i].ip;
-        /* Such as a container bridge's, which every host has. */
-        if (IN6_ARE_ADDR_EQUAL(own, ip) && !shares_loopback)
+    /* Such as a container bridge's, which every host has. */
+    for (unsigned i = 0; i < engine.card.address_count && !shares_loopback; i++)
+        if (IN6_ARE_ADDR_EQUAL(&engine.card.addresses[i].ip, ip))
             return PROMISE_NONE;
-        uint32_t differences = IN6_IS_ADDR_V4MAPPED(own) != IN6_IS_ADDR_V4MAPPED(ip);
-        for (size_t word = 0; word < ARRAY_LENGTH(ip->s6_addr32); word++)
-            differences |= (own->s6_addr32[word] ^ ip->s6_addr32[word]) & masks[i].s6_addr32[word];
-        if (differences == 0)
-            promise = PROMISE_SUBNET;
-    }
-    return promise;
+    return neighbours_of(ip) ? PROMISE_SUBNET : PROMISE_ROUTED;
 }
 
-int addresses_call(const struct node_card *peer, unsigned try, char described[64], struct reason *why)
+int addresses_call(const struct node_card *peer, unsigned slot, unsigned try, char described[64],
+                   struct reason *why)
 {
     const struct node_address *candidates[NODE_ADDRESSES_MAX];
     unsigned count = 0;
@@ -138,7 +156,10 @@ int addresses_call(const struct node_card *peer, unsigned try, char described[64
                 candidates[count++] = &peer->addresses[i];
     if (count == 0)
         return fail(why, -EHOSTUNREACH, "it listens at no address that another host can reach");
-    const struct node_address *address = candidates[try % count];
+    unsigned best = 0;
+    while (best < count && neighbours_of(&candidates[best]->ip) & best_addresses)
+        best++;
+    const struct node_address *address = candidates[((best > 0 ? slot % best : 0) + try) % count];
     char text[INET6_ADDRSTRLEN];
     describe_ip(&address->ip, text);
     snprintf(described, 64, "%s port %u", text, address->port);

@@ -2,6 +2,7 @@
 
 #include "daemon/engine/handshake.h"
 #include "daemon/engine/inbound.h"
+#include "daemon/engine/lanes.h"
 #include "daemon/engine/outbound.h"
 #include "daemon/engine/remote_keys.h"
 
@@ -26,6 +27,14 @@ static bool on_record(struct link *link, const struct wire_record *record)
         return on_meeting(link, record);
     case WIRE_OPEN:
         return inbound_on_open(link, record);
+    case WIRE_LEND:
+        return inbound_on_lend(link, record);
+    case WIRE_LANE_WANTED:
+    case WIRE_LANE_NUDGE:
+    case WIRE_LANE_CLOSED:
+        return lanes_on_record(link, record);
+    case WIRE_LENT:
+        return outbound_on_lent(link, record);
     case WIRE_OPENED:
     case WIRE_CREDIT:
         return outbound_on_answer(link, record);
@@ -45,12 +54,13 @@ static void on_up(struct link *link)
 
 static void on_down(struct link *link)
 {
-    handshake_abandon(link);
+    handshake_abandon(link->handshake);
     LIST_FOR_EACH (node, &link->routes) {
         struct route *route = CONTAINER_OF(node, struct route, in_link);
         route_on_link_down(route);
         outbound_suspend(route);
         inbound_close_all(route);
+        lanes_revoke_on(route);
     }
     remote_keys_drop_all(link);
 }
@@ -61,6 +71,8 @@ static void dial(struct link *link)
      * out. */
     struct route *route = CONTAINER_OF(list_pop(&link->routes), struct route, in_link);
     list_append(&link->routes, &route->in_link);
+    route->calls -= link->was_answered && route->calls > 0;
+    link->was_answered = false;
     handshake_call(link, &route->job->layout->nodes[route->node].card, route->calls++);
 }
 
@@ -79,6 +91,7 @@ const struct driver_events dispatch_driver_events = {link_on_message, outbound_o
 
 void dispatch_close_route(struct route *route)
 {
+    lanes_forget_on(route);
     inbound_close_all(route);
     outbound_close_all(route);
     route_close(route);

@@ -28,13 +28,25 @@ void engine_report(enum event_kind kind, void *job_context, uint32_t subject, co
     ev_async_send(EV_DEFAULT_UC, &events_waiting);
 }
 
+void engine_tell_rank(void *job_context, uint32_t rank, const struct control_message *message)
+{
+    engine_report(EVENT_FOR_RANK, job_context, rank, message, sizeof(*message));
+}
+
+static void free_event(struct event *event)
+{
+    if (event->kind == EVENT_FOR_RANK)
+        control_close_fds((struct control_message *)event->bytes);
+    free(event);
+}
+
 void engine_forget_events(const void *job_context)
 {
     pthread_mutex_lock(&events_lock);
     LIST_FOR_EACH (node, &events) {
         if (((struct event *)node)->job == job_context) {
             list_remove(node);
-            free(node);
+            free_event((struct event *)node);
         }
     }
     pthread_mutex_unlock(&events_lock);
@@ -59,9 +71,11 @@ static void deliver_events(struct ev_loop *loop, ev_async *watcher, int flags)
             engine.events->rank_settled(event->job, event->subject);
         else if (event->kind == EVENT_RANK_MISBEHAVED)
             engine.events->rank_misbehaved(event->job, event->subject, event->bytes);
+        else if (event->kind == EVENT_FOR_RANK)
+            engine.events->tell_rank(event->job, event->subject, (struct control_message *)event->bytes);
         else
             engine.events->failed(event->job, event->subject, event->bytes);
-        free(event);
+        free_event(event);
     }
 }
 

@@ -1,10 +1,12 @@
 #include "daemon/engine/handshake.h"
 
 #include "daemon/engine/addresses.h"
-#include "daemon/engine/route.h"
+#include "daemon/engine/failover.h"
+#include "daemon/engine/lanes.h"
 #include "proto/base/io.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,8 +18,10 @@
 #define STRANGERS_MAX 4096
 
 struct handshake {
-    struct list stranger; /* empty once it has a link */
+    struct list stranger; /* empty once it has a link or a lane */
     struct link *link;
+    struct lane *lane;
+    struct driver_card card; /* of a caller's end */
     enum wire_step awaited;
     uint8_t version; /* once it is agreed */
     ev_io reader;
@@ -46,27 +50,34 @@ static int end(struct handshake *handshake)
     leave_strangers(handshake);
     if (handshake->link)
         handshake->link->handshake = NULL;
+    if (handshake->lane)
+        handshake->lane->handshake = NULL;
     free(handshake);
     return fd;
 }
 
-void handshake_abandon(struct link *link)
+void handshake_abandon(struct handshake *handshake)
 {
-    if (link->handshake)
-        close_fd(&(int){end(link->handshake)});
+    if (handshake)
+        close_fd(&(int){end(handshake)});
 }
 
 static void give_up(struct handshake *handshake, const char *cause)
 {
-    struct link *link = handshake->link;
-    if (!link) {
-        close_fd(&(int){end(handshake)});
-        return;
-    }
     struct reason why;
     fail(&why, 0, "%s%s%s", handshake->address, handshake->address[0] ? ": " : "", cause);
+    if (handshake->link)
+        link_go_down(handshake->link, why.text);
+    else if (handshake->lane)
+        lane_on_call_failed(handshake->lane, handshake->awaited != WIRE_GREETING);
+    else
+        handshake_abandon(handshake);
+}
 
-    link_go_down(link, why.text);
+/* Whose fabric and peer it has. NULL for a stranger. */
+static const struct link *link_of(const struct handshake *handshake)
+{
+    return handshake->lane ? handshake->lane->route->link : handshake->link;
 }
 
 static void sign(const struct wire_handshake *message, const unsigned char *nonce,
@@ -85,38 +96,35 @@ static bool is_proved(const struct handshake *handshake, const struct fabric *fa
 }
 
 /* A socket always has room for these few bytes, and one that has failed shows it at the next read. */
-static void say(struct handshake *handshake, enum wire_step step, const struct driver_card *card)
+static void say(struct handshake *handshake, enum wire_step step, const void *card, size_t length)
 {
     struct wire_handshake message = {.magic = WIRE_MAGIC,
                                      .oldest = handshake->version ? handshake->version : WIRE_OLDEST,
                                      .newest = handshake->version ? handshake->version : WIRE_NEWEST,
                                      .step = (uint8_t)step};
-    const struct link *link = handshake->link;
+    const struct link *link = link_of(handshake);
     memcpy(message.nonce, handshake->own_nonce, sizeof(message.nonce));
     if (card)
-        memcpy(message.card, card->bytes, sizeof(message.card));
+        memcpy(message.card, card, length);
     if (link) {
-        message.driver = (uint8_t)link->fabric->kind;
+        message.driver = (uint8_t)(step == WIRE_WELCOME ? link->rail->kind : link->fabric->driver);
         message.from = engine.card.id;
         message.to = link->peer.card.id;
         message.key = link->fabric->fingerprint;
         sign(&message, handshake->peer_nonce, link->fabric, message.proof);
     }
     send(handshake->reader.fd, &message, sizeof(message), MSG_NOSIGNAL);
-    handshake->awaited = step + 1;
+    handshake->awaited = step == WIRE_LANE ? WIRE_WELCOME : step + 1;
     handshake->patience.repeat = STEP_SECONDS;
     ev_timer_again(engine.loop, &handshake->patience);
 }
 
-static bool open_connection(struct handshake *handshake, struct driver_card *card)
+/* Returns false if it has failed, and the handshake is over. */
+static bool has_opened(struct link *link, int error, const struct reason *why)
 {
-    struct link *link = handshake->link;
-    struct driver *driver = link->fabric->driver;
-    struct reason why;
-    if (driver->ops->open_link(driver, link, &link->connection, card, &why) == 0)
-        return true;
-    link_go_down(link, why.text);
-    return false;
+    if (error < 0)
+        link_go_down(link, why->text);
+    return error == 0;
 }
 
 static void finish(struct handshake *handshake, bool sends_first)
@@ -125,9 +133,16 @@ static void finish(struct handshake *handshake, bool sends_first)
     struct driver_card card;
     struct reason why;
     memcpy(card.bytes, handshake->message.card, sizeof(card.bytes));
-    if (link->fabric->driver->ops->connect_link(link->connection, &card, end(handshake), &why) < 0)
-        link_go_down(link, why.text);
-    else
+    link->version = handshake->version;
+    /* The peer sends as soon as it has our card, so that leaves last. */
+    int socket = fcntl(handshake->reader.fd, F_DUPFD_CLOEXEC, 0);
+    int error = socket < 0 ? fail_errno(&why, "cannot keep its socket")
+                           : link->rail->driver->ops->connect_link(link->connection, &card, socket, &why);
+    if (!sends_first)
+        say(handshake, WIRE_CARD, &handshake->card, sizeof(handshake->card));
+    handshake_abandon(handshake);
+    link->failures += error < 0;
+    if (has_opened(link, error, &why))
         link_connected(link, sends_first);
 }
 
@@ -139,31 +154,83 @@ static bool has_just_called(const struct link *link)
                : link->state != LINK_DOWN && ev_now(engine.loop) - link->connected_at < CROSSING_SECONDS;
 }
 
-static void on_proof(struct handshake *handshake)
+static void on_greeting(struct handshake *handshake)
+{
+    struct wire_proposal proposal;
+    struct reason why;
+    if (handshake->lane) {
+        struct wire_lane terms = lane_on_wire(handshake->lane);
+        say(handshake, WIRE_LANE, &terms, sizeof(terms));
+    } else if (handshake->link->slot > 0 && handshake->version < NODE_WIRE_WITH_RAILS) {
+        give_up(handshake, "its belayd has been replaced by one too old for several rails");
+    } else if (has_opened(handshake->link,
+                          failover_open_as_caller(handshake->link, &proposal, &handshake->card, &why),
+                          &why)) {
+        say(handshake, WIRE_PROOF, &proposal, sizeof(proposal));
+    }
+}
+
+static void on_proof(struct handshake *handshake, struct fabric *fabric)
 {
     const struct wire_handshake *message = &handshake->message;
-    struct fabric *fabric = fabric_find(message->driver, message->key);
-    struct link *link = fabric && is_proved(handshake, fabric) ? jobs_link_to(fabric, message->from) : NULL;
+    struct wire_proposal proposal;
+    memcpy(&proposal, message->card, sizeof(proposal));
+    struct link *link =
+        proposal.slot < FABRIC_SLOTS_MAX ? jobs_link_to(fabric, message->from, proposal.slot) : NULL;
     if (!link || (engine.card.id < message->from && has_just_called(link))) {
         give_up(handshake, "");
         return;
     }
     if (link->state != LINK_DOWN || link->handshake)
-        link_go_down(link, link->state == LINK_DOWN ? link->trouble.text : "the peer made a new connection");
+        link_go_down(link, link->state != LINK_UP ? link->trouble.text : "the peer made a new connection");
     leave_strangers(handshake);
     handshake->link = link;
     link->handshake = handshake;
-    struct driver_card card;
-    if (open_connection(handshake, &card))
-        say(handshake, WIRE_WELCOME, &card);
+    struct reason why;
+    if (has_opened(link, failover_open_as_listener(link, &proposal, &handshake->card, &why), &why))
+        say(handshake, WIRE_WELCOME, &handshake->card, sizeof(handshake->card));
+}
+
+static void on_call_for_lane(struct handshake *handshake, struct fabric *fabric)
+{
+    struct wire_lane terms;
+    memcpy(&terms, handshake->message.card, sizeof(terms));
+    struct lane *lane = handshake->lane = lane_accept(fabric, handshake->message.from, &terms);
+    if (lane) {
+        say(handshake, WIRE_WELCOME, NULL, 0);
+        lane_on_socket(lane, end(handshake));
+    } else {
+        give_up(handshake, "");
+    }
+}
+
+static void on_first_word(struct handshake *handshake)
+{
+    const struct wire_handshake *message = &handshake->message;
+    struct fabric *fabric = fabric_find(message->driver, message->key);
+    if (!fabric || !is_proved(handshake, fabric))
+        give_up(handshake, "");
+    else
+        (message->step == WIRE_LANE ? on_call_for_lane : on_proof)(handshake, fabric);
+}
+
+static void on_welcome(struct handshake *handshake)
+{
+    struct link *link = handshake->link;
+    struct lane *lane = handshake->lane;
+    struct reason why;
+    if (lane)
+        lane_on_socket(lane, end(handshake));
+    else if (handshake->message.driver == link->rail->kind ||
+             has_opened(link, failover_reopen_on_tcp(link, &handshake->card, &why), &why))
+        finish(handshake, false);
 }
 
 static void on_message(struct handshake *handshake)
 {
     const struct wire_handshake *message = &handshake->message;
-    struct link *link = handshake->link;
+    const struct link *link = link_of(handshake);
     struct reason why;
-    struct driver_card card;
     if (handshake->awaited <= WIRE_PROOF)
         memcpy(handshake->peer_nonce, message->nonce, sizeof(message->nonce));
     handshake->version = (uint8_t)min_u64(message->newest, WIRE_NEWEST);
@@ -173,19 +240,18 @@ static void on_message(struct handshake *handshake)
         fail(&why, 0, "it speaks wire protocols %u to %u, and belayd " RELEASE_VERSION " here %d to %d",
              message->oldest, message->newest, WIRE_OLDEST, WIRE_NEWEST);
         give_up(handshake, why.text);
-    } else if (message->step != handshake->awaited) {
+    } else if ((message->step == WIRE_LANE ? WIRE_PROOF : message->step) != handshake->awaited) {
         give_up(handshake, "it broke the handshake");
     } else if (message->step == WIRE_GREETING) {
-        say(handshake, WIRE_PROOF, NULL);
-    } else if (message->step == WIRE_PROOF) {
-        on_proof(handshake);
+        on_greeting(handshake);
+    } else if (!link) {
+        on_first_word(handshake);
     } else if (!is_proved(handshake, link->fabric) || message->from != link->peer.card.id) {
         give_up(handshake, "it did not prove the key");
-    } else if (message->step == WIRE_CARD) {
+    } else if (message->step == WIRE_WELCOME) {
+        on_welcome(handshake);
+    } else {
         finish(handshake, true);
-    } else if (open_connection(handshake, &card)) {
-        say(handshake, WIRE_CARD, &card);
-        finish(handshake, false);
     }
 }
 
@@ -228,15 +294,26 @@ void handshake_call(struct link *link, const struct node_card *card, unsigned tr
 {
     char address[sizeof(link->handshake->address)];
     struct reason why;
-    int fd = addresses_call(card, try, address, &why);
+    int fd = addresses_call(card, link->slot, try, address, &why);
     if (fd < 0) {
-
         link_go_down(link, why.text);
         return;
     }
     link->handshake = begin(fd);
     link->handshake->link = link;
     memcpy(link->handshake->address, address, sizeof(address));
+}
+
+void handshake_call_for_lane(struct lane *lane, const struct node_card *card, unsigned try)
+{
+    char address[sizeof(lane->handshake->address)];
+    int fd = addresses_call(card, lane->route->link->slot, try, address, &(struct reason){""});
+    if (fd < 0) {
+        lane_on_call_failed(lane, false);
+        return;
+    }
+    lane->handshake = begin(fd);
+    lane->handshake->lane = lane;
 }
 
 void handshake_on_caller(struct ev_loop *loop, ev_io *watcher, int events)
@@ -252,5 +329,5 @@ void handshake_on_caller(struct ev_loop *loop, ev_io *watcher, int events)
     struct handshake *handshake = begin(fd);
     list_append(&strangers, &handshake->stranger);
     stranger_count++;
-    say(handshake, WIRE_GREETING, NULL);
+    say(handshake, WIRE_GREETING, NULL, 0);
 }

@@ -1,7 +1,9 @@
 #include "daemon/engine/inbound.h"
 
+#include "daemon/engine/lanes.h"
 #include "daemon/engine/relayed.h"
 #include "proto/base/clock.h"
+#include "proto/network/flow.h"
 
 #include <errno.h>
 
@@ -12,9 +14,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Credit is a message of its own, so it waits until this share of the ring is in use. The sender never lacks
- * room before then. */
-#define OWED_SHARE 4
 #define RETURNED_SHARE 8
 #define COPY_CREDIT_AFTER MILLISECOND
 /* How long the application has to take a request, before its service thread is woken for it. */
@@ -28,8 +27,9 @@ struct inbound {
     struct port *port;
     struct route *route;
     struct wire_open names;
-    struct ring_end producer; /* has no ring until the port has one ready, and after it closes */
-    uint32_t index;
+    struct ring_end
+        producer; /* has no ring until the port has one ready, while it is lent, and after it closes */
+    struct relayed *relayed;
     bool has_new_frames;
     uint64_t returned;                /* the credit that the sender has */
     uint64_t copied;                  /* bytes that the sender may still hold staged */
@@ -38,19 +38,6 @@ struct inbound {
     int64_t kick_at;                  /* or 0 */
 };
 
-static struct list watched = {&watched, &watched};
-
-static bool has_reached(uint64_t mark, uint32_t frames)
-{
-    return (int32_t)((uint32_t)(mark >> 32) - frames) >= 0;
-}
-
-static bool differ_by(const struct inbound *in, uint64_t earlier, uint64_t later, unsigned share)
-{
-    return (uint32_t)((later >> 32) - (earlier >> 32)) >= RING_SLOTS / share ||
-           (uint32_t)(later - earlier) >= in->producer.capacity / share;
-}
-
 static bool owes_for_copy(const struct inbound *in)
 {
     return in->last_copy - (uint32_t)(in->returned >> 32) - 1 < RING_SLOTS;
@@ -58,11 +45,14 @@ static bool owes_for_copy(const struct inbound *in)
 
 static bool owes_credit(const struct inbound *in)
 {
-    return owes_for_copy(in) || differ_by(in, in->returned, ring_mark(&in->producer), OWED_SHARE);
+    return owes_for_copy(in) ||
+           flow_marks_differ(&in->producer, in->returned, ring_mark(&in->producer), FLOW_OWED_SHARE);
 }
 
 static void stop_delivering(struct inbound *in)
 {
+    if (in->producer.ring)
+        in->relayed->link = NULL;
     in->producer.ring = NULL;
     list_detach(&in->watched);
 }
@@ -70,30 +60,43 @@ static void stop_delivering(struct inbound *in)
 static void watch(struct inbound *in)
 {
     if (list_is_empty(&in->watched))
-        list_append(&watched, &in->watched);
+        list_append(&in->route->link->rail->receiving, &in->watched);
 }
 
-/* How far an earlier connection, or daemon, had got is read from the ring itself. */
+/* The sender has gone on to this connection, so whatever wrote to the ring before must stop first. */
+static bool is_still_written(const struct inbound *in)
+{
+    struct lane *lane = lane_find(in->port, in->names.source_rank);
+    if (lane && lane->id == in->relayed->lane) {
+        lane_revoke(lane);
+        return true;
+    }
+    if (in->relayed->link == in->route->link) /* two rings have one name */
+        route_fail_as_corrupt(in->route);
+    else if (in->relayed->link)
+        link_break(in->relayed->link, "the peer has left it for another");
+    return in->relayed->link;
+}
+
+/* How far an earlier connection, daemon or lane had got is read from the ring itself. */
 static bool take_ring_up(struct inbound *in)
 {
     struct port *port = in->port;
-    int index = in->names.capacity == port->capacity ? relayed_get(port, &in->names) : -EINVAL;
-    if (index == -EAGAIN) {
+    int error = in->names.capacity == port->capacity ? relayed_get(port, &in->names, &in->relayed) : -EINVAL;
+    if (error == -EAGAIN || (error == 0 && is_still_written(in))) {
         watch(in);
-    } else if (index < 0) {
-        stop_delivering(in);
-        if (index != -EDQUOT)
-            port_blame(port, index == -ENOSPC ? "more endpoints send to it than it has rings"
-                                              : "its rings are not of its job's size");
-    }
-    if (index < 0)
         return false;
-    in->index = (uint32_t)index;
-    ring_open_consumer(&in->producer, port_ring(port, port->inbox, in->index), port->capacity);
-    ring_seek(&in->producer, atomic_load(&in->producer.ring->credit));
-    in->returned = ring_mark(&in->producer);
-    ring_skip_published(&in->producer);
-    ring_set_credit(&in->producer, in->returned);
+    }
+    if (error < 0) {
+        stop_delivering(in);
+        if (error != -EDQUOT)
+            port_blame(port, error == -ENOSPC ? "more endpoints send to it than it has rings"
+                                              : "its rings are not of its job's size");
+        return false;
+    }
+    in->relayed->link = in->route->link;
+    in->returned =
+        flow_take_up(&in->producer, port_ring(port, port->inbox, in->relayed->index), port->capacity);
     /* Any of those may be a copy whose sender waits for its credit. */
     in->last_copy = (uint32_t)in->producer.sequence;
     watch(in);
@@ -146,30 +149,18 @@ bool inbound_on_frame(struct link *link, const struct wire_record *record)
     struct inbound *in = engine_find(&record->flow, &link->inbound, compare_numbers);
     if (!in || !in->producer.ring)
         return true;
-    struct frame frame = {0};
-    const unsigned char *body = (const void *)(record + 1);
-    memcpy(&frame, body, min_u64(record->length, sizeof(frame)));
-    bool is_inline = frame_payload_is_inline(frame.kind, frame.length);
-    if (frame.stamp != ring_stamp(in->producer.sequence) ||
-        frame.length > ring_payload_max(in->producer.capacity) ||
-        (!is_inline && record->length < sizeof(frame) + frame.length) ||
-        !ring_has_room(&in->producer, frame.kind, frame.length, 0)) {
+    const struct frame *frame = flow_land(&in->producer, record);
+    if (!frame) {
         route_fail_as_corrupt(in->route);
         stop_delivering(in);
         return true;
     }
-    size_t fields = offsetof(struct frame, kind);
-    memcpy((char *)ring_slot(&in->producer) + fields, (char *)&frame + fields, sizeof(frame) - fields);
-    if (!is_inline)
-        memcpy(ring_payload(&in->producer, frame.kind, frame.length), body + sizeof(frame), frame.length);
-    ring_publish(&in->producer, frame.kind, frame.length);
-
-    if (frame_is_copy(frame.kind)) {
+    if (frame_is_copy(frame->kind)) {
         in->copy_due_at = owes_for_copy(in) ? in->copy_due_at : engine.now + COPY_CREDIT_AFTER;
         in->last_copy = (uint32_t)in->producer.sequence;
-        in->copied += min_u64(frame.copy.length, FRAME_COPY_MAX);
+        in->copied += min_u64(frame->copy.length, FRAME_COPY_MAX);
     }
-    if (frame_is_request(frame.kind)) {
+    if (frame_is_request(frame->kind)) {
         in->last_request = (uint32_t)in->producer.sequence;
         in->kick_at = in->kick_at ? in->kick_at : engine.now + KICK_AFTER;
     }
@@ -181,21 +172,49 @@ bool inbound_on_frame(struct link *link, const struct wire_record *record)
 static void announce_frames(struct inbound *in)
 {
     in->has_new_frames = false;
-    engine.has_served_rank = true;
+    engine_has_served_rank = true;
     /* The fence that a rank which stops polling makes for other ranks does not reach the daemon. */
     atomic_thread_fence(memory_order_seq_cst);
     if (!atomic_load(&in->producer.ring->polled)) {
-        segment_ring_doorbell(in->port->inbox, in->index);
+        segment_ring_doorbell(in->port->inbox, in->relayed->index);
         port_wake(in->port);
     }
+}
+
+static void let_go(struct inbound *in)
+{
+    if (in->producer.ring && in->has_new_frames)
+        announce_frames(in);
+    if (in->producer.ring && in->kick_at)
+        port_kick(in->port);
+    in->kick_at = 0;
+    stop_delivering(in);
+}
+
+bool inbound_on_lend(struct link *link, const struct wire_record *record)
+{
+    const uint64_t *id = (const void *)(record + 1);
+    if (record->length != sizeof(*id))
+        return false;
+    struct inbound *in = engine_find(&record->flow, &link->inbound, compare_numbers);
+    const struct lane *lane = in && in->producer.ring ? lane_find(in->port, in->names.source_rank) : NULL;
+    struct wire_lent lent = {.is_refused = true};
+    if (lane && lane->id == *id && lane->state != LANE_REVOKED) {
+        lent = (struct wire_lent){ring_mark(&in->producer), in->returned, in->relayed->index, false};
+        in->relayed->lane = lane->id;
+        let_go(in);
+    }
+    link_post(link, WIRE_LENT, record->flow, &lent, sizeof(lent));
+    return true;
 }
 
 static bool is_worth_a_message(const struct inbound *in, uint64_t consumed)
 {
     if (owes_for_copy(in) && (in->copied > FRAME_STAGED_MAX / 2 || engine.now >= in->copy_due_at))
         return true;
-    return differ_by(in, in->returned, ring_mark(&in->producer), OWED_SHARE) &&
-           (consumed == ring_mark(&in->producer) || differ_by(in, in->returned, consumed, RETURNED_SHARE));
+    return flow_marks_differ(&in->producer, in->returned, ring_mark(&in->producer), FLOW_OWED_SHARE) &&
+           (consumed == ring_mark(&in->producer) ||
+            flow_marks_differ(&in->producer, in->returned, consumed, RETURNED_SHARE));
 }
 
 static bool return_credit(struct inbound *in, uint64_t consumed)
@@ -215,7 +234,8 @@ static bool return_credit(struct inbound *in, uint64_t consumed)
 static int serve(struct inbound *in)
 {
     if (!in->producer.ring) {
-        answer_open(in);
+        if (!rail_must_wait(in->route->link->rail))
+            answer_open(in);
         return in->producer.ring != NULL;
     }
     if (in->has_new_frames)
@@ -230,7 +250,7 @@ static int serve(struct inbound *in)
         stop_delivering(in);
         return 0;
     }
-    if (has_reached(consumed, in->last_request))
+    if (flow_has_reached(consumed, in->last_request))
         in->kick_at = 0;
     if (in->kick_at && engine.now >= in->kick_at) {
         in->kick_at = 0;
@@ -239,18 +259,19 @@ static int serve(struct inbound *in)
     return owes_credit(in) && return_credit(in, consumed);
 }
 
-int inbound_serve(void)
+int inbound_serve(struct rail *rail)
 {
     int work = 0;
-    LIST_FOR_EACH (node, &watched)
+    LIST_FOR_EACH (node, &rail->receiving)
         work += serve(CONTAINER_OF(node, struct inbound, watched));
     return work;
 }
 
-void inbound_arm(void)
+/* Returns whether it has newly asked a rank to wake it. */
+static bool arm(struct rail *rail)
 {
     bool needs_fence = false;
-    LIST_FOR_EACH (node, &watched) {
+    LIST_FOR_EACH (node, &rail->receiving) {
         struct inbound *in = CONTAINER_OF(node, struct inbound, watched);
         in->kick_at = in->kick_at != 0;
         in->copy_due_at = 0;
@@ -258,6 +279,14 @@ void inbound_arm(void)
             !atomic_exchange(&in->producer.ring->wants_credit, RING_WANTS_WAKING))
             needs_fence = true;
     }
+    return needs_fence;
+}
+
+void inbound_arm(void)
+{
+    bool needs_fence = false;
+    LIST_FOR_EACH (node, &engine.rails)
+        needs_fence |= arm((struct rail *)node);
     /* A rank reads that word with no fence after it has returned credit. */
     if (needs_fence)
         syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL_EXPEDITED, 0, 0);
@@ -265,8 +294,8 @@ void inbound_arm(void)
 
 void inbound_port_changed(struct port *port)
 {
-    for (uint32_t node = 0; node < port->job->layout->node_count; node++) {
-        struct route *route = port->job->routes[node];
+    for (size_t i = 0; i < job_route_count(port->job); i++) {
+        struct route *route = port->job->routes[i];
         if (!route)
             continue;
         LIST_FOR_EACH (entry, &route->inbound)
@@ -279,11 +308,7 @@ void inbound_close_all(struct route *route)
 {
     for (struct list *node; (node = list_pop(&route->inbound));) {
         struct inbound *in = CONTAINER_OF(node, struct inbound, in_route);
-        if (in->producer.ring && in->has_new_frames)
-            announce_frames(in);
-        if (in->producer.ring && in->kick_at)
-            port_kick(in->port);
-        list_remove(&in->watched);
+        let_go(in);
         tdelete(in, &route->link->inbound, compare_numbers);
         free(in);
     }

@@ -4,11 +4,12 @@
 #include "daemon/engine/route.h"
 
 bool inbound_on_open(struct link *link, const struct wire_record *record);
+bool inbound_on_lend(struct link *link, const struct wire_record *record);
 bool inbound_on_frame(struct link *link, const struct wire_record *record);
 
 /* Wakes the ranks that frames have come for, and returns their credit. Returns 0 if there was nothing to do.
  */
-int inbound_serve(void);
+int inbound_serve(struct rail *rail);
 /* Before sleeping: asks to be woken by ranks whose credit is awaited. */
 void inbound_arm(void);
 

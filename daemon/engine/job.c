@@ -15,9 +15,8 @@ uint32_t job_node_of(const struct engine_job *job, uint32_t rank)
 
 void job_lose_node(struct engine_job *job, uint32_t node, const char *text)
 {
-    if (!job->has_failed)
+    if (!atomic_exchange(&job->has_failed, true))
         engine_report(EVENT_FAILED, job->context, node, text, strlen(text));
-    job->has_failed = true;
 }
 
 void job_fail(struct engine_job *job, const char *text)

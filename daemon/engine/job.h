@@ -29,7 +29,8 @@ struct port {
     void *relayed;              /* a tsearch tree */
     uint32_t relayed_count;
     struct list areas;
-    struct counters counters;
+    void *lanes; /* a tsearch tree, by the peer's rank */
+    uint32_t lane_count, lanes_max;
 };
 
 struct engine_job {
@@ -44,11 +45,16 @@ struct engine_job {
     uint32_t size;
     uint32_t flags;
     struct port **ports;   /* by rank, guests included */
-    struct route **routes; /* by node */
+    struct route **routes; /* by node, and then by slot */
     uint32_t guest_nodes[JOB_GUESTS_MAX];
     struct counters at_start; /* the fabric's */
-    bool has_failed;
+    _Atomic bool has_failed;
 };
+
+static inline size_t job_route_count(const struct engine_job *job)
+{
+    return (size_t)job->layout->node_count * FABRIC_SLOTS_MAX;
+}
 
 static inline struct ring *port_ring(const struct port *port, struct segment *segment, uint32_t index)
 {

@@ -3,6 +3,7 @@
 #include "daemon/engine/dispatch.h"
 #include "daemon/engine/events.h"
 #include "daemon/engine/inbound.h"
+#include "daemon/engine/lanes.h"
 #include "daemon/engine/listeners.h"
 #include "daemon/engine/memory.h"
 #include "daemon/engine/outbound.h"
@@ -23,10 +24,11 @@
 #define BELL_READS_MAX 16
 #define RETURN_PATIENCE (60 * SECOND)
 
-static struct counters fabric_counters(const struct fabric *fabric)
+static struct counters node_counters(const struct fabric *fabric)
 {
-    return (struct counters){{[COUNTER_WORK_REQUESTS] = fabric->driver->counters.work_requests,
-                              [COUNTER_DOORBELLS] = fabric->driver->counters.doorbells,
+    struct driver_counters work = fabric_counters(fabric);
+    return (struct counters){{[COUNTER_WORK_REQUESTS] = work.work_requests,
+                              [COUNTER_DOORBELLS] = work.doorbells,
                               [COUNTER_LINK_RESETS] = fabric->link_resets}};
 }
 
@@ -79,8 +81,8 @@ static int open_job(const struct engine_job_terms *terms, struct engine_job **re
     job->flags = terms->flags;
     job->size = last->first_rank + last->rank_count;
     job->ports = engine_allocate((job->size + JOB_GUESTS_MAX) * sizeof(void *));
-    job->routes = engine_allocate(layout->node_count * sizeof(void *));
-    job->at_start = fabric_counters(fabric);
+    job->routes = engine_allocate(job_route_count(job) * sizeof(void *));
+    job->at_start = node_counters(fabric);
     memset(job->guest_nodes, 0xff, sizeof(job->guest_nodes));
     list_append(&fabric->jobs, &job->in_fabric);
     listen_for(job, terms->is_returning);
@@ -133,9 +135,9 @@ static void port_free(struct port *port)
 void engine_job_close(struct engine_job *job)
 {
     engine_borrow();
-    for (uint32_t node = 0; node < job->layout->node_count; node++)
-        if (job->routes[node])
-            dispatch_close_route(job->routes[node]);
+    for (size_t i = 0; i < job_route_count(job); i++)
+        if (job->routes[i])
+            dispatch_close_route(job->routes[i]);
     for (uint32_t rank = 0; rank < job->size + JOB_GUESTS_MAX; rank++)
         if (job->ports[rank])
             port_free(job->ports[rank]);
@@ -155,14 +157,14 @@ void engine_job_close(struct engine_job *job)
 void engine_watch_node(struct engine_job *job, uint32_t node)
 {
     engine_borrow();
-    route_get(job, node);
+    route_get(job, node, 0);
     engine_give_back();
 }
 
 void engine_send_note(struct engine_job *job, uint32_t node, const void *bytes, size_t length)
 {
     engine_borrow();
-    route_send_note(route_get(job, node), bytes, length);
+    route_send_note(route_get(job, node, 0), bytes, length);
     engine_give_back();
 }
 
@@ -216,6 +218,7 @@ static int open_port(struct port *port, const struct engine_rank *given, struct 
     ev_io_init(&port->bell, on_bell, given->bell, EV_READ);
     ev_io_start(engine.loop, &port->bell);
     list_append(&engine.ports, &port->link);
+    port->lanes_max = given->lanes_max;
     pace_review();
     relayed_find_all(port);
     inbound_port_changed(port);
@@ -234,26 +237,36 @@ int engine_rank_open(struct engine_job *job, uint32_t rank, const struct engine_
 void engine_rank_await_successor(struct engine_job *job, uint32_t rank)
 {
     engine_borrow();
+    lanes_end_of(job_port(job, rank));
     areas_remove_all(job_port(job, rank));
     engine_give_back();
 }
 
-void engine_rank_succeed(struct engine_job *job, uint32_t rank, int bell, int pid)
+void engine_rank_succeed(struct engine_job *job, uint32_t rank, const struct engine_rank *given)
 {
     engine_borrow();
     struct port *port = job_port(job, rank);
     ev_io_stop(engine.loop, &port->bell);
     close_fd(&port->bell.fd);
-    ev_io_set(&port->bell, bell, EV_READ);
+    ev_io_set(&port->bell, given->bell, EV_READ);
     ev_io_start(engine.loop, &port->bell);
-    port->pid = pid;
+    port->pid = given->pid;
+    port->lanes_max = given->lanes_max;
     pace_review();
+    engine_give_back();
+}
+
+void engine_rank_on_lane(struct engine_job *job, uint32_t rank, const struct control_message *message)
+{
+    engine_borrow();
+    lanes_on_message(job_port(job, rank), message);
     engine_give_back();
 }
 
 void engine_rank_settle(struct engine_job *job, uint32_t rank)
 {
     engine_borrow();
+    lanes_revoke_of(job_port(job, rank));
     outbound_settle(job_port(job, rank));
     engine_give_back();
 }
@@ -263,6 +276,7 @@ void engine_rank_close(struct engine_job *job, uint32_t rank)
     engine_borrow();
     struct port *port = job_port(job, rank);
     port->is_closed = true;
+    lanes_end_of(port);
     inbound_port_changed(port);
     unmap(port, &port->inbox);
     outbound_settle(port);
@@ -273,8 +287,8 @@ void engine_rank_close(struct engine_job *job, uint32_t rank)
 void engine_rank_count(struct engine_job *job, uint32_t rank, struct counters *counters)
 {
     engine_borrow();
-    counters_add(counters, &job_port(job, rank)->counters);
-    struct counters now = fabric_counters(job->fabric);
+    outbound_count(job_port(job, rank), counters);
+    struct counters now = node_counters(job->fabric);
     for (enum counter counter = 0; counter < COUNTER_COUNT; counter++)
         if (rank == job->layout->nodes[job->layout->self].first_rank)
             counters->value[counter] += now.value[counter] - job->at_start.value[counter];

@@ -1,5 +1,6 @@
 #include "daemon/engine/link.h"
 
+#include "daemon/engine/failover.h"
 #include "daemon/log.h"
 
 #include <errno.h>
@@ -15,6 +16,7 @@
 #define STALL_SHARE 3
 #define STALL_SHORTEST \
     (2.5 * BEAT_LONGEST)    /* or one job's short timeout could keep breaking a link that others share */
+#define TRIAL_SECONDS 2.0   /* for a first message, where there is another way */
 #define BACKLOG_MAX 1000000 /* above an answer for every flow that two nodes can have in use */
 
 struct backlogged {
@@ -23,19 +25,24 @@ struct backlogged {
     unsigned char body[];
 };
 
-const struct link_handlers *link_handlers;
+struct put_off {
+    struct list in_rail;
+    struct link *link;
+    size_t length;
+    unsigned char bytes[];
+};
 
-static struct list unflushed = {&unflushed, &unflushed};
+const struct link_handlers *link_handlers;
 
 static const struct driver_ops *ops_of(const struct link *link)
 {
-    return link->fabric->driver->ops;
+    return link->rail->driver->ops;
 }
 
 static void mark_unflushed(struct link *link)
 {
     if (list_is_empty(&link->unflushed))
-        list_append(&unflushed, &link->unflushed);
+        list_append(&link->rail->unflushed, &link->unflushed);
 }
 
 void link_break(struct link *link, const char *cause)
@@ -125,32 +132,34 @@ static int flush(struct link *link)
         link->backlog_count--;
         work++;
     }
-    uint64_t doorbells = link->fabric->driver->counters.doorbells;
+    uint64_t doorbells = link->rail->driver->counters.doorbells;
     send_message(link);
     ops_of(link)->flush(link->connection);
     if (link->backlog_count == 0)
         list_detach(&link->unflushed);
-    return work + (link->fabric->driver->counters.doorbells != doorbells);
+    return work + (link->rail->driver->counters.doorbells != doorbells);
 }
 
-int links_flush(void)
+int links_flush(struct rail *rail)
 {
     int work = 0;
-    LIST_FOR_EACH (node, &unflushed) {
+    LIST_FOR_EACH (node, &rail->unflushed) {
         struct link *link = CONTAINER_OF(node, struct link, unflushed);
-        if (link->is_broken)
-            link_go_down(link, link->trouble.text);
-        else
+        if (!link->is_broken)
             work += flush(link);
+        else if (!rail_must_wait(rail))
+            link_go_down(link, link->trouble.text);
     }
     return work;
 }
 
 static void go_up(struct link *link)
 {
-    if (link->was_up || link->is_logged_down)
-        log_line(LOG_NOTICE, "the link to node %s is up again, after: %s", link->peer.name,
+    if (link->was_up || link->is_logged_down || link->failures > 0)
+        log_line(LOG_NOTICE, "the link to node %s is up%s on %s, after: %s", link->peer.name,
+                 link->was_up || link->is_logged_down ? " again" : "", link->rail->driver->description,
                  link->trouble.text);
+    link->failures = 0;
     link->fabric->link_resets += link->was_up;
     link->info.resets += link->was_up;
     link->was_up = true;
@@ -162,30 +171,79 @@ static void go_up(struct link *link)
     link_handlers->on_up(link);
 }
 
-void link_on_message(void *context, const void *bytes, size_t length)
+/* Other records touch what rails share. */
+static bool is_traffic(const struct link *link, const struct wire_record *record)
 {
-    struct link *link = context;
-    if (link->state != LINK_UP)
-        go_up(link);
-    link->bytes_heard += length;
-    link->info.bytes_received += length;
+    return link->state == LINK_UP && link->put_off_count == 0 &&
+           (record->type == WIRE_FRAME || record->type == WIRE_CREDIT || record->type == WIRE_BEAT);
+}
+
+static void put_off(struct link *link, const void *bytes, size_t length)
+{
+    struct put_off *rest = engine_allocate(sizeof(*rest) + length);
+    *rest = (struct put_off){.link = link, .length = length};
+    memcpy(rest->bytes, bytes, length);
+    list_append(&link->rail->put_off, &rest->in_rail);
+    link->put_off_count++;
+}
+
+static void take_records(struct link *link, const void *bytes, size_t length)
+{
     for (size_t at = 0; at < length && !link->is_broken;) {
         const struct wire_record *record = (const void *)((const char *)bytes + at);
-        if (!range_fits(at, sizeof(*record), length) || record->length % DRIVER_MESSAGE_UNIT != 0 ||
-            !range_fits(at + sizeof(*record), record->length, length) ||
-            !link_handlers->on_record(link, record))
+        bool is_whole = range_fits(at, sizeof(*record), length) &&
+                        record->length % DRIVER_MESSAGE_UNIT == 0 &&
+                        range_fits(at + sizeof(*record), record->length, length);
+        if (is_whole && !is_traffic(link, record) && rail_must_wait(link->rail)) {
+            put_off(link, record, length - at);
+            return;
+        }
+        if (is_whole && link->state != LINK_UP)
+            go_up(link);
+        if (!is_whole || !link_handlers->on_record(link, record))
             link_break(link, "the peer sent a malformed record");
         else
             at += sizeof(*record) + record->length;
     }
 }
 
+void link_on_message(void *context, const void *bytes, size_t length)
+{
+    struct link *link = context;
+    link->bytes_heard += length;
+    link->info.bytes_received += length;
+    take_records(link, bytes, length);
+}
+
+int links_take_put_off(struct rail *rail)
+{
+    int count = 0;
+    for (struct put_off *rest; (rest = (struct put_off *)list_pop(&rail->put_off)); count++) {
+        rest->link->put_off_count--;
+        take_records(rest->link, rest->bytes, rest->length);
+        free(rest);
+    }
+    return count;
+}
+
 void link_connected(struct link *link, bool sends_first)
 {
     link->state = LINK_CONNECTED;
+    link->was_answered = true;
     link->connected_at = ev_now(engine.loop);
-    if (sends_first)
-        go_up(link);
+    /* The peer lives, and is not to be given up while ways to it are being tried. */
+    if (failover_has_another_way(link) || link->rail == fabric_tcp_rail(link->fabric))
+        link->silence = 0;
+    if (!sends_first)
+        return;
+    struct wire_record *beat = ops_of(link)->reserve(link->connection);
+    if (!beat) {
+        link_go_down(link, "its driver has no room for a first message");
+        return;
+    }
+    *beat = (struct wire_record){.type = WIRE_BEAT};
+    ops_of(link)->send(link->connection, sizeof(*beat));
+    mark_unflushed(link);
 }
 
 static void disconnect(struct link *link)
@@ -206,7 +264,7 @@ static void disconnect(struct link *link)
 void link_go_down(struct link *link, const char *cause)
 {
     fail(&link->trouble, 0, "%s", cause);
-
+    link->failures += link->state == LINK_CONNECTED && link->is_broken;
     disconnect(link);
     ev_timer_stop(engine.loop, &link->redial);
     ev_timer_set(&link->redial, link->pause, 0);
@@ -237,22 +295,34 @@ static void on_beat(struct ev_loop *loop, ev_timer *timer, int events)
     }
     double timeout = link_handlers->check_silence(link);
     double stall = timeout / STALL_SHARE > STALL_SHORTEST ? timeout / STALL_SHARE : STALL_SHORTEST;
-    if (link->state != LINK_DOWN && link->silence >= stall && ev_now(loop) - link->connected_at >= stall)
-        link_go_down(link, "it went silent");
+    double age = ev_now(loop) - link->connected_at;
+    double trial = !failover_has_another_way(link) ? stall
+                   : timeout / 2 < TRIAL_SECONDS   ? timeout / 2
+                                                   : TRIAL_SECONDS;
+    if (link->state == LINK_CONNECTED && age >= trial) {
+        struct reason why;
+        fail(&why, 0, "%s does not reach it", link->rail->driver->description);
+        link_break(link, why.text);
+    } else if (link->state == LINK_UP && link->silence >= stall && age >= stall) {
+        link_break(link, "it went silent");
+    } else if (link->state == LINK_UP && failover_may_return(link, age)) {
+        link_break(link, "it was moved back to its own port");
+    }
     link_post(link, WIRE_BEAT, 0, "", 0);
     timer->repeat = timeout / BEATS_PER_TIMEOUT < BEAT_LONGEST ? timeout / BEATS_PER_TIMEOUT : BEAT_LONGEST;
     ev_timer_again(loop, timer);
 }
 
-struct link *link_get(struct fabric *fabric, const struct layout_node *peer)
+struct link *link_get(struct fabric *fabric, const struct layout_node *peer, unsigned slot)
 {
     LIST_FOR_EACH (node, &fabric->links)
-        if (((struct link *)node)->peer.card.id == peer->card.id)
+        if (((struct link *)node)->peer.card.id == peer->card.id && ((struct link *)node)->slot == slot)
             return (struct link *)node;
     struct link *link = engine_allocate(sizeof(*link));
     link->fabric = fabric;
     link->peer = *peer;
-
+    link->slot = slot;
+    link->rail = fabric->rails;
     link->pause = PAUSE_FIRST;
     list_init(&link->routes);
     list_init(&link->unflushed);

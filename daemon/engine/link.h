@@ -1,4 +1,4 @@
-/* A link is a fabric's whole relation with one other daemon. Connections come and go under it:
+/* A link is one of a fabric's ways to another daemon. Connections come and go under it, each on some rail:
  *
  *     DOWN -- handshake --> CONNECTED -- the first message --> UP
  *       ^-------------- an error, or silence -------------------'
@@ -20,11 +20,19 @@ struct link {
     struct list in_fabric;
     struct fabric *fabric;
     struct layout_node peer;
+    unsigned slot;
     struct list routes; /* it lasts as long as it has one */
 
     enum link_state state;
     struct driver_link *connection; /* set from the handshake's middle on */
     struct handshake *handshake;
+    struct rail *rail; /* of that connection, or of the last */
+    uint8_t version;   /* of the wire, on it */
+    bool was_answered; /* the last call was */
+
+    /* See failover.h. */
+    unsigned failures;
+    double detour_seconds;
 
     double pause; /* before the next call */
     ev_timer redial;
@@ -44,6 +52,7 @@ struct link {
     size_t message_length;
     struct list backlog;
     size_t backlog_count;
+    size_t put_off_count;
 
     /* tsearch trees. */
     void *inbound;     /* by flow, which counts for this connection alone */
@@ -61,7 +70,7 @@ extern const struct link_handlers {
 } * link_handlers;
 
 /* Finds or makes it, and starts to connect. */
-struct link *link_get(struct fabric *fabric, const struct layout_node *peer);
+struct link *link_get(struct fabric *fabric, const struct layout_node *peer, unsigned slot);
 void link_close_if_unused(struct link *link);
 
 /* For the handshake. */
@@ -79,7 +88,8 @@ void link_post(struct link *link, enum wire_type type, uint64_t flow, const void
 int link_access(struct link *link, bool puts, struct driver_access *access);
 
 /* Returns 0 if there was nothing to do. */
-int links_flush(void);
+int links_flush(struct rail *rail);
+int links_take_put_off(struct rail *rail);
 
 /* The driver's events. */
 void link_on_message(void *context, const void *bytes, size_t length);

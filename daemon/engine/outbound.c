@@ -1,7 +1,9 @@
 #include "daemon/engine/outbound.h"
 
 #include "daemon/engine/events.h"
+#include "daemon/engine/lanes.h"
 #include "daemon/engine/remote_keys.h"
+#include "proto/network/flow.h"
 
 #include <errno.h>
 #include <search.h>
@@ -10,9 +12,22 @@
 
 #define SCRIBBLED "it has scribbled on a ring that leads to another node"
 
+/* A flow asks for a lane after this many frames, and so many bytes count as one more. Each time that comes to
+ * nothing, it waits longer. */
+#define HEAT_FIRST 32
+#define HEAT_BYTES (32 * KIB)
+#define HEAT_GROWTH 4
+#define HEAT_MAX 65536
+
+/*  ASKING -> FLOWING -> LENDING -> LENT
+ *
+ * A lost connection, a refusal, a closed lane and the question whether all has arrived lead back to ASKING.
+ * It is FINISHED when its rank has closed and all has arrived, or its target has ended. */
 enum flow_state {
     ASKING,
     FLOWING,
+    LENDING,
+    LENT,
     FINISHED,
 };
 
@@ -28,6 +43,9 @@ struct outbound {
     struct ring_end cursor; /* the next frame to send */
     uint64_t credit;
     uint64_t furthest; /* that the cursor has been */
+    uint64_t heat, heat_wanted;
+    uint64_t lane; /* that it is lent to */
+    uint64_t relayed_bytes, rdma_bytes, socket_bytes;
 
     /* The frame at the cursor, if it is a copy. */
     bool is_copying;
@@ -44,14 +62,13 @@ struct access {
     uint64_t flow; /* that waits for it, or 0 */
 };
 
-static struct list active = {&active, &active};
 static void *flows; /* a tsearch tree */
 static uint64_t last_flow;
 
 static void activate(struct outbound *out)
 {
     if (out->state == FLOWING && list_is_empty(&out->active))
-        list_append(&active, &out->active);
+        list_append(&out->route->link->rail->sending, &out->active);
 }
 
 static void drop_key(struct outbound *out)
@@ -101,6 +118,14 @@ static void finish(struct outbound *out)
     take_receipt(out);
 }
 
+/* An earlier daemon, or a lane, may have sent any of what is there. The other end says how much. */
+static void take_ring_up(struct outbound *out, struct ring *ring)
+{
+    out->credit = flow_take_up(&out->cursor, ring, out->port->capacity);
+    out->furthest = ring_mark(&out->cursor);
+    ask(out);
+}
+
 static void open_flow(struct port *port, uint32_t index)
 {
     if (!port_charge(port, &port->out, ring_bytes(port->capacity)))
@@ -119,19 +144,13 @@ static void open_flow(struct port *port, uint32_t index)
     struct outbound *out = port->outbound[index] = engine_allocate(sizeof(*out));
     *out = (struct outbound){.flow = ++last_flow,
                              .port = port,
-                             .route = route_get(job, node),
+                             .route = route_between(job, node, port->rank, names.target_rank),
                              .names = names,
-                             .cursor = {.ring = ring, .capacity = port->capacity}};
-    /* An earlier daemon may have sent any of what is there. The other end says how much. */
-    ring_seek(&out->cursor, atomic_load(&ring->credit));
-    out->credit = ring_mark(&out->cursor);
-    ring_skip_published(&out->cursor);
-    out->furthest = ring_mark(&out->cursor);
+                             .heat_wanted = HEAT_FIRST};
     list_init(&out->active);
     list_append(&out->route->outbound, &out->in_route);
     engine_index(out, &flows, compare_numbers);
-
-    ask(out);
+    take_ring_up(out, ring);
 }
 
 static void answer_doorbell(struct port *port)
@@ -167,6 +186,8 @@ static int start_piece(struct outbound *out)
     const struct frame_copy *copy = &out->copy.copy;
     struct link *link = out->route->link;
     uint64_t own = copy->sender_address + out->copied, theirs = copy->receiver_address + out->copied;
+    if (copy->sender_arena == 0 || copy->receiver_arena == 0)
+        return -EFAULT;
     if (!out->key)
         out->key = remote_key_get(out->route, out->names.target_rank, copy->receiver_arena, theirs);
     if (!out->key || out->key->state == KEY_ASKED)
@@ -174,11 +195,11 @@ static int start_piece(struct outbound *out)
     const struct wire_key *terms = &out->key->terms;
     struct granule *granule;
     int error = theirs - terms->address < terms->length
-                    ? granule_get(out->port, copy->sender_arena, own, &granule)
+                    ? granule_get(out->port, link->rail, copy->sender_arena, own, &granule)
                     : -EFAULT;
     if (error < 0)
         return error;
-    const struct driver *driver = link->fabric->driver;
+    const struct driver *driver = link->rail->driver;
     uint64_t own_offset = own - granule->address, their_offset = theirs - terms->address;
     uint64_t length =
         min_u64(min_u64(copy->length - out->copied, driver->access_max),
@@ -198,7 +219,8 @@ static int start_piece(struct outbound *out)
     out->key = NULL;
     out->copied += length;
     out->gets_pending += !puts;
-    out->port->counters.value[driver->ops->is_rdma ? COUNTER_RDMA_BYTES : COUNTER_SOCKET_BYTES] += length;
+    *(driver->ops->is_rdma ? &out->rdma_bytes : &out->socket_bytes) += length;
+    out->heat += length / HEAT_BYTES;
     return 0;
 }
 
@@ -225,24 +247,34 @@ static bool move_bytes(struct outbound *out, struct frame *frame, int *work)
 
 static bool send_frame(struct outbound *out, const struct frame *frame)
 {
-    bool is_inline = frame_payload_is_inline(frame->kind, frame->length);
-    size_t padded = round_up(frame->length, DRIVER_MESSAGE_UNIT);
-    size_t head =
-        is_inline && frame->kind <= FRAME_ACTIVE ? offsetof(struct frame, bytes) + padded : sizeof(*frame);
-    unsigned char *room =
-        link_append(out->route->link, WIRE_FRAME, out->flow, head + (is_inline ? 0 : padded));
+    void *room =
+        link_append(out->route->link, WIRE_FRAME, out->flow, flow_record_length(frame->kind, frame->length));
     if (!room)
         return false;
-    memcpy(room, frame, head);
-    if (!is_inline)
-        memcpy(room + head, ring_payload(&out->cursor, frame->kind, frame->length), padded);
-    out->port->counters.value[COUNTER_RELAYED_BYTES] += frame->length;
-    engine.has_served_rank |= out->is_copying; /* it has let us go first, and has more to stage */
+    flow_write(room, frame, &out->cursor);
+    out->relayed_bytes += frame->length;
+    out->heat++;
+    engine_has_served_rank |= out->is_copying; /* it has let us go first, and has more to stage */
     out->is_copying = false;
     ring_step(&out->cursor, frame->kind, frame->length);
     if (!ring_mark_is_between(ring_mark(&out->cursor), out->credit, out->furthest))
         out->furthest = ring_mark(&out->cursor);
     return true;
+}
+
+/* All that it has sent is ahead of this on the link, so the answer finds nothing under way. */
+static void seek_lane(struct outbound *out)
+{
+    const struct lane *lane = lane_find(out->port, out->names.target_rank);
+    out->heat = 0;
+    if (!lane) {
+        out->heat_wanted = min_u64(HEAT_GROWTH * out->heat_wanted, HEAT_MAX);
+        lanes_want(out->route, out->port, out->names.target_rank);
+    } else if (lane->state == LANE_UP) {
+        halt(out, LENDING);
+        out->lane = lane->id;
+        link_post(out->route->link, WIRE_LEND, out->flow, &lane->id, sizeof(lane->id));
+    }
 }
 
 /* It stays active only if it is waiting for the link, for memory or for a get. */
@@ -256,6 +288,8 @@ static int serve(struct outbound *out)
         frame.stamp = ring_stamp(out->cursor.sequence);
         if (frame.kind - 1U >= FRAME_KIND_END - 1 || frame.length > ring_payload_max(out->cursor.capacity) ||
             !ring_has_room(&out->cursor, frame.kind, frame.length, 0)) {
+            if (rail_must_wait(out->route->link->rail))
+                return work;
             port_blame(out->port, SCRIBBLED);
             finish(out);
             return work;
@@ -264,23 +298,31 @@ static int serve(struct outbound *out)
             !send_frame(out, &frame))
             return work;
     }
+    if ((out->owes_receipt || out->heat >= out->heat_wanted) && rail_must_wait(out->route->link->rail))
+        return work;
     list_detach(&out->active);
     if (out->owes_receipt)
         ask(out);
+    else if (out->heat >= out->heat_wanted)
+        seek_lane(out);
     return work;
 }
 
-int outbound_serve(void)
+void outbound_answer_doorbells(void)
 {
     LIST_FOR_EACH (node, &engine.ports)
         if (atomic_load_explicit(&((struct port *)node)->outbox->doorbell_summary, memory_order_relaxed))
             answer_doorbell((struct port *)node);
+}
+
+int outbound_serve(struct rail *rail)
+{
     int work = 0;
-    LIST_FOR_EACH (node, &active)
+    LIST_FOR_EACH (node, &rail->sending)
         work += serve(CONTAINER_OF(node, struct outbound, active));
     /* Flows that share a full link take turns at being first. */
-    if (work > 0 && !list_is_empty(&active))
-        list_append(&active, list_pop(&active));
+    if (work > 0 && !list_is_empty(&rail->sending))
+        list_append(&rail->sending, list_pop(&rail->sending));
     return work;
 }
 
@@ -320,7 +362,7 @@ static void pass_credit_on(struct outbound *out, uint64_t credit)
     atomic_store(&ring->credit, credit);
     uint32_t wants = atomic_load(&ring->wants_credit) ? atomic_exchange(&ring->wants_credit, 0) : 0;
     /* It is polling for this, if it has used all that it had. */
-    engine.has_served_rank |= was_short;
+    engine_has_served_rank |= was_short;
     if (wants)
         port_wake(out->port);
     if (wants & RING_WANTS_KICK)
@@ -345,6 +387,8 @@ static bool on_opened(struct outbound *out, const struct wire_opened *opened)
         finish(out);
     else
         take_receipt(out);
+    const struct lane *lane = lane_find(out->port, out->names.target_rank);
+    out->heat = lane && lane->state == LANE_UP ? out->heat_wanted : out->heat;
     return true;
 }
 
@@ -361,18 +405,86 @@ bool outbound_on_answer(struct link *link, const struct wire_record *record)
                            : ring_mark_is_between(*body, out->credit, ring_mark(&out->cursor));
     if (!is_possible) {
         route_fail_as_corrupt(out->route);
-        finish(out);
+        halt(out, FINISHED);
     } else if (record->type == WIRE_CREDIT) {
         pass_credit_on(out, *body);
     }
     return true;
 }
 
+bool outbound_on_lent(struct link *link, const struct wire_record *record)
+{
+    const struct wire_lent *lent = (const void *)(record + 1);
+    struct outbound *out = engine_find(&record->flow, &flows, compare_numbers);
+    if (record->length != sizeof(*lent))
+        return false;
+    if (!out || out->route->link != link || out->state != LENDING)
+        return true;
+    struct lane *lane = lane_find(out->port, out->names.target_rank);
+    if (!lane || lane->id != out->lane || lane->state != LANE_UP) {
+        ask(out);
+    } else if (lent->is_refused || lent->next != ring_mark(&out->cursor) ||
+               !ring_mark_is_between(lent->credit, out->credit, lent->next)) {
+        lane_revoke(lane);
+        ask(out);
+    } else {
+        pass_credit_on(out, lent->credit);
+        out->state = LENT;
+        lane_lend(lane, &(struct lent_ring){lent->next, lent->index, out->names.source_endpoint,
+                                            out->names.target_endpoint});
+    }
+    return true;
+}
+
+/* The next of the port's flows to that rank, from this ring on; or NULL. */
+static struct outbound *next_flow_to(const struct port *port, uint32_t peer, uint32_t *index)
+{
+    while (*index < SEGMENT_RINGS) {
+        struct outbound *out = port->outbound[(*index)++];
+        if (out && out->names.target_rank == peer)
+            return out;
+    }
+    return NULL;
+}
+
+void outbound_on_lane_up(struct port *port, uint32_t peer)
+{
+    uint32_t index = 0;
+    for (struct outbound *out; (out = next_flow_to(port, peer, &index));) {
+        out->heat = out->heat_wanted;
+        activate(out);
+    }
+}
+
+void outbound_on_lane_closed(struct port *port, uint32_t peer, bool has_served)
+{
+    uint32_t index = 0;
+    for (struct outbound *out; (out = next_flow_to(port, peer, &index));) {
+        out->heat_wanted = has_served ? HEAT_FIRST : out->heat_wanted;
+        if (out->state == LENT)
+            take_ring_up(out, out->cursor.ring);
+    }
+}
+
+void outbound_count(const struct port *port, struct counters *counters)
+{
+    for (uint32_t index = 0; port->outbound && index < SEGMENT_RINGS; index++) {
+        const struct outbound *out = port->outbound[index];
+        if (!out)
+            continue;
+        counters->value[COUNTER_RELAYED_BYTES] += out->relayed_bytes;
+        counters->value[COUNTER_RDMA_BYTES] += out->rdma_bytes;
+        counters->value[COUNTER_SOCKET_BYTES] += out->socket_bytes;
+    }
+}
+
 void outbound_suspend(struct route *route)
 {
-    LIST_FOR_EACH (node, &route->outbound)
-        if (CONTAINER_OF(node, struct outbound, in_route)->state == FLOWING)
-            halt(CONTAINER_OF(node, struct outbound, in_route), ASKING);
+    LIST_FOR_EACH (node, &route->outbound) {
+        struct outbound *out = CONTAINER_OF(node, struct outbound, in_route);
+        if (out->state == FLOWING || out->state == LENDING)
+            halt(out, ASKING);
+    }
 }
 
 void outbound_resume(struct route *route)

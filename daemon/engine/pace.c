@@ -1,5 +1,6 @@
 #include "daemon/engine/pace.h"
 
+#include "daemon/engine/crew.h"
 #include "daemon/engine/job.h"
 #include "proto/base/clock.h"
 
@@ -37,22 +38,30 @@ void pace_review(void)
 {
     uint32_t flags = 0;
     int numa_node = -1;
+    long spare_cpus = sysconf(_SC_NPROCESSORS_ONLN);
     LIST_FOR_EACH (node, &engine.ports) {
         const struct engine_job *job = ((struct port *)node)->job;
         flags |= job->flags;
-        numa_node = job->fabric->driver->numa_node < 0 ? numa_node : job->fabric->driver->numa_node;
+        const struct driver *driver = job->fabric->rails[0].driver;
+        numa_node = driver->numa_node < 0 ? numa_node : driver->numa_node;
+        spare_cpus--;
     }
     int pid = flags & JOB_FULL && engine.ports.next == engine.ports.previous
                   ? ((struct port *)engine.ports.next)->pid
                   : 0;
     /* A yield does not reach another session's or service's process until that one has had its fair share. */
     const cpu_set_t *given = &engine.settings->cpus;
-    bool can_pair = CPU_COUNT(given) == 0 && pid != 0 && !(flags & JOB_CROWDED) && getsid(pid) == getsid(0);
+    bool is_told = CPU_COUNT(given) > 0 || engine.settings->threads > 1;
+    bool can_pair = !is_told && pid != 0 && !(flags & JOB_CROWDED) && getsid(pid) == getsid(0);
     company = !(flags & JOB_FULL) ? ALONE : can_pair ? PAIRED : AMONG_MANY;
     cpu_set_t cpus;
     sched_getaffinity(company == PAIRED ? pid : getpid(), sizeof(cpus), &cpus);
     keep_near_nic(&cpus, numa_node);
     pthread_setaffinity_np(engine.thread, sizeof(cpus), CPU_COUNT(given) > 0 ? given : &cpus);
+    crew_place(is_told                              ? ENGINE_THREADS_MAX
+               : company == ALONE && spare_cpus > 1 ? (unsigned)spare_cpus
+                                                    : 1,
+               CPU_COUNT(given) > 0 ? given : &cpus);
 }
 
 bool pace_after_pass(bool has_worked)
@@ -63,7 +72,7 @@ bool pace_after_pass(bool has_worked)
         last_work = now;
     if (now < shy_until || now - last_work > SPIN)
         return !has_worked;
-    bool is_wanted = company == AMONG_MANY ? !has_worked : company == PAIRED && engine.has_served_rank;
+    bool is_wanted = company == AMONG_MANY ? !has_worked : company == PAIRED && engine_has_served_rank;
     if (is_wanted || (!has_worked && now - last_yield > HOLD)) {
         int64_t before = clock_now();
         sched_yield();

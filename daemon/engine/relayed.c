@@ -7,12 +7,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-struct relayed {
-    uint64_t name;
-    uint32_t index;
-    bool has_header;
-};
-
 static uint64_t name_of(uint32_t source_rank, uint16_t source_endpoint, uint16_t target_endpoint)
 {
     return (uint64_t)source_rank << 32 | (uint32_t)source_endpoint << 16 | target_endpoint;
@@ -41,10 +35,10 @@ void relayed_find_all(struct port *port)
         uint32_t source = ring->source_rank, node = job_node_of(port->job, source);
         uint64_t name = name_of(source, ring->source_endpoint, ring->target_endpoint);
         if (!engine_find(&name, &port->relayed, compare_numbers))
-            add(port, (struct relayed){name, index, true});
+            add(port, (struct relayed){name, index, .has_header = true});
         segment_ring_doorbell(port->inbox, index); /* the last daemon may not have got to that */
         if (node != NO_NODE && node != port->job->layout->self)
-            route_get(port->job, node);
+            route_get(port->job, node, 0);
     }
 }
 
@@ -63,10 +57,10 @@ static struct relayed *claim(struct port *port, uint64_t name)
     segment_ring_doorbell(port->inbox, index);
     port_wake(port);
     port_kick(port);
-    return add(port, (struct relayed){name, index, false});
+    return add(port, (struct relayed){name, index, .has_header = false});
 }
 
-int relayed_get(struct port *port, const struct wire_open *names)
+int relayed_get(struct port *port, const struct wire_open *names, struct relayed **result)
 {
     uint64_t name = name_of(names->source_rank, names->source_endpoint, names->target_endpoint);
     struct relayed *relayed = engine_find(&name, &port->relayed, compare_numbers);
@@ -74,8 +68,9 @@ int relayed_get(struct port *port, const struct wire_open *names)
         return -EDQUOT;
     if (!relayed && !(relayed = claim(port, name)))
         return -ENOSPC;
+    *result = relayed;
     if (relayed->has_header)
-        return (int)relayed->index;
+        return 0;
     if (segment_is_unbacked(port->inbox, relayed->index))
         return -EAGAIN;
     struct ring *ring = port_ring(port, port->inbox, relayed->index);
@@ -84,5 +79,5 @@ int relayed_get(struct port *port, const struct wire_open *names)
     ring->target_endpoint = names->target_endpoint;
     ring->credit = names->credit;
     ring->is_relayed = relayed->has_header = true;
-    return (int)relayed->index;
+    return 0;
 }

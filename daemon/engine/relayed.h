@@ -8,6 +8,14 @@
 void relayed_find_all(struct port *port);
 void relayed_forget_all(struct port *port);
 
-/* Finds or claims the ring, and returns its index. -EAGAIN until the rank has allocated it, -EDQUOT if the
- * rank has been blamed, and -ENOSPC if there is none. */
-int relayed_get(struct port *port, const struct wire_open *names);
+struct relayed {
+    uint64_t name;
+    uint32_t index;
+    bool has_header;
+    struct link *link; /* whose connection writes to it, or NULL */
+    uint64_t lane;     /* to which it was last lent, or 0 */
+};
+
+/* Finds or claims the ring. -EAGAIN until the rank has allocated it, -EDQUOT if the rank has been blamed, and
+ * -ENOSPC if there is none. */
+int relayed_get(struct port *port, const struct wire_open *names, struct relayed **result);

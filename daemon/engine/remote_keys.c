@@ -107,8 +107,8 @@ static bool answer(struct grant *grant)
     const struct wire_granule *name = &terms->granule;
     struct route *route = route_named_by(grant->link, name->start, terms->node);
     int error = route && job_node_of(route->job, name->rank) == route->job->layout->self
-                    ? granule_get_for_peer(job_port(route->job, name->rank), name->arena, name->number,
-                                           &grant->granule)
+                    ? granule_get_for_peer(job_port(route->job, name->rank), grant->link->rail, name->arena,
+                                           name->number, &grant->granule)
                     : -EFAULT;
     if (error == -EAGAIN)
         return false;

@@ -32,7 +32,6 @@ static void meet_again(struct ev_loop *loop, ev_timer *timer, int events)
 
 void route_on_link_up(struct route *route)
 {
-    route->calls -= route->calls > 0;
     post_meeting(route, WIRE_MEET);
     route->meeting.repeat = MEET_AGAIN_FIRST;
     ev_timer_again(engine.loop, &route->meeting);
@@ -44,22 +43,30 @@ void route_on_link_down(struct route *route)
     ev_timer_stop(engine.loop, &route->meeting);
 }
 
-struct route *route_get(struct engine_job *job, uint32_t node)
+struct route *route_get(struct engine_job *job, uint32_t node, unsigned slot)
 {
-    if (job->routes[node])
-        return job->routes[node];
-    struct route *route = engine_allocate(sizeof(*route));
-    *route =
-        (struct route){.job = job, .node = node, .link = link_get(job->fabric, &job->layout->nodes[node])};
+    struct route **place = &job->routes[node * FABRIC_SLOTS_MAX + slot];
+    if (*place)
+        return *place;
+    struct route *route = *place = engine_allocate(sizeof(*route));
+    *route = (struct route){
+        .job = job, .node = node, .link = link_get(job->fabric, &job->layout->nodes[node], slot)};
+    list_init(&route->lanes);
     list_init(&route->outbound);
     list_init(&route->inbound);
     list_init(&route->notes);
     ev_init(&route->meeting, meet_again);
     list_append(&route->link->routes, &route->in_link);
-    job->routes[node] = route;
     if (route->link->state == LINK_UP)
         route_on_link_up(route);
     return route;
+}
+
+struct route *route_between(struct engine_job *job, uint32_t node, uint32_t rank, uint32_t other_rank)
+{
+    bool has_rails = job->layout->nodes[node].card.wire_newest >= NODE_WIRE_WITH_RAILS;
+    return route_get(job, node,
+                     has_rails ? (unsigned)min_u64(rank, other_rank) % job->fabric->slot_count : 0);
 }
 
 struct route *route_named_by(struct link *link, uint64_t start, uint32_t node)
@@ -68,18 +75,18 @@ struct route *route_named_by(struct link *link, uint64_t start, uint32_t node)
         struct engine_job *job = (struct engine_job *)entry;
         if (job->start == start && node < job->layout->node_count &&
             job->layout->nodes[node].card.id == link->peer.card.id)
-            return route_get(job, node);
+            return route_get(job, node, link->slot);
     }
     return NULL;
 }
 
-struct link *jobs_link_to(struct fabric *fabric, uint64_t id)
+struct link *jobs_link_to(struct fabric *fabric, uint64_t id, unsigned slot)
 {
     LIST_FOR_EACH (entry, &fabric->jobs) {
         struct engine_job *job = (struct engine_job *)entry;
         for (uint32_t node = 0; node < job->layout->node_count; node++)
             if (job->layout->nodes[node].card.id == id && node != job->layout->self)
-                return route_get(job, node)->link;
+                return route_get(job, node, slot)->link;
     }
     return NULL;
 }

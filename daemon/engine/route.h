@@ -1,4 +1,5 @@
-/* A route is a job's relation with one other node: its share of a link, their meeting, and its notes. */
+/* A route is a job's share of one link to another node: their meeting, its flows and lanes, and in the first
+ * slot its notes. */
 #pragma once
 
 #include "daemon/engine/job.h"
@@ -8,10 +9,10 @@ struct route {
     struct engine_job *job;
     uint32_t node;
     struct link *link;
-    struct list outbound, inbound;
+    struct list outbound, inbound, lanes;
 
-    unsigned calls; /* at the addresses in its card, less those that brought the link up */
-    bool is_met;    /* on this connection */
+    unsigned calls, lane_calls; /* at the addresses in its card, less those that were answered */
+    bool is_met;                /* on this connection */
     ev_timer meeting;
     double unmet_for; /* seconds in which the link was up */
     uint64_t peer_life;
@@ -21,10 +22,12 @@ struct route {
 };
 
 /* Finds or makes it. */
-struct route *route_get(struct engine_job *job, uint32_t node);
+struct route *route_get(struct engine_job *job, uint32_t node, unsigned slot);
+/* The same for the traffic between two ranks, one of which is on that node. */
+struct route *route_between(struct engine_job *job, uint32_t node, uint32_t rank, uint32_t other_rank);
 /* The same for what a peer names. NULL if there is no such job here, or the peer is not that node of it. */
 struct route *route_named_by(struct link *link, uint64_t start, uint32_t node);
-/* Once it has no flows. */
+/* Once it has no flows or lanes. */
 void route_close(struct route *route);
 void route_send_note(struct route *route, const void *bytes, size_t length);
 bool route_on_note(struct link *link, const struct wire_record *record);
@@ -38,4 +41,4 @@ void route_fail_as_corrupt(struct route *route);
 double route_check_silence(struct route *route);
 
 /* The link to the daemon with this id, or NULL if no job on the fabric has it. */
-struct link *jobs_link_to(struct fabric *fabric, uint64_t id);
+struct link *jobs_link_to(struct fabric *fabric, uint64_t id, unsigned slot);

@@ -5,7 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-struct engine engine = {.ports = {&engine.ports, &engine.ports}};
+struct engine engine = {.ports = {&engine.ports, &engine.ports}, .rails = {&engine.rails, &engine.rails}};
+_Thread_local bool engine_has_served_rank;
 
 static void *or_exit(void *memory)
 {
@@ -19,6 +20,11 @@ static void *or_exit(void *memory)
 void *engine_allocate(size_t size)
 {
     return or_exit(calloc(1, size));
+}
+
+void *engine_allocate_aligned(size_t size, size_t alignment)
+{
+    return or_exit(aligned_alloc(alignment, size));
 }
 
 void engine_index(void *item, void **tree, int (*compare)(const void *, const void *))

@@ -1,5 +1,6 @@
 #include "daemon/engine/thread.h"
 
+#include "daemon/engine/crew.h"
 #include "daemon/engine/events.h"
 #include "daemon/engine/inbound.h"
 #include "daemon/engine/outbound.h"
@@ -34,29 +35,48 @@ void engine_give_back(void)
     pthread_mutex_unlock(&baton);
 }
 
+static int serve_rail(struct rail *rail)
+{
+    /* What ranks have written leaves before anything slower is asked of the kernel. */
+    int work = outbound_serve(rail);
+    if (work > 0) {
+        inbound_serve(rail); /* credit can ride along */
+        links_flush(rail);
+    }
+    work += rail->driver->ops->poll(rail->driver);
+    work += inbound_serve(rail);
+    return work + links_flush(rail);
+}
+
 /* Returns 0 if there was nothing to do. */
 static int pass(void)
 {
     engine.now = clock_now();
-    engine.has_served_rank = false;
-    /* What ranks have written leaves before anything slower is asked of the kernel. */
-    int work = outbound_serve();
-    if (work > 0) {
-        inbound_serve(); /* credit can ride along */
-        links_flush();
+    engine_has_served_rank = false;
+    outbound_answer_doorbells();
+    int work = crew_serve_rails(serve_rail);
+    LIST_FOR_EACH (node, &engine.rails) {
+        struct rail *rail = (struct rail *)node;
+        if (!rail->needs_engine_alone)
+            continue;
+        rail->needs_engine_alone = false;
+        work += links_take_put_off(rail);
+        work += serve_rail(rail);
     }
-
-    work += fabrics_poll();
-    work += inbound_serve();
     work += remote_keys_serve();
-    return work + links_flush();
+    /* One rail's records can be answered on another. */
+    LIST_FOR_EACH (node, &engine.rails)
+        work += links_flush((struct rail *)node);
+    return work;
 }
 
 static void sleep_if_idle(void)
 {
+    crew_dismiss();
     outbound_arm(true);
     inbound_arm();
-    fabrics_arm();
+    LIST_FOR_EACH (node, &engine.rails)
+        ((struct rail *)node)->driver->ops->arm(((struct rail *)node)->driver);
     /* The pass loads doorbells relaxed, and must not pass the sleep words. Pairs with
      * segment_ring_doorbell(). */
     atomic_thread_fence(memory_order_seq_cst);
@@ -100,7 +120,7 @@ int engine_start(struct reason *why)
     ev_async_init(&nudge, ignore);
     ev_async_start(engine.loop, &nudge);
     events_start();
-    engine.shared_memory_max = engine.settings->shared_memory_max;
+    engine.limits = engine.settings->limits;
 
     sigset_t all, before;
     sigfillset(&all);

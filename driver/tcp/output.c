@@ -93,7 +93,7 @@ void tcp_answer_get(struct tcp_link *link, const struct tcp_header *request,
 
 static bool is_lent(const struct tcp_packet *packet)
 {
-    return packet->memory && packet->header.length >= LEND_MIN;
+    return packet->memory && packet->memory->range.fd >= 0 && packet->header.length >= LEND_MIN;
 }
 
 /* Lending takes several system calls, and each would otherwise end in a small packet of its own. */
@@ -164,9 +164,9 @@ static void note_written(struct tcp_link *link, size_t bytes)
 static void set_blocked(struct tcp_link *link, bool blocked)
 {
     struct epoll_event event = {.events = EPOLLIN | (blocked ? EPOLLOUT : 0), .data.ptr = link};
-    if (link->blocked != blocked)
+    if (link->base.is_blocked != blocked)
         epoll_ctl(link->base.driver->fd, EPOLL_CTL_MOD, link->socket, &event);
-    link->blocked = blocked;
+    link->base.is_blocked = blocked;
 }
 
 void tcp_flush(struct driver_link *base)

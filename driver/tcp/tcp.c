@@ -7,6 +7,7 @@
 #include <netinet/tcp.h>
 #include <search.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -15,11 +16,13 @@
 #define ACCESS_MAX MIB
 #define EVENTS_PER_POLL 64
 
-static int probe(const struct driver_settings *settings, struct reason *why)
+static int find_ports(const struct driver_settings *settings, struct driver_port ports[DRIVER_PORTS_MAX],
+                      struct reason *why)
 {
     (void)settings;
     (void)why;
-    return 0;
+    ports[0] = (struct driver_port){.number = DRIVER_CHOOSES}; /* its owner makes the sockets */
+    return 1;
 }
 
 static int open_driver(const struct driver_settings *settings, const struct driver_events *events,
@@ -37,6 +40,9 @@ static int open_driver(const struct driver_settings *settings, const struct driv
                                 .access_max = ACCESS_MAX,
                                 .fd = poller,
                                 .numa_node = -1,
+                                .lock_limit = UINT64_MAX,
+                                .descriptors = {poller},
+                                .descriptor_count = 1,
                                 .description = "TCP"};
     list_init(&tcp->links);
     *driver = &tcp->base;
@@ -57,12 +63,24 @@ static int open_link(struct driver *driver, void *context, struct driver_link **
         mmap(NULL, sizeof(*link), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (link == MAP_FAILED)
         return fail_errno(why, "cannot make a link");
-    link->base = (struct driver_link){driver, context};
+    link->base = (struct driver_link){driver, .context = context};
     link->socket = -1;
     list_init(&link->in_driver);
     *card = (struct driver_card){0};
     *result = &link->base;
     return 0;
+}
+
+static void tune(int socket)
+{
+    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    /* A reset, however it is closed: the kernel is not to go on sending what a new link will send again. */
+    setsockopt(socket, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
+    /* BBR spreads a burst over time, for paths much longer than a cluster's. Any user may choose Reno. */
+    char algorithm[16] = "";
+    getsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, algorithm, &(socklen_t){sizeof(algorithm) - 1});
+    if (strncmp(algorithm, "bbr", strlen("bbr")) == 0)
+        setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
 }
 
 static int connect_link(struct driver_link *base, const struct driver_card *peer, int socket,
@@ -74,7 +92,7 @@ static int connect_link(struct driver_link *base, const struct driver_card *peer
     list_append(&tcp_of(link)->links, &link->in_driver);
     tcp_of(link)->link_count++;
     fcntl(socket, F_SETFL, O_NONBLOCK);
-    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    tune(socket);
     struct epoll_event event = {.events = EPOLLIN, .data.ptr = link};
     return epoll_ctl(base->driver->fd, EPOLL_CTL_ADD, socket, &event) < 0
                ? fail_errno(why, "cannot poll a link")
@@ -96,9 +114,6 @@ static void close_link(struct driver_link *base)
     tcp_break(link, "it was closed");
     tcp_cancel_accesses(link);
     if (link->socket >= 0) {
-        /* A reset: the kernel is not to go on sending what a new link will send again. */
-        setsockopt(link->socket, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
-                   sizeof(struct linger));
         close(link->socket);
         list_remove(&link->in_driver);
         tcp_of(link)->link_count--;
@@ -178,7 +193,7 @@ static int serve(struct tcp_link *link, bool may_be_writable)
     uint32_t answers = link->answers, written = link->written;
     bool has_read = tcp_read(link);
     /* The owner knows nothing of answers, so it would not flush them. */
-    if (link->answers != answers || (link->blocked && may_be_writable))
+    if (link->answers != answers || (link->base.is_blocked && may_be_writable))
         tcp_flush(&link->base);
     return has_read || link->written != written;
 }
@@ -204,7 +219,7 @@ static void arm(struct driver *driver)
 
 const struct driver_ops tcp_driver = {
     .name = "tcp",
-    .probe = probe,
+    .find_ports = find_ports,
     .open = open_driver,
     .close = close_driver,
     .open_link = open_link,

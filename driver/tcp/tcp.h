@@ -36,7 +36,6 @@ struct tcp_link {
     struct list in_driver;
     int socket;
     bool is_corked;
-    bool blocked;      /* the socket is full, and epoll says when it no longer is */
     const char *cause; /* why it broke, or NULL */
     bool reported;
 

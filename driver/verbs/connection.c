@@ -86,8 +86,8 @@ int verbs_open_link(struct driver *driver, void *context, struct driver_link **r
         return error;
     struct verbs_link *link = calloc(1, sizeof(*link));
     if (!link)
-        return fail(why, -ENOMEM, "belayd is out of memory");
-    link->base = (struct driver_link){driver, context};
+        return fail(why, -ENOMEM, "out of memory");
+    link->base = (struct driver_link){driver, .context = context};
     link->reserved = VERBS_NO_BUFFER;
     list_append(&verbs->links, &link->in_driver);
     verbs->link_count++;

@@ -107,11 +107,26 @@ int verbs_device_review(const struct driver_settings *settings, struct verbs_dev
                            device->partition_key != before.partition_key;
 }
 
-/* Replaces `best` if the device has a better port. */
-static void consider(const struct driver_settings *settings, struct ibv_device *listed,
-                     struct verbs_device *best, struct reason *why)
+/* Nodes that are alike must list their ports alike. */
+static int compare_ports(const void *left, const void *right)
 {
-    struct verbs_device device = {.context = ibv_open_device(listed)};
+    const struct driver_port *a = left, *b = right;
+    int by_name = strverscmp(a->device, b->device);
+    return a->merit != b->merit ? (a->merit < b->merit ? 1 : -1)
+           : by_name != 0       ? by_name
+                                : a->number - b->number;
+}
+
+struct search {
+    struct driver_port ports[DRIVER_PORTS_MAX + 1];
+    size_t count;
+    struct verbs_device best; /* open */
+};
+
+static void consider(const struct driver_settings *settings, struct ibv_device *listed, struct search *search,
+                     struct reason *why)
+{
+    struct verbs_device device = {.context = ibv_open_device(listed)}, *best = &search->best;
     if (!device.context) {
         fail_errno(why, "cannot open %s", ibv_get_device_name(listed));
         return;
@@ -119,11 +134,17 @@ static void consider(const struct driver_settings *settings, struct ibv_device *
     ibv_query_device(device.context, &device.limits);
     if (settings->port > device.limits.phys_port_cnt)
         fail(why, 0, "%s has no port %d", ibv_get_device_name(listed), settings->port);
-    for (int port = 1; port <= device.limits.phys_port_cnt; port++) {
-        device.port_number = (uint8_t)port;
-        if ((settings->port != DRIVER_CHOOSES && port != settings->port) ||
-            examine_port(settings, &device, why) < 0 ||
-            (best->context && merit(&device.port) <= merit(&best->port)))
+    for (int number = 1; number <= device.limits.phys_port_cnt; number++) {
+        device.port_number = (uint8_t)number;
+        if ((settings->port != DRIVER_CHOOSES && number != settings->port) ||
+            examine_port(settings, &device, why) < 0)
+            continue;
+        struct driver_port port = {.number = number, .merit = merit(&device.port)};
+        copy_text(port.device, sizeof(port.device), ibv_get_device_name(listed));
+        search->ports[search->count] = port;
+        qsort(search->ports, search->count + 1, sizeof(port), compare_ports);
+        search->count += search->count < DRIVER_PORTS_MAX;
+        if (compare_ports(&port, search->ports) != 0)
             continue;
         if (best->context && best->context != device.context)
             ibv_close_device(best->context);
@@ -131,6 +152,32 @@ static void consider(const struct driver_settings *settings, struct ibv_device *
     }
     if (best->context != device.context)
         ibv_close_device(device.context);
+}
+
+static int search_devices(const struct driver_settings *settings, struct search *search, struct reason *why)
+{
+    *search = (struct search){0};
+    fail(why, 0, "there is no verbs device%s%s", settings->device ? " named " : "",
+         settings->device ? settings->device : "");
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+    for (size_t i = 0; devices && devices[i]; i++)
+        if (!settings->device || name_is_listed(settings->device, ibv_get_device_name(devices[i])))
+            consider(settings, devices[i], search, why);
+    if (devices)
+        ibv_free_device_list(devices);
+    return search->count > 0 ? 0 : -ENODEV;
+}
+
+int verbs_find_ports(const struct driver_settings *settings, struct driver_port ports[DRIVER_PORTS_MAX],
+                     struct reason *why)
+{
+    struct search search;
+    int error = search_devices(settings, &search, why);
+    if (error < 0)
+        return error;
+    ibv_close_device(search.best.context);
+    memcpy(ports, search.ports, search.count * sizeof(*ports));
+    return (int)search.count;
 }
 
 static int numa_node_of(const struct ibv_device *device)
@@ -142,17 +189,11 @@ static int numa_node_of(const struct ibv_device *device)
 
 int verbs_device_open(const struct driver_settings *settings, struct verbs_device *device, struct reason *why)
 {
-    *device = (struct verbs_device){0};
-    fail(why, 0, "there is no verbs device%s%s", settings->device ? " named " : "",
-         settings->device ? settings->device : "");
-    struct ibv_device **devices = ibv_get_device_list(NULL);
-    for (size_t i = 0; devices && devices[i]; i++)
-        if (!settings->device || strcmp(settings->device, ibv_get_device_name(devices[i])) == 0)
-            consider(settings, devices[i], device, why);
-    if (devices)
-        ibv_free_device_list(devices);
-    if (!device->context)
-        return -ENODEV;
+    struct search search;
+    int error = search_devices(settings, &search, why);
+    *device = search.best;
+    if (error < 0)
+        return error;
     device->numa_node =
         settings->numa_node == DRIVER_CHOOSES ? numa_node_of(device->context->device) : settings->numa_node;
     return 0;

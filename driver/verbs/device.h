@@ -16,7 +16,11 @@ struct verbs_device {
     int numa_node; /* or -1 */
 };
 
-/* Opens the fastest port that is up, among those that the settings allow. InfiniBand wins a tie. */
+/* The ports that are up, among those that the settings allow: the fastest first, and InfiniBand wins a tie.
+ */
+int verbs_find_ports(const struct driver_settings *settings, struct driver_port ports[DRIVER_PORTS_MAX],
+                     struct reason *why);
+/* Opens the first of them. */
 int verbs_device_open(const struct driver_settings *settings, struct verbs_device *device,
                       struct reason *why);
 

@@ -64,7 +64,7 @@ static int make_buffers(struct verbs *verbs, struct reason *why)
         node < 0 ? numa_alloc(buffer_bytes(verbs)) : numa_alloc_onnode(buffer_bytes(verbs), node);
     verbs->free_buffers = calloc(verbs->send_count, sizeof(*verbs->free_buffers));
     if (!verbs->buffers || !verbs->free_buffers)
-        return fail(why, -ENOMEM, "belayd is out of memory");
+        return fail(why, -ENOMEM, "out of memory");
     for (uint32_t i = verbs->send_count; i-- > 0;)
         verbs->free_buffers[verbs->free_count++] = i;
     int error = register_slab(verbs, 0, verbs->send_count) ? post_slab(verbs) : -ENOMEM;
@@ -80,18 +80,20 @@ int verbs_make_queues(struct verbs *verbs, struct reason *why)
     const struct verbs_device *device = &verbs->device;
     struct rlimit limit;
     getrlimit(RLIMIT_MEMLOCK, &limit);
-    uint64_t buffers = max_u64(limit.rlim_cur / SHARE / DRIVER_MESSAGE_MAX, BUFFERS_MIN);
-    uint64_t queue_bytes = max_u64(limit.rlim_cur / SHARE, QUEUES_MIN);
+    uint64_t share = verbs->base.lock_limit = limit.rlim_cur / (verbs->settings.sharers + 1);
+    if (verbs->settings.buffers_max > 0)
+        share = min_u64(share, verbs->settings.buffers_max * DRIVER_MESSAGE_MAX * SHARE);
+    uint64_t buffers = max_u64(share / SHARE / DRIVER_MESSAGE_MAX, BUFFERS_MIN);
+    uint64_t queue_bytes = max_u64(share / SHARE, QUEUES_MIN);
     uint64_t completions = min_u64(COMPLETIONS_MAX, (uint64_t)device->limits.max_cqe);
     while (completions * COMPLETION_BYTES > queue_bytes / COMPLETIONS_SHARE)
         completions /= 2;
     verbs->send_count = (uint32_t)min_u64(buffers, VERBS_SLAB);
     verbs->receives_max = (uint32_t)min_u64(min_u64(buffers, RECEIVES_MAX),
                                             min_u64((uint64_t)device->limits.max_srq_wr, completions / 2));
-    verbs->lock_limit = limit.rlim_cur;
     verbs->locked_bytes =
         (uint64_t)(verbs->send_count + verbs->receives_max) * DRIVER_MESSAGE_MAX + queue_bytes;
-    if (verbs->lock_limit < verbs->locked_bytes + verbs->settings.memory_needed)
+    if (verbs->base.lock_limit < verbs->locked_bytes + verbs->settings.memory_needed)
         return verbs_explain_memlock(verbs->locked_bytes + verbs->settings.memory_needed, why);
 
     verbs->completion_room = (uint32_t)completions - verbs->receives_max;
@@ -123,11 +125,11 @@ int verbs_register_memory(struct driver *driver, const struct driver_range *rang
 {
     struct verbs *verbs = (struct verbs *)driver;
     /* The kernel would let it take what the next link needs. */
-    if (verbs->locked_bytes + range->length > verbs->lock_limit)
+    if (verbs->locked_bytes + range->length > verbs->base.lock_limit)
         return verbs_explain_memlock(verbs->locked_bytes + range->length, why);
     struct verbs_memory *memory = malloc(sizeof(*memory));
     if (!memory)
-        return fail(why, -ENOMEM, "belayd is out of memory");
+        return fail(why, -ENOMEM, "out of memory");
     memory->region = ibv_reg_mr(verbs->domain, range->base, range->length,
                                 LOCAL_ACCESS | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ);
     if (!memory->region) {

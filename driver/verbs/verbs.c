@@ -7,20 +7,12 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 
 static const struct driver_ops verbs_driver;
 
 #define ACCESS_MAX (8 * MIB)
-
-static int probe(const struct driver_settings *settings, struct reason *why)
-{
-    struct verbs_device device;
-    int error = verbs_device_open(settings, &device, why);
-    if (error == 0)
-        ibv_close_device(device.context);
-    return error;
-}
 
 static void close_driver(struct driver *driver)
 {
@@ -60,6 +52,9 @@ static int set_up(struct verbs *verbs, struct reason *why)
     if ((verbs->base.fd = epoll_create1(EPOLL_CLOEXEC)) < 0 || watch(verbs, verbs->channel->fd) < 0 ||
         watch(verbs, device->context->async_fd) < 0)
         return fail_errno(why, "cannot wait for events of %s", verbs->base.description);
+    int held[] = {verbs->base.fd, verbs->channel->fd, device->context->async_fd, device->context->cmd_fd};
+    memcpy(verbs->base.descriptors, held, sizeof(held));
+    verbs->base.descriptor_count = ARRAY_LENGTH(held);
     return 0;
 }
 
@@ -68,7 +63,7 @@ static int open_driver(const struct driver_settings *settings, const struct driv
 {
     struct verbs *verbs = calloc(1, sizeof(*verbs));
     if (!verbs)
-        return fail(why, -ENOMEM, "belayd is out of memory");
+        return fail(why, -ENOMEM, "out of memory");
     verbs->base = (struct driver){.ops = &verbs_driver, .events = events, .fd = -1};
     list_init(&verbs->links);
     verbs->settings = *settings;
@@ -83,7 +78,7 @@ static int open_driver(const struct driver_settings *settings, const struct driv
 static const struct driver_ops verbs_driver = {
     .name = "verbs",
     .is_rdma = true,
-    .probe = probe,
+    .find_ports = verbs_find_ports,
     .open = open_driver,
     .close = close_driver,
     .open_link = verbs_open_link,
@@ -100,4 +95,5 @@ static const struct driver_ops verbs_driver = {
     .arm = verbs_arm,
 };
 
-EXPORT const struct verbs_module belay_verbs_module = {&verbs_driver, verbs_list_ports, verbs_memory_needed};
+const struct driver_module belay_driver_module_1 = {&verbs_driver, verbs_list_ports, verbs_memory_needed,
+                                                    verbs_prepare_rank};

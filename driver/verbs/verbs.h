@@ -60,7 +60,7 @@ struct verbs {
     uint32_t send_count, receive_count, receives_max;
     uint32_t *free_buffers;
     uint32_t free_count;
-    uint64_t lock_limit, locked_bytes; /* the second has all that buffers and queues may come to */
+    uint64_t locked_bytes; /* with all that buffers and queues may come to */
 
     struct list links;
     uint32_t link_count;
@@ -86,6 +86,8 @@ static inline uint32_t verbs_buffer_key(const struct verbs *verbs, uint32_t numb
 {
     return verbs->slabs[number / VERBS_SLAB]->lkey;
 }
+
+int verbs_prepare_rank(bool is_restored, struct reason *why);
 
 uint64_t verbs_memory_needed(void);
 /* Shares the memory that may be locked out among buffers and queues, and makes them. */

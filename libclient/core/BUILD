@@ -53,7 +53,10 @@ cc_binary(
     srcs = glob([
         "*.c",
         "*.h",
-    ]) + ["//libclient/replay:sources"],
+    ]) + [
+        "//libclient/lane:sources",
+        "//libclient/replay:sources",
+    ],
     # An op lives in the storage of the caller's request.
     copts = FAST_PATH_COPTS + [
         "-fno-strict-aliasing",
@@ -76,8 +79,11 @@ cc_binary(
     ],
     deps = [
         ":libbelay.lds",
+        "//driver",
         "//libclient/include",
         "//proto/control",
+        "//proto/network",
+        "//proto/process",
         "//proto/shm",
     ],
 )

@@ -1,6 +1,7 @@
 #include "libclient/core/arena.h"
 
 #include "libclient/core/buffer.h"
+#include "libclient/core/lanes.h"
 #include "libclient/core/layer.h"
 #include "libclient/core/session.h"
 #include "proto/base/io.h"
@@ -126,13 +127,28 @@ static void forget_backing(struct arena *arena)
     arena->backed = NULL;
 }
 
+static struct arena *find_shown(uint32_t id)
+{
+    for (struct arena *arena = arenas, *end = arenas + used_count; arena < end && id != 0; arena++)
+        if (arena->state == SHOWN && arena->id == id)
+            return arena;
+    return NULL;
+}
+
+struct iovec arena_granule(uint32_t id, uint64_t address)
+{
+    const struct arena *arena = find_shown(id);
+    if (!arena || address - arena->address >= arena->length)
+        return (struct iovec){0};
+    uint64_t start = max_u64(address - address % FRAME_GRANULE, arena->address);
+    return (struct iovec){
+        (void *)start, min_u64(round_up(address + 1, FRAME_GRANULE), arena->address + arena->length) - start};
+}
+
 void arena_back(struct frame_place place, uint64_t length)
 {
-    struct arena *arena = arenas, *end = arenas + used_count;
-    while (arena < end && (arena->state != SHOWN || arena->id != place.arena))
-        arena++;
-    if (place.arena == 0 || arena == end ||
-        (!arena->backed && !(arena->backed = pool_alloc_zeroed(bitmap_bytes(arena)))))
+    struct arena *arena = find_shown(place.arena);
+    if (!arena || (!arena->backed && !(arena->backed = pool_alloc_zeroed(bitmap_bytes(arena)))))
         return;
     for (uint64_t at = place.address & ~(FRAME_GRANULE - 1); at < place.address + length;
          at += FRAME_GRANULE) {
@@ -158,6 +174,7 @@ int arenas_update_daemon(struct reason *why)
             first_error = first_error < 0 ? first_error : error;
         } else if (arena->state == REMOVED) {
             struct reason ignored;
+            lanes_forget_arena(arena->id);
             tell_daemon(CONTROL_ARENA_REMOVE, arena, &ignored);
             forget_backing(arena);
             close(arena->fd);

@@ -7,6 +7,10 @@
 /* How a peer would find this buffer. */
 struct frame_place arena_place_of(const struct belay_buffer *buffer);
 
+/* The part of the granule at this address that the arena holds. It is empty if that does not hold the
+ * address. */
+struct iovec arena_granule(uint32_t id, uint64_t address);
+
 /* Before another node is told of these bytes: allocates the granules that hold them, so that their pages are
  * charged to the job and not to the daemon. */
 void arena_back(struct frame_place place, uint64_t length);

@@ -1,6 +1,7 @@
 #include "libclient/core/attach.h"
 
 #include "libclient/core/arena.h"
+#include "libclient/core/lanes.h"
 #include "libclient/core/layer.h"
 #include "libclient/core/peer.h"
 #include "libclient/core/queues.h"
@@ -24,7 +25,7 @@ static int read_setting(const char *name, uint64_t max, uint64_t *value, struct 
 {
     const char *text = getenv(name);
     if (text && !parse_unsigned(text, 10, max, value))
-        return fail(why, -EINVAL, "%s is \"%s\"; it must be a number of bytes up to %lu", name, text, max);
+        return fail(why, -EINVAL, "%s is \"%s\"; it must be a number up to %lu", name, text, max);
     return 0;
 }
 
@@ -78,10 +79,12 @@ static int attach_as_rank(const char *address, struct reason *why)
 
 static int read_settings(struct reason *why)
 {
-    uint64_t eager_max = EAGER_MAX_DEFAULT;
+    uint64_t eager_max = EAGER_MAX_DEFAULT, lanes_max = LANES_MAX;
     core.attach_min = ATTACH_MIN_DEFAULT;
     int error = read_setting("BELAY_EAGER_MAX", ring_payload_max(RING_PAYLOAD_MIN), &eager_max, why);
     core.eager_max = (uint32_t)eager_max;
+    error = error < 0 ? error : read_setting(ENV_LANES, LANES_MAX, &lanes_max, why);
+    core.lanes_max = (uint32_t)lanes_max;
     return error < 0 ? error : read_setting("BELAY_ATTACH_MIN", UINT64_MAX, &core.attach_min, why);
 }
 
@@ -102,6 +105,7 @@ static void after_fork_in_child(void)
 {
     gate_break(-ECHILD, "a process forked from a rank cannot use Belay");
     close_ties();
+    lanes_leave_parent();
 }
 
 /* The last daemon may have died with any doorbell answered and not acted on, and any wake-up half made. */

@@ -2,6 +2,7 @@
 
 #include "libclient/core/events.h"
 #include "libclient/core/inbox.h"
+#include "libclient/core/lanes.h"
 #include "libclient/core/layer.h"
 #include "libclient/core/progress.h"
 #include "libclient/core/queues.h"
@@ -85,6 +86,7 @@ static int try_to_park(struct reason *why)
         return fail(why, -EIO, "has had a fatal error in libbelay");
     if (holds > 0)
         return fail(why, -EAGAIN, "is holding checkpoints off with belay_hold()");
+    lanes_give_back(); /* first, since a driver may use malloc */
     return imager->park(why);
 }
 
@@ -194,6 +196,7 @@ static void conclude_own_request(int result, const char *text)
 static void come_back(const char *daemon_address)
 {
     struct reason why;
+    lanes_note_restart();
     staging_end_loans();
     links_forget();
     peers_forget_rings();

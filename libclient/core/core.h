@@ -64,6 +64,7 @@ struct core {
     struct segment *inbox;             /* at the same address for the life of the job */
     const struct sequencer *sequencer; /* or NULL */
     bool is_interposed, tells_done;
+    _Atomic bool has_lanes;
     bool is_one_sided; /* see sequencer.h */
     uint32_t chores;
     uint32_t watched_count;
@@ -82,9 +83,11 @@ struct core {
     uint64_t job;
 
     bool any_rank_gone;
-    bool node_is_full;      /* the engine needs a CPU that some rank has */
-    bool owes_yield;        /* to an engine on this CPU, which has a staged piece to send */
-    uint32_t yield_mask;    /* an idle pass yields when these bits of their count are clear */
+    bool node_is_full;        /* the engine needs a CPU that some rank has */
+    bool owes_yield;          /* to an engine on this CPU, which has a staged piece to send */
+    uint32_t yield_mask;      /* an idle pass yields when these bits of their count are clear */
+    uint32_t lane_yield_mask; /* and these */
+    uint32_t lanes_max;
     struct segment *outbox; /* NULL in a job on one node */
 
     /* Read without the gate. */

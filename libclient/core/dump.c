@@ -1,5 +1,6 @@
 #include "libclient/core/dump.h"
 
+#include "libclient/core/lanes.h"
 #include "libclient/core/layer_messages.h"
 #include "libclient/core/receive.h"
 #include "proto/base/io.h"
@@ -91,7 +92,8 @@ static void print_peer(struct output *output, struct peer *peer)
 {
     print(output, "    peer %u.%u: %lu frames sent, %lu received%s%s\n", peer->link->rank,
           belay_addr_index(peer->address), peer->out.sequence, peer->in.sequence,
-          peer->link->path->is_remote           ? "; it is on another node"
+          lanes_carry(peer)                     ? "; it is on another node, by a lane"
+          : peer->link->path->is_remote         ? "; it is on another node"
           : peer->link->attach == ATTACH_DENIED ? "; cross-memory attach is denied"
                                                 : "",
           peer->link->gone ? "; it has ended" : "");
@@ -141,6 +143,8 @@ int dump_state(int fd, bool is_for_tool)
     for (enum counter counter = 0; counter < COUNTER_RELAYED_BYTES; counter++)
         print(&output, " %s=%lu", counter_name(counter), core.inbox->counters.value[counter]);
     print(&output, "\n");
+    if (lanes_trouble()[0] != '\0')
+        print(&output, "  its last lane has failed: %.200s\n", lanes_trouble());
     for (unsigned index = 0; index < BELAY_ENDPOINTS_MAX; index++)
         if (core.endpoints[index])
             print_endpoint(&output, core.endpoints[index]);

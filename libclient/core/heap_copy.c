@@ -1,6 +1,7 @@
 #include "libclient/core/heap_copy.h"
 
 #include "libclient/core/arena.h"
+#include "libclient/core/lanes.h"
 #include "libclient/core/staging.h"
 #include "proto/base/raw_syscall.h"
 
@@ -21,12 +22,18 @@ static int64_t publish(struct peer *peer, unsigned kind, const struct stream_job
     struct frame_place theirs = peers_place(job);
     if (peer->link->path->is_remote)
         arena_back(own, length);
+    frame->flags = peer->link->path->is_remote && (own.arena == 0 || theirs.arena == 0) ? FRAME_ANYWHERE : 0;
     frame->cookie = job->cookie;
     frame->data = 0;
     frame->copy =
         (struct frame_copy){job->span.offset, length, own.address, theirs.address, own.arena, theirs.arena};
     transmit_publish(peer, kind, 0);
     return (int64_t)length;
+}
+
+static bool must_yield_to_engine(const struct peer *peer)
+{
+    return core.node_is_full && !core.crowded && !lanes_carry(peer);
 }
 
 static uint64_t next_piece(uint64_t remaining)
@@ -51,7 +58,8 @@ static const struct op *early_send(void)
 
 void heap_copy_stage_early(struct op *op)
 {
-    if (early_send() || op->buffer.user.length < LAST_PIECE || !buffer_is_contiguous(&op->buffer.user))
+    if (early_send() || op->buffer.user.length < LAST_PIECE || !buffer_is_contiguous(&op->buffer.user) ||
+        lanes_read_anywhere(op->peer))
         return;
     if (early.bytes)
         staging_give_back(early.bytes);
@@ -60,7 +68,7 @@ void heap_copy_stage_early(struct op *op)
     early.length = next_piece(op->buffer.user.length);
     if (!(early.bytes = staging_take(early.length)))
         return;
-    if (core.node_is_full && !core.crowded)
+    if (must_yield_to_engine(op->peer))
         raw_syscall(SYS_sched_yield, 0, 0, 0); /* the request leaves first */
     buffer_read(&op->buffer, 0, early.bytes, early.length);
 }
@@ -89,15 +97,18 @@ static int64_t push_staged(struct peer *peer, unsigned kind, const struct stream
     if (error < 0)
         return error == -EAGAIN ? error : 0;
     core_count(COUNTER_STAGED_BYTES, length);
-    core.owes_yield = core.node_is_full && !core.crowded;
+    core.owes_yield = must_yield_to_engine(peer);
     struct belay_buffer piece = belay_bytes(staged, length);
-    return publish(peer, kind, job, arena_place_of(&piece), length);
+    publish(peer, kind, job, arena_place_of(&piece), length);
+    lanes_send_now(peer); /* while the next piece is staged */
+    return (int64_t)length;
 }
 
 int64_t heap_copy_push(struct peer *peer, unsigned kind, const struct stream_job *job, struct buffer *source)
 {
     struct frame_place target = peers_place(job);
-    if (target.arena == 0 || peer->log)
+    bool is_direct = job->is_anywhere && lanes_read_anywhere(peer);
+    if ((target.arena == 0 && !is_direct) || peer->log)
         return 0;
     if (!transmit_reserve(peer, kind, 0))
         return -EAGAIN;
@@ -111,10 +122,10 @@ int64_t heap_copy_push(struct peer *peer, unsigned kind, const struct stream_job
         return publish(peer, kind, job, (struct frame_place){0}, length);
     }
     struct frame_place own = arena_place_of(&source->user);
-    if (own.arena == 0 || job->whole)
+    if (own.address == 0 || (own.arena == 0 && !is_direct) || job->whole)
         return push_staged(peer, kind, job, source);
     own.address += job->span.offset;
-    core_count(COUNTER_HEAP_BYTES, length);
+    core_count(COUNTER_HEAP_BYTES, own.arena != 0 ? length : 0);
     return publish(peer, kind, job, own, length);
 }
 

@@ -208,18 +208,20 @@ static struct peer *open_ring(uint32_t index)
     return peer;
 }
 
+struct peer *inbox_peer_at(uint32_t index)
+{
+    return index >= SEGMENT_RINGS ? NULL : peer_by_ring[index] ? peer_by_ring[index] : open_ring(index);
+}
+
 static NOINLINE void answer_doorbell(void)
 {
     struct segment *inbox = core.inbox;
     for (uint64_t words = atomic_exchange(&inbox->doorbell_summary, 0); words; words &= words - 1) {
         unsigned word = (unsigned)__builtin_ctzl(words);
         for (uint64_t bits = atomic_exchange(&inbox->doorbell[word], 0); bits; bits &= bits - 1) {
-            uint32_t index = word * 64 + (unsigned)__builtin_ctzl(bits);
-            struct peer *peer = peer_by_ring[index] ? peer_by_ring[index] : open_ring(index);
-            if (peer && !peer->watched) {
-                peer->watched = true;
-                core.watched[core.watched_count++] = peer;
-            }
+            struct peer *peer = inbox_peer_at(word * 64 + (unsigned)__builtin_ctzl(bits));
+            if (peer)
+                inbox_watch(peer);
         }
     }
 }

@@ -34,6 +34,17 @@ bool inbox_stop_polling(void);
 /* Stops polling rings that have gone quiet since the last call. */
 void inbox_review(void);
 
+/* For a lane, which writes to a ring itself and rings no doorbell. The first returns NULL if there is no such
+ * ring. */
+struct peer *inbox_peer_at(uint32_t index);
+
+static inline void inbox_watch(struct peer *peer)
+{
+    if (!peer->watched)
+        core.watched[core.watched_count++] = peer;
+    peer->watched = true;
+}
+
 /* For a process that has taken the inbox over: finds the rings that its predecessor had been told of. */
 void inbox_find_rings(void);
 /* After a restart. */

@@ -2,6 +2,7 @@
 
 #include "libclient/core/card.h"
 #include "libclient/core/interpose.h"
+#include "libclient/core/lanes.h"
 #include "libclient/core/receive.h"
 #include "libclient/core/spawning.h"
 #include "libclient/core/transmit.h"
@@ -10,6 +11,7 @@
 
 static void bury(struct peer *peer)
 {
+    lanes_close_to(peer->link); /* its operations' buffers are about to be the program's again */
     peer->error = -EHOSTDOWN;
     peer->clear = false;
     peer->help.ticket = 0;

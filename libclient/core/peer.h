@@ -22,6 +22,7 @@ struct peer {
     struct peer_log *log; /* the sequencer's, or NULL */
     struct ring_end out;
     uint32_t out_index;
+    struct lane_flow *lane_flow; /* NULL unless one of its rings is lent to a lane */
 
     struct ring_end in;
     struct belay_endpoint *endpoint;

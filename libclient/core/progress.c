@@ -2,6 +2,7 @@
 
 #include "libclient/core/events.h"
 #include "libclient/core/inbox.h"
+#include "libclient/core/lanes.h"
 #include "libclient/core/layer_messages.h"
 #include "libclient/core/membership.h"
 #include "libclient/core/receive.h"
@@ -103,8 +104,12 @@ static ALWAYS_INLINE int take_in(bool in_sequence)
     return events + (in_sequence ? inbox_poll_in_sequence() : inbox_poll());
 }
 
-/* Everything but the application's callbacks. */
-static ALWAYS_INLINE int advance(void)
+static ALWAYS_INLINE bool has_lanes(void)
+{
+    return unlikely(atomic_load_explicit(&core.has_lanes, memory_order_relaxed));
+}
+
+static ALWAYS_INLINE int advance_rings(void)
 {
     int events = unlikely(core.sequencer) ? take_in(true) : take_in(false);
     if (unlikely(!list_is_empty(&core.busy)))
@@ -114,9 +119,24 @@ static ALWAYS_INLINE int advance(void)
     return events;
 }
 
+static NOINLINE int advance_with_lanes(void)
+{
+    int moved = lanes_begin_pass();
+    int events = advance_rings();
+    moved += lanes_end_pass();
+    return core.sequencer ? events : events + moved; /* what lanes move is not in the sequence */
+}
+
+/* Everything but the application's callbacks. */
+static ALWAYS_INLINE int advance(void)
+{
+    return has_lanes() ? advance_with_lanes() : advance_rings();
+}
+
 static int take_in_service(void)
 {
-    int events = inbox_deliver_held(true);
+    int events = has_lanes() ? lanes_begin_pass() : 0;
+    events += inbox_deliver_held(true);
     return events + inbox_take(INTAKE_SERVICE);
 }
 
@@ -124,7 +144,11 @@ bool progress_for_peers(void)
 {
     unsigned before = inbox_one_sided_frames();
     take_in_service();
-    return serve_busy_peers(SCOPE_ONE_SIDED) > 0 || inbox_one_sided_frames() != before;
+    bool has_served = serve_busy_peers(SCOPE_ONE_SIDED) > 0 || inbox_one_sided_frames() != before;
+    if (has_lanes())
+        lanes_end_pass();
+    lanes_listen();
+    return has_served;
 }
 
 int progress_for_layers(void)
@@ -132,7 +156,8 @@ int progress_for_layers(void)
     core.owes_yield = false;
     int events = take_in_service();
     events += serve_busy_peers(SCOPE_LAYERS);
-    return layers_are_due() ? events + run_layers() : events;
+    events += layers_are_due() ? run_layers() : 0;
+    return has_lanes() ? events + lanes_end_pass() : events;
 }
 
 static void yield(void)
@@ -175,7 +200,8 @@ static int leave_idle(void)
         inbox_review();
     bool seems_alone =
         core.crowded && atomic_load_explicit(&lone_yields, memory_order_relaxed) == LONE_YIELDS;
-    bool yields = (++idle_streak & (seems_alone ? LONE_PASSES_PER_YIELD - 1 : core.yield_mask)) == 0;
+    bool yields = (++idle_streak &
+                   (seems_alone ? LONE_PASSES_PER_YIELD - 1 : core.yield_mask | core.lane_yield_mask)) == 0;
     gate_leave(0);
     if (unlikely(yields) && !attachment.is_replaying)
         core.crowded ? yield_in_crowd() : yield();
@@ -220,6 +246,7 @@ static uint32_t ask_for_wake_up(uint32_t sleeper)
 {
     uint32_t word = atomic_fetch_or(&core.inbox->sleep, sleeper) | sleeper;
     core.owes_yield = false;
+    lanes_listen();
     bool needs_fence = inbox_stop_polling();
     LIST_FOR_EACH (node, &core.busy) {
         struct ring *ring = CONTAINER_OF(node, struct peer, busy)->out.ring;

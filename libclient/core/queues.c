@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -38,7 +39,7 @@ static void take_inbox_up(void)
 {
     core.inbox->probe_address = (uintptr_t)&core.inbox->magic;
     core.inbox->sleep = saved.sleep + SLEEP_TICK;
-    core.inbox->counters = saved.counters;
+    memcpy(core.inbox->counters.value, saved.counters.value, COUNTER_RELAYED_BYTES * sizeof(uint64_t));
 }
 
 int queues_make_inbox(struct reason *why)

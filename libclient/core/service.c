@@ -3,7 +3,7 @@
 #include "libclient/core/background.h"
 #include "libclient/core/checkpoint.h"
 #include "libclient/core/dump.h"
-#include "libclient/core/link.h"
+#include "libclient/core/lanes.h"
 #include "libclient/core/progress.h"
 #include "libclient/core/sequencer.h"
 #include "libclient/core/session.h"
@@ -19,6 +19,7 @@
 /* How long a kick waits for the application to deal with it, which spares both threads the gate. */
 #define GRACE (10 * MICROSECOND)
 #define DRAIN_PAUSE_MS 1
+#define OWN_FDS 3
 
 static void take_kicks(void)
 {
@@ -75,6 +76,8 @@ static void on_message(struct control_message *message)
         on_peer_news(message);
     } else if (message->type == CONTROL_SETTLE) {
         session_on_settled();
+    } else if (message->type >= CONTROL_LANE_GRANT && message->type <= CONTROL_LANE_REVOKE) {
+        lanes_on_message(message, checkpoint_is_stopped());
     } else if (message->type == CONTROL_DUMP) {
         gate_take(INT64_MAX);
         dump_state(message->fds[0], true);
@@ -113,13 +116,16 @@ static void *serve(void *unused)
     for (;;) {
         /* Read afresh each time, since a restart replaces them. A stopped rank sends nothing, so kicks wait.
          */
-        struct pollfd fds[] = {{.fd = attachment.events, .events = POLLIN},
-                               {.fd = attachment.kick, .events = POLLIN},
-                               {.fd = attachment.bell, .events = POLLIN}};
-        poll(fds, checkpoint_is_stopped() ? 1 : ARRAY_LENGTH(fds),
-             checkpoint_is_draining()  ? DRAIN_PAUSE_MS
-             : checkpoint_is_stopped() ? -1
-                                       : background_timeout());
+        struct pollfd fds[OWN_FDS + LANES_POLLED_MAX] = {{.fd = attachment.events, .events = POLLIN},
+                                                         {.fd = attachment.kick, .events = POLLIN},
+                                                         {.fd = attachment.bell, .events = POLLIN}};
+        int timeout = checkpoint_is_draining()  ? DRAIN_PAUSE_MS
+                      : checkpoint_is_stopped() ? -1
+                                                : background_timeout();
+        bool is_timed = timeout >= 0;
+        size_t lane_fds = lanes_prepare_poll(fds + OWN_FDS, &timeout);
+        poll(fds, checkpoint_is_stopped() ? 1 : OWN_FDS + lane_fds, timeout);
+        lanes_look(fds + OWN_FDS, lane_fds);
         if (fds[0].revents) {
             if (!on_daemon())
                 break;
@@ -127,7 +133,7 @@ static void *serve(void *unused)
             on_kick();
         } else if (checkpoint_is_draining()) {
             checkpoint_drain();
-        } else if (!checkpoint_is_stopped()) {
+        } else if (is_timed && !checkpoint_is_stopped()) {
             background_look(false);
         }
     }

@@ -1,5 +1,6 @@
 #include "libclient/core/session.h"
 
+#include "libclient/core/lanes.h"
 #include "libclient/core/layer.h"
 #include "libclient/core/queues.h"
 #include "libclient/core/transient.h"
@@ -164,6 +165,7 @@ static int show_outbox(struct reason *why)
         return error < 0 ? error : fail_errno(why, "cannot make a socket");
     struct control_message message;
     control_init(&message, CONTROL_OUTBOX);
+    message.lane.max = core.lanes_max;
     control_add_fd(&message, attachment.outbox);
     control_add_fd(&message, ends[1]);
     if ((error = tie(&attachment.bell, ends[0], why)) == 0)
@@ -294,6 +296,7 @@ static int give_up(int error, struct reason *why)
 
 static int go_on_with(int events, struct reason *why)
 {
+    lanes_abandon();
     session_handlers.on_lost();
     int error = present_to_next_daemon(events, patience_ms, why);
     if (error < 0)
@@ -349,8 +352,12 @@ void session_settle(int status, void *unused)
         return;
     is_settling = true;
     tell(CONTROL_SETTLE);
-    while (is_settling && !(atomic_load(&gate.flags) & GATE_BROKEN))
+    /* A signal handler may have called exit() inside the gate, so that no lane can be closed. The daemon then
+     * takes the rings back when the process has gone. */
+    for (unsigned stuck = 0; is_settling && !(atomic_load(&gate.flags) & GATE_BROKEN) && stuck < 2;) {
         futex_wait(&is_settling, true, SECOND);
+        stuck = core.has_lanes && gate_is_wanted() ? stuck + 1 : 0;
+    }
 }
 
 void belay_layer_settle(int status)

@@ -3,6 +3,7 @@
 #include "libclient/core/arena.h"
 #include "libclient/core/claim.h"
 #include "libclient/core/heap_copy.h"
+#include "libclient/core/lanes.h"
 #include "libclient/core/staging.h"
 
 #define SHARE_MIN (32 * KIB)      /* below this, asking for help costs more than it saves */
@@ -118,6 +119,15 @@ static void ask_into_window(struct op *op, uint64_t emptied)
     }
 }
 
+/* With no window, and no FRAME_WHOLE: the sender must be able to send any of it again. */
+static void ask_in_place(struct op *op, uint64_t offset, uint64_t length)
+{
+    struct frame frame = request_frame(op, FRAME_CTS, offset, length);
+    frame.flags = frame.span.place.address != 0 ? FRAME_ANYWHERE : 0;
+    arena_back(frame.span.place, offset + length);
+    transmit_control(op->peer, &frame);
+}
+
 /* Leaves all that this side was to copy to the sender. */
 static void ask_for_the_rest(struct op *op)
 {
@@ -125,6 +135,10 @@ static void ask_for_the_rest(struct op *op)
     list_detach(op_link(op));
     struct link *link = op->peer->link;
     struct frame frame = request_frame(op, FRAME_CTS, op->pull.next, op->pull.limit - op->pull.next);
+    if (frame.span.place.address != 0 && lanes_write_anywhere(op->peer)) {
+        ask_in_place(op, frame.span.offset, frame.span.length);
+        return;
+    }
     if (!op->peer->log && link_connect(link) && link->path->is_remote && frame.span.place.arena == 0 &&
         frame.span.length == bytes_wanted(op) &&
         (op->window = staging_take(min_u64(frame.span.length, WINDOW)))) {
@@ -230,6 +244,9 @@ static void on_bytes_from_sender(struct op *op, const struct frame *frame, const
         return;
     if (frame->kind == FRAME_DATA) {
         buffer_write(&op->buffer, offset, payload, length);
+    } else if (frame->kind == FRAME_PUSH && frame->data != 0 && frame->flags & FRAME_ANYWHERE) {
+        ask_in_place(op, offset, length);
+        return;
     } else if (frame->kind == FRAME_PUSH && frame->data != 0) {
         op->copy_error = -(int)frame->data;
     } else if (op->window && range_fits(offset % WINDOW, length, WINDOW)) {
@@ -287,11 +304,12 @@ static int stream_step(struct peer *peer, struct stream_job *job)
     return span->length > 0;
 }
 
-static void stream(struct op *op, uint32_t receive_cookie, const struct frame_span *span, bool whole)
+static void stream(struct op *op, uint32_t receive_cookie, const struct frame_span *span, unsigned flags)
 {
     transmit_stream(op->peer, &(struct stream_job){.step = stream_step,
                                                    .needs_application = op->buffer.user.copy != NULL,
-                                                   .whole = whole,
+                                                   .whole = flags & FRAME_WHOLE,
+                                                   .is_anywhere = flags & FRAME_ANYWHERE,
                                                    .cookie = receive_cookie,
                                                    .source = op->cookie,
                                                    .span = *span});
@@ -313,7 +331,7 @@ static uint64_t help_step(struct peer *peer)
     struct frame_span span = {.offset = (uint64_t)chunk * help->span.chunk};
     span.length = min_u64(help->span.chunk, help->span.length - span.offset);
     if (!push(op, help->receive_cookie, &help->span.place, span.offset, span.length)) {
-        stream(op, help->receive_cookie, &span, false);
+        stream(op, help->receive_cookie, &span, 0);
         help->ticket = 0;
     }
     return span.length;
@@ -324,7 +342,7 @@ static void on_request_from_receiver(struct op *op, const struct frame *frame)
     if (!range_fits(frame->span.offset, frame->span.length, op->buffer.user.length))
         return;
     if (frame->kind == FRAME_CTS) {
-        stream(op, frame->data, &frame->span, frame->flags & FRAME_WHOLE);
+        stream(op, frame->data, &frame->span, frame->flags);
     } else {
         op->peer->help = (struct help){(uint32_t)frame->tag, frame->cookie, frame->data, frame->span};
         peer_mark_busy(op->peer);

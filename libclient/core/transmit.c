@@ -1,5 +1,7 @@
 #include "libclient/core/transmit.h"
 
+#include "libclient/core/lanes.h"
+
 #include <sys/eventfd.h>
 
 /* Frames that one flush may send, so that a peer who keeps up cannot hold the gate for ever. */
@@ -12,6 +14,8 @@ struct queued_control {
 
 void transmit_ring_doorbell(struct peer *peer)
 {
+    if (peer->lane_flow && lanes_take_frame(peer))
+        return;
     segment_ring_doorbell(peer->link->inbox, peer->out_index);
     link_wake(peer->link);
 }

@@ -92,6 +92,7 @@ struct stream_job {
     bool needs_application; /* its bytes come from a callback */
     bool is_one_sided;
     bool whole;
+    bool is_anywhere;
     uint32_t cookie;        /* the asker's */
     uint64_t source;        /* a send's cookie, or a region's key */
     uint64_t base;          /* where a get or a put begins in its region */

@@ -24,7 +24,7 @@ struct card {
     uint64_t node, network;
     struct in6_addr ip;
     uint16_t port;
-    uint8_t has_verbs, wire;
+    uint8_t verbs_ports : 4, libfabric_ports : 4, wire;
     unsigned char secret[20]; /* the first two ranks' make the job's id and key */
 };
 
@@ -85,9 +85,16 @@ static int describe_self(struct reason *why)
     const struct node_address *best = node->addresses;
     while (best + 1 < node->addresses + node->address_count && ip_is_loopback(&best->ip))
         best++;
-    own = (struct card){CARD_MAGIC, own.rank,        0,
-                        node->id,   node->network,   best->ip,
-                        best->port, node->has_verbs, .wire = node->wire_newest};
+    own = (struct card){CARD_MAGIC,
+                        own.rank,
+                        0,
+                        node->id,
+                        node->network,
+                        best->ip,
+                        best->port,
+                        node->verbs_ports & 15U,
+                        node->libfabric_ports & 15U,
+                        .wire = node->wire_newest};
     if (getrandom(own.secret, sizeof(own.secret), 0) < 0 || !(ranks = calloc(size, sizeof(*ranks))) ||
         !(roll = calloc(size, sizeof(*roll))))
         return fail_errno(why, "cannot make a business card");
@@ -108,30 +115,30 @@ int bootstrap_card(unsigned endpoint, struct belay_card *card, struct reason *wh
 /* A node's ranks must be consecutive, so they are numbered anew if the launcher has dealt them round. */
 static void lay_out(struct layout *layout)
 {
-    *layout =
-        (struct layout){LAYOUT_VERSION, DRIVER_VERBS, .timeout_ms = NODE_TIMEOUT_DEFAULT_MS, .has_key = true};
+    *layout = (struct layout){LAYOUT_VERSION, .timeout_ms = NODE_TIMEOUT_DEFAULT_MS, .has_key = true};
     memset(ranks, 0xff, size * sizeof(*ranks));
     for (uint32_t first = 0, next = 0; first < size; first++) {
         const struct card *card = &roll[first];
         if (ranks[first] != UINT32_MAX)
             continue;
         layout->self = card->node == own.node ? layout->node_count : layout->self;
-        layout->driver = card->has_verbs ? layout->driver : DRIVER_TCP;
         struct layout_node *node = &layout->nodes[layout->node_count++];
         *node = (struct layout_node){{card->node,
                                       card->network,
                                       0,
-                                      card->has_verbs,
+                                      card->verbs_ports,
                                       1,
                                       card->wire,
                                       card->wire,
-                                      {{.ip = card->ip, card->port}}},
+                                      {{.ip = card->ip, card->port}},
+                                      card->libfabric_ports},
                                      .first_rank = next};
         for (uint32_t other = first; other < size; other++)
             if (roll[other].node == card->node)
                 ranks[other] = next++;
         node->rank_count = next - node->first_rank;
     }
+    layout->driver = layout_best_driver(layout);
     for (uint32_t i = 0; i < layout->node_count && layout->node_count > 1; i++)
         snprintf(layout->nodes[i].name, NODE_NAME_MAX, "of-rank-%u", layout->nodes[i].first_rank);
     const unsigned char *secrets[] = {roll[0].secret + sizeof(layout->start), roll[size > 1].secret};

@@ -1,6 +1,7 @@
 /* What a rank finds when ckptd starts it. */
 #pragma once
 
+#define ENV_LANES "BELAY_LANES"
 #define ENV_SOCKET "BELAY_SOCKET" /* the daemon: a path, or @name in the abstract namespace */
 #define ENV_JOB "BELAY_JOB_ID"    /* hexadecimal */
 #define ENV_RANK "BELAY_RANK"

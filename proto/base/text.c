@@ -118,3 +118,11 @@ int check_text_line(const char *line, size_t length, struct reason *why)
                     "it has a no-break space, as text copied from a web page may; type a plain one");
     return 0;
 }
+
+bool name_is_listed(const char *list, const char *name)
+{
+    for (size_t length; *(list += strspn(list, ", ")) != '\0'; list += length)
+        if ((length = strcspn(list, ", ")) == strlen(name) && memcmp(list, name, length) == 0)
+            return true;
+    return false;
+}

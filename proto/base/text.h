@@ -34,3 +34,6 @@ int check_text_line(const char *line, size_t length, struct reason *why);
 
 /* Parses a whole string as a number in [0, max]. */
 bool parse_unsigned(const char *text, int base, uint64_t max, uint64_t *value);
+
+/* The list has commas or spaces between its names. */
+bool name_is_listed(const char *list, const char *name);

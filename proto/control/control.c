@@ -90,6 +90,7 @@ static bool has_right_fd_count(const struct control_message *message)
     case CONTROL_ARENA_ADD:
     case CONTROL_JOURNAL:
     case CONTROL_JOB_SHARE:
+    case CONTROL_LANE_GRANT:
         return message->fd_count == 1;
     case CONTROL_CAPTURED:
         return message->fd_count == (message->error == 0 ? 1 : 0);

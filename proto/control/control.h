@@ -82,7 +82,7 @@ enum control_type {
     CONTROL_ENDED,     /* the same, to the host and every rank; job.flags */
 
     /* Jobs on several nodes. */
-    CONTROL_NODE,       /* from a tool -> REPLY with card; the text says why it has no verbs */
+    CONTROL_NODE,       /* from a tool -> REPLY with card; the text says why it has only TCP */
     CONTROL_JOB_HOST,   /* as JOB_OPEN, with sealed memfds that hold its layout and its ledger -> REPLY with
                            ports */
     CONTROL_JOB_FAILED, /* to a host or a rank: error and text. With -EHOSTUNREACH, rank is the node that is
@@ -121,6 +121,16 @@ enum control_type {
     CONTROL_SPAWN,
     CONTROL_SPAWNED,  /* to a host, before FLUSH, of each that has stopped: rank, process.pid */
     CONTROL_FAREWELL, /* from a spawned process, whose work is done */
+
+    /* Lanes, for a rank that has given a lane.max in its OUTBOX. All have lane.id. daemon/engine/lanes.h has
+     * the steps. To the rank: */
+    CONTROL_LANE_GRANT,  /* rank, the lane's terms, text (the device); a socket that leads to that rank */
+    CONTROL_LANE_RING,   /* lane.ring is the rank's to carry */
+    CONTROL_LANE_REVOKE, /* close it */
+    /* From the rank: */
+    CONTROL_LANE_UP,     /* it has heard from its peer */
+    CONTROL_LANE_NUDGE,  /* have the peer's service thread look at it */
+    CONTROL_LANE_CLOSED, /* or declined. With an error and its text, the next is not granted soon. */
 
     CONTROL_TYPE_END,
 };
@@ -200,6 +210,7 @@ struct link_info {
     uint64_t resets;
     uint32_t driver;
     uint32_t is_up;
+    uint32_t connections, lanes;
 };
 
 /* It follows the text of a rank's dump. The library of release 0.2 writes none. */
@@ -210,6 +221,18 @@ struct rank_waits {
     uint8_t awaits_any, has_unmatched;
     uint16_t count;
     uint32_t ranks[WAITS_MAX];
+};
+
+struct control_lane {
+    uint64_t id;
+    uint32_t max; /* that the rank may have */
+    uint32_t driver;
+    int32_t port, gid_index, partition_key, service_level, traffic_class, numa_node;
+    struct lent_ring {
+        uint64_t next;  /* as a credit word: the first frame that has not arrived */
+        uint32_t index; /* of the ring that it leads to, in the peer's inbox */
+        uint16_t source_endpoint, target_endpoint;
+    } ring;
 };
 
 struct control_bookmark {
@@ -239,6 +262,7 @@ struct control_message {
         struct device_info device;
         struct link_info link;
         struct rank_waits waits;
+        struct control_lane lane;
         struct {
             uint16_t first, last; /* that its host may listen at; zeros for any */
         } ports;

@@ -8,11 +8,11 @@ int layout_validate(const struct layout *layout, size_t length, uint32_t size, s
     if (length >= sizeof(layout->version) && layout->version != LAYOUT_VERSION)
         return fail(why, -EPROTO, "the job's layout has version %u, and version %d is spoken here",
                     layout->version, LAYOUT_VERSION);
-    bool valid =
-        length >= sizeof(*layout) && length == layout_bytes(layout->node_count) &&
-        layout->self < layout->node_count &&
-        (layout->node_count == 1 || layout->driver == DRIVER_TCP || layout->driver == DRIVER_VERBS) &&
-        layout->timeout_ms >= NODE_TIMEOUT_MIN_MS && layout->timeout_ms <= NODE_TIMEOUT_MAX_MS;
+    bool valid = length >= sizeof(*layout) && length == layout_bytes(layout->node_count) &&
+                 layout->self < layout->node_count &&
+                 (layout->node_count == 1 || (driver_kind_of(layout->driver) >= DRIVER_TCP &&
+                                              driver_kind_of(layout->driver) <= DRIVER_LIBFABRIC)) &&
+                 layout->timeout_ms >= NODE_TIMEOUT_MIN_MS && layout->timeout_ms <= NODE_TIMEOUT_MAX_MS;
     uint64_t next_rank = 0;
     for (uint32_t i = 0; valid && i < layout->node_count; i++) {
         const struct layout_node *node = &layout->nodes[i];
@@ -34,7 +34,22 @@ uint32_t layout_node_of(const struct layout *layout, uint32_t rank)
     return low;
 }
 
+uint32_t layout_best_driver(const struct layout *layout)
+{
+    for (enum driver_kind kind = DRIVER_VERBS; kind <= DRIVER_LIBFABRIC; kind++) {
+        bool all_have_it = true, all_have_rails = true;
+        for (const struct layout_node *node = layout->nodes; node < layout->nodes + layout->node_count;
+             node++) {
+            all_have_it &= card_ports(&node->card, kind) > 0;
+            all_have_rails &= node->card.wire_newest >= NODE_WIRE_WITH_RAILS;
+        }
+        if (all_have_it)
+            return kind | (all_have_rails ? DRIVER_OR_TCP : 0);
+    }
+    return DRIVER_TCP;
+}
+
 const char *driver_kind_name(enum driver_kind kind)
 {
-    return kind == DRIVER_VERBS ? "verbs" : "tcp";
+    return kind == DRIVER_VERBS ? "verbs" : kind == DRIVER_LIBFABRIC ? "libfabric" : "tcp";
 }

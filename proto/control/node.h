@@ -13,12 +13,19 @@
 #define NODE_TIMEOUT_DEFAULT_MS 30000
 #define NODE_TIMEOUT_MAX_MS (86400 * 1000)
 #define NO_NODE UINT32_MAX
+#define NODE_WIRE_WITH_RAILS 3 /* and with lanes */
 
 enum driver_kind {
     DRIVER_ANY,
     DRIVER_TCP,
     DRIVER_VERBS,
+    DRIVER_LIBFABRIC,
 };
+
+/* Added to a layout's driver: two nodes that cannot meet on it use TCP. */
+#define DRIVER_OR_TCP 0x80
+#define LANES_DEFAULT 32 /* for a rank */
+#define LANES_MAX 512
 
 struct node_address {
     struct in6_addr ip; /* an IPv4 one is mapped */
@@ -31,10 +38,11 @@ struct node_card {
     uint64_t id;      /* the same for each daemon that follows it at its socket, until the machine reboots */
     uint64_t network; /* the same for daemons that share a loopback interface */
     uint64_t key;     /* a fingerprint of its own key, or 0 if it has none */
-    uint8_t has_verbs;
+    uint8_t verbs_ports; /* that are up */
     uint8_t address_count;
     uint8_t wire_oldest, wire_newest; /* the versions that it speaks */
     struct node_address addresses[NODE_ADDRESSES_MAX];
+    uint8_t libfabric_ports;
 };
 
 struct layout_node {
@@ -82,5 +90,18 @@ static inline size_t layout_bytes(uint32_t node_count)
 int layout_validate(const struct layout *layout, size_t length, uint32_t size, struct reason *why);
 /* `rank` is below the job's size. */
 uint32_t layout_node_of(const struct layout *layout, uint32_t rank);
+
+/* The best driver that all of its nodes have. */
+uint32_t layout_best_driver(const struct layout *layout);
+
+static inline enum driver_kind driver_kind_of(uint32_t driver)
+{
+    return driver & ~(uint32_t)DRIVER_OR_TCP;
+}
+
+static inline unsigned card_ports(const struct node_card *card, enum driver_kind kind)
+{
+    return kind == DRIVER_VERBS ? card->verbs_ports : kind == DRIVER_LIBFABRIC ? card->libfabric_ports : 1;
+}
 
 const char *driver_kind_name(enum driver_kind kind);

@@ -6,5 +6,8 @@ cc_library(
     srcs = glob(["*.c"]),
     hdrs = glob(["*.h"]),
     visibility = ["//visibility:public"],
-    deps = ["//proto/control"],
+    deps = [
+        "//proto/control",
+        "//proto/shm",
+    ],
 )

@@ -9,14 +9,18 @@
  *     caller --  CARD     --> listener      the other end
  *
  * From then on the driver carries messages, each a run of records. The listener sends first.
+ *
+ * A lane's socket is made the same way, with LANE for PROOF and no CARD. Each daemon then hands its end to a
+ * rank.
  */
 #pragma once
 
+#include "proto/control/control.h"
 #include "proto/shm/frame.h"
 
 #define WIRE_MAGIC 0x77796c62 /* "blyw" */
 #define WIRE_OLDEST 1
-#define WIRE_NEWEST 2
+#define WIRE_NEWEST 3
 #define WIRE_WITH_SPAWN 2
 
 enum wire_step {
@@ -24,6 +28,14 @@ enum wire_step {
     WIRE_PROOF,
     WIRE_WELCOME,
     WIRE_CARD,
+    WIRE_LANE,
+};
+
+/* In a PROOF's card. Daemons without rails leave zeros. */
+struct wire_proposal {
+    uint8_t slot;   /* which of the two daemons' links it is for */
+    uint8_t port;   /* the listener's, counted from its best */
+    uint8_t is_tcp; /* in place of the fabric's own driver */
 };
 
 struct wire_handshake {
@@ -32,7 +44,7 @@ struct wire_handshake {
      * the listener speaks, and later messages have the newest that both do in each. */
     uint8_t oldest, newest;
     uint8_t step;
-    uint8_t driver;
+    uint8_t driver;    /* the fabric's; but a WELCOME has DRIVER_TCP if the listener falls back to that */
     uint64_t from, to; /* daemons' ids */
     uint64_t key;      /* its fingerprint */
     unsigned char nonce[32];
@@ -65,6 +77,14 @@ enum wire_type {
 
     WIRE_NOTE,       /* wire_note, and its bytes: from one daemon's part of a job to another's */
     WIRE_NOTE_TAKEN, /* wire_note */
+
+    /* wire_lane */
+    WIRE_LANE_WANTED, /* to the daemon of the lower rank, which is the one to call */
+    WIRE_LANE_NUDGE,
+    WIRE_LANE_CLOSED,
+    /* Of a flow. */
+    WIRE_LEND, /* a lane's id: stop writing to this ring, which that lane will fill */
+    WIRE_LENT, /* wire_lent */
 };
 
 struct wire_record {
@@ -96,6 +116,20 @@ struct wire_opened {
     uint64_t next; /* as a credit word: the first frame that has not arrived */
     uint64_t credit;
     uint64_t is_gone; /* the rank has ended, and takes no more */
+};
+
+struct wire_lane {
+    struct wire_job job;
+    uint64_t id;
+    uint32_t source_rank, target_rank; /* the sender's, and the receiver's */
+    uint32_t slot;                     /* in a LANE's card: of the link whose rail it takes */
+    uint32_t reserved;
+};
+
+struct wire_lent {
+    uint64_t next, credit; /* as in wire_opened */
+    uint32_t index;        /* in the target's inbox */
+    uint32_t is_refused;
 };
 
 struct wire_granule {

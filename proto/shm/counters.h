@@ -14,13 +14,15 @@ enum counter {
     COUNTER_HEAP_BYTES,   /* handed to the daemon where they lay in the shared heap, for another node */
     COUNTER_STAGED_BYTES, /* copied by this rank into or out of its staging area */
 
-    /* The daemon counts these, from the job's last start. */
-    COUNTER_RELAYED_BYTES, /* payloads that it copied out of the rank's rings, for another node */
+    /* These count from the job's last start. The daemon adds its own to what the rank's lanes have done. */
+    COUNTER_RELAYED_BYTES, /* payloads that were copied out of the rank's rings, for another node */
     COUNTER_RDMA_BYTES,    /* moved between two heaps by the NIC alone */
-    COUNTER_SOCKET_BYTES,  /* moved between two heaps through a socket */
-    COUNTER_WORK_REQUESTS, /* from here on they are the whole node's, and go to its first rank */
+    COUNTER_SOCKET_BYTES,  /* moved through a socket with no copy by Belay */
+    COUNTER_WORK_REQUESTS, /* of these three, the daemon gives the whole node's to its first rank */
     COUNTER_DOORBELLS,
     COUNTER_LINK_RESETS,
+    COUNTER_LANES,       /* that have come up */
+    COUNTER_LANE_FRAMES, /* that they have carried */
     COUNTER_COUNT,
 };
 
@@ -37,9 +39,9 @@ static inline void counters_add(struct counters *sum, const struct counters *mor
 static inline const char *counter_name(enum counter counter)
 {
     static const char *const names[COUNTER_COUNT] = {
-        "messages",     "eager_bytes",   "stream_bytes", "attach_bytes",  "direct_bytes",
-        "one_sided",    "heap_bytes",    "staged_bytes", "relayed_bytes", "rdma_bytes",
-        "socket_bytes", "work_requests", "doorbells",    "link_resets",
+        "messages",   "eager_bytes",  "stream_bytes",  "attach_bytes", "direct_bytes", "one_sided",
+        "heap_bytes", "staged_bytes", "relayed_bytes", "rdma_bytes",   "socket_bytes", "work_requests",
+        "doorbells",  "link_resets",  "lanes",         "lane_frames",
     };
     return names[counter];
 }

@@ -13,6 +13,8 @@
  *     S <-- DONE -- R
  *
  * Between nodes R can reach nothing, so it sends CTS. If that names the shared heap, S answers with PUSH.
+ * So it may for any memory, while a lane over TCP carries its ring. If the lane closes first, the daemons
+ * cannot move those bytes: the frame comes with an error, and R asks for them again.
  */
 #pragma once
 
@@ -60,6 +62,9 @@ enum frame_kind {
 
 enum frame_flag {
     FRAME_WHOLE = 1, /* on CTS: this range is all that is wanted, and no DONE follows */
+    /* On CTS: the place may be written although it is not in the heap. On PUSH: only a lane can make this
+     * copy. */
+    FRAME_ANYWHERE = 2,
 };
 
 /* Where bytes lie in their owner. A hint: whether it can be used is decided anew at each copy. */

@@ -84,14 +84,24 @@ static int poll_driver(struct driver *driver)
     return 0;
 }
 
-const struct verbs_module *verbs_module(struct reason *why)
+static int find_ports(const struct driver_settings *settings, struct driver_port ports[DRIVER_PORTS_MAX],
+                      struct reason *why)
 {
-    fail(why, 0, "the rig has no verbs");
-    return NULL;
+    (void)settings, (void)why;
+    ports[0] = (struct driver_port){0};
+    return 1;
+}
+
+const struct driver_module *driver_module(enum driver_kind kind, struct reason *why)
+{
+    static const struct driver_module module = {.ops = &tcp_driver};
+    (void)kind, (void)why;
+    return &module;
 }
 
 const struct driver_ops tcp_driver = {"fuzz",
-                                      .open = open_driver,
+                                      .find_ports = find_ports,
+                                      open_driver,
                                       close_driver,
                                       .close_link = leave_link_alone,
                                       reserve,
@@ -106,7 +116,7 @@ const struct driver_ops tcp_driver = {"fuzz",
 
 int LLVMFuzzerInitialize(int *argc, char ***argv) // NOLINT: libFuzzer's signature
 {
-    static const struct engine_settings settings = {.interface = "lo", .shared_memory_max = UINT64_MAX};
+    static const struct engine_settings settings = {.interface = "lo", .limits = {UINT64_MAX, 1, 1, 1}};
     static const struct engine_events never_delivered;
     (void)argc, (void)argv;
     require(engine_configure(&settings, &never_delivered, "@fuzz", &(struct reason){""}) == 0);
@@ -120,7 +130,7 @@ void rig_receive(uint32_t type, uint64_t flow, const void *body, size_t length)
     require(record);
     *record = (struct wire_record){type, (uint32_t)length, flow};
     memcpy(record + 1, body, length);
-    if (rig.link->state == LINK_UP)
+    if (rig.link->state != LINK_DOWN)
         link_on_message(rig.link, record, sizeof(*record) + length);
     free(record);
 }
@@ -139,24 +149,26 @@ void rig_open(void)
     fds[0] = make_segment(), fds[1] = make_segment(), fds[2] = sealed_memfd_create("heap", 2 * FRAME_GRANULE);
     require(socketpair(AF_UNIX, SOCK_STREAM, 0, bell) == 0 &&
             engine_job_open(&(struct engine_job_terms){layout, .context = &rig}, &rig.job, &why) == 0 &&
-            engine_rank_open(rig.job, 0, &(struct engine_rank){fds[0], fds[1], bell[0], ENDED_PID}, &why) ==
-                0 &&
+            engine_rank_open(rig.job, 0, &(struct engine_rank){fds[0], fds[1], bell[0], ENDED_PID, 1},
+                             &why) == 0 &&
             engine_arena_add(rig.job, 0, &(struct engine_arena){HEAP_ADDRESS, 2 * FRAME_GRANULE, 1, fds[2]},
                              &why) == 0);
     close(bell[1]);
     engine_borrow();
     rig.port = job_port(rig.job, 0);
-    rig.link = route_get(rig.job, 1)->link;
+    rig.link = route_get(rig.job, 1, 0)->link;
     rig.link->connection = &connection;
+    rig.link->version = WIRE_NEWEST;
     link_connected(rig.link, true);
     rig_receive(WIRE_MET, 0, &(struct wire_meeting){{rig.job->start, 1, 0}, 1}, sizeof(struct wire_meeting));
 }
 
 void rig_turn(void)
 {
-    outbound_serve();
-    inbound_serve();
-    links_flush();
+    outbound_answer_doorbells();
+    outbound_serve(rig.link->rail);
+    inbound_serve(rig.link->rail);
+    links_flush(rig.link->rail);
 }
 
 void rig_close(void)

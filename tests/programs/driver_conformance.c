@@ -353,7 +353,10 @@ int main(int argc, char **argv)
         SCENARIO(an_armed_driver_is_quiet_until_a_message_comes),
     };
     CHECK(argc == 2 || argc == 4);
-    ops = strcmp(argv[1], "verbs") == 0 ? verbs_module(&(struct reason){""})->ops : &tcp_driver;
+    enum driver_kind kind = DRIVER_TCP;
+    while (kind < DRIVER_LIBFABRIC && strcmp(argv[1], driver_kind_name(kind)) != 0)
+        kind++;
+    ops = driver_module(kind, &why)->ops;
     int sides[2];
     meeting_point.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
     socklen_t length = sizeof(meeting_point);
@@ -369,7 +372,9 @@ int main(int argc, char **argv)
     struct driver_settings settings = DRIVER_SETTINGS_DEFAULT;
     settings.device = argc == 4 ? argv[2 + leads] : NULL;
     settings.memory_needed = 2 * MEMORY_BYTES;
-    OK(ops->probe(&settings, &why));
+    settings.provider = getenv("BELAY_PROVIDER");
+    struct driver_port ports[DRIVER_PORTS_MAX];
+    CHECK(ops->find_ports(&settings, ports, &why) > 0);
     OK(ops->open(&settings, &events, &driver, &why));
     int file = memfd_create("conformance", 0);
     CHECK_EQUAL(ftruncate(file, MEMORY_BYTES + 2 * PAGE_BYTES), 0);

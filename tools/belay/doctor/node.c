@@ -22,7 +22,9 @@ static void check_devices(const json_t *node, const struct control_message *card
         up += strcmp(text_of(json_array_get(devices, i), "state"), "up") == 0;
     if (card->error < 0)
         report(BROKEN, "devices", "correct that setting, or bring the interface up.", "%s", card->text);
-    else if (card->card.has_verbs)
+    else if (card->card.libfabric_ports > 0 && card->card.verbs_ports == 0)
+        report(FINE, "devices", NULL, "%u libfabric ports are up", card->card.libfabric_ports);
+    else if (card->card.verbs_ports > 0)
         report(FINE, "devices", NULL, "%zu of %zu verbs ports are up", up, json_array_size(devices));
     else
         report(HAMPERED, "devices",
@@ -87,7 +89,7 @@ void check_daemon(void)
         control_init(&message, CONTROL_NODE);
         control_set_error(&message, control_call(daemon, &message, &why), why.text);
         check_devices(node, &message);
-        check_memlock(node, message.card.has_verbs);
+        check_memlock(node, message.card.verbs_ports > 0);
         check_key(node, &message.card);
     }
     close_fd(&daemon);

@@ -58,8 +58,9 @@ const struct row own_rows[] = {
      .help = "the same from a file, with a line for each: HOST, HOST:4 or HOST slots=4"},
     {"--launcher", "CMD", BOTH | IS_REHEARSED, read_command, AT(launcher),
      .help = "reaches a host, when run as CMD HOST PROGRAM (default: ssh)"},
-    {"--driver", "tcp|verbs", BOTH | IS_REHEARSED, read_choice, AT(driver), DRIVER_TCP,
-     .help = "the network (default: verbs, if every host has a device that is up)"},
+    {"--driver", "tcp|verbs|libfabric", BOTH | IS_REHEARSED, read_choice, AT(driver), DRIVER_TCP,
+     .help = "this network and no other (default: the best that every host has,\n"
+             "and TCP between two that cannot meet on it)"},
     {"--node-timeout", "TIME", BOTH | IS_REHEARSED, read_time, AT(node_timeout_ms), NODE_TIMEOUT_MIN_MS,
      NODE_TIMEOUT_MAX_MS, "give a node up when it has been silent this long (default: 30s)"},
     {"--recovery", "none|restart|replay", BOTH, read_choice, AT(given.settings.recovery), RECOVERY_NONE,

@@ -84,11 +84,13 @@ static int check_versions(const struct layout *layout, struct reason *why)
 
 static int choose_network(struct layout *layout, struct reason *why)
 {
-    const struct node *without_verbs = NULL;
+    enum driver_kind wanted = start.launch->driver;
+    const struct node *lacking = NULL;
     const struct layout_node *keyed = NULL;
     for (uint32_t i = nodes.count; i-- > 0;) {
         const struct node_card *card = &layout->nodes[i].card;
-        without_verbs = card->has_verbs ? without_verbs : nodes.placed[i];
+        lacking =
+            card_ports(card, wanted == DRIVER_ANY ? DRIVER_VERBS : wanted) > 0 ? lacking : nodes.placed[i];
         layout->has_key |= card->key == 0;
         if (card->key != 0 && keyed && card->key != keyed->card.key)
             return fail(why, -EACCES,
@@ -96,17 +98,21 @@ static int choose_network(struct layout *layout, struct reason *why)
                         layout->nodes[i].name, keyed->name);
         keyed = card->key != 0 ? &layout->nodes[i] : keyed;
     }
-    enum driver_kind wanted = start.launch->driver;
-    layout->driver = wanted != DRIVER_ANY ? wanted : without_verbs ? DRIVER_TCP : DRIVER_VERBS;
+    layout->driver = wanted != DRIVER_ANY ? wanted : layout_best_driver(layout);
     layout->timeout_ms = (uint32_t)start.launch->node_timeout_ms;
     if (getrandom(&layout->start, sizeof(layout->start), 0) < 0 ||
         getrandom(layout->key, sizeof(layout->key), 0) < 0)
         return fail_errno(why, "cannot draw the job's key");
-    if (nodes.count == 1 || !without_verbs || wanted == DRIVER_TCP)
+    if (nodes.count == 1 || !lacking || (wanted == DRIVER_ANY && layout->driver != DRIVER_TCP))
         return 0;
-    fail(why, 0, "on node %s, %s", without_verbs->host.name, without_verbs->no_verbs.text);
-    return wanted == DRIVER_VERBS ? fail(why, -ENODEV, "--driver verbs cannot be used: %s", why->text)
-                                  : complain(0, "using TCP: %s", why->text);
+    bool has_tried = wanted != DRIVER_LIBFABRIC || strstr(lacking->no_verbs.text, "libfabric");
+    fail(why, 0, "on node %s, %s", lacking->host.name,
+         has_tried
+             ? lacking->no_verbs.text
+             : "there is no EFA, Slingshot or Omni-Path device; for another network, set BELAY_PROVIDER");
+    return wanted == DRIVER_ANY
+               ? complain(0, "using TCP: %s", why->text)
+               : fail(why, -ENODEV, "--driver %s cannot be used: %s", driver_kind_name(wanted), why->text);
 }
 
 static void send_start(struct node *node)
