@@ -96,12 +96,14 @@ bool tcp_read(struct tcp_link *link)
         size_t room = link->input_length > 0 ? TCP_INPUT_BYTES - link->input_length : READ_AHEAD;
         struct iovec pieces[] = {{link->landing, link->landing_left},
                                  {link->input + link->input_length, room}};
-        ssize_t got =
+        long got =
             link->landing_left == 0
-                ? recv(link->socket, pieces[1].iov_base, room, MSG_DONTWAIT)
-                : recvmsg(link->socket, &(struct msghdr){.msg_iov = pieces, .msg_iovlen = 2}, MSG_DONTWAIT);
-        if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
-            tcp_break(link, got == 0 ? "the peer closed the connection" : errno_text(errno));
+                ? raw_syscall6(SYS_recvfrom, link->socket, (long)pieces[1].iov_base, (long)room, MSG_DONTWAIT,
+                               0, 0)
+                : raw_syscall(SYS_recvmsg, link->socket,
+                              (long)&(struct msghdr){.msg_iov = pieces, .msg_iovlen = 2}, MSG_DONTWAIT);
+        if (got == 0 || (got < 0 && got != -EAGAIN && got != -EINTR))
+            tcp_break(link, got == 0 ? "the peer closed the connection" : errno_text((int)got));
         if (got <= 0)
             break;
         more = (size_t)got == link->landing_left + room;

@@ -5,7 +5,6 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
-#include <sys/sendfile.h>
 #include <sys/socket.h>
 
 #define PACKETS_PER_WRITE 64
@@ -91,9 +90,10 @@ void tcp_answer_get(struct tcp_link *link, const struct tcp_header *request,
                                       .memory = memory});
 }
 
-static bool is_lent(const struct tcp_packet *packet)
+static bool is_lent(const struct tcp_link *link, const struct tcp_packet *packet)
 {
-    return packet->memory && packet->memory->range.fd >= 0 && packet->header.length >= LEND_MIN;
+    return packet->memory &&
+           (packet->memory->range.fd >= 0 ? packet->header.length >= LEND_MIN : tcp_may_pipe(link, packet));
 }
 
 /* Lending takes several system calls, and each would otherwise end in a small packet of its own. */
@@ -115,7 +115,7 @@ static ssize_t write_batch(struct tcp_link *link, size_t *total)
     for (uint32_t at = link->written;
          at != link->queued && at - link->written < PACKETS_PER_WRITE && !lending_follows; at++) {
         struct tcp_packet *packet = packet_at(link, at);
-        lending_follows = is_lent(packet);
+        lending_follows = is_lent(link, packet);
         struct iovec parts[] = {{&packet->header, sizeof(packet->header)},
                                 {packet->bytes, lending_follows ? 0 : body_length(packet)}};
         for (size_t i = 0; i < ARRAY_LENGTH(parts); i++) {
@@ -130,7 +130,7 @@ static ssize_t write_batch(struct tcp_link *link, size_t *total)
     }
     if (lending_follows)
         set_corked(link, true);
-    return sendmsg(link->socket, &batch, MSG_NOSIGNAL);
+    return raw_syscall(SYS_sendmsg, link->socket, (long)&batch, MSG_NOSIGNAL);
 }
 
 static ssize_t lend_body(struct tcp_link *link, size_t *total)
@@ -138,9 +138,12 @@ static ssize_t lend_body(struct tcp_link *link, size_t *total)
     const struct tcp_packet *packet = packet_at(link, link->written);
     const struct driver_range *range = &packet->memory->range;
     size_t done = link->written_bytes - sizeof(packet->header);
+    if (range->fd < 0)
+        return tcp_write_through_pipe(link, (char *)packet->bytes + done, packet->header.length - done,
+                                      total);
     off_t offset = (off_t)(range->offset + (size_t)((char *)packet->bytes - (char *)range->base) + done);
     *total = packet->header.length - done;
-    return sendfile(link->socket, range->fd, &offset, *total);
+    return raw_syscall6(SYS_sendfile, link->socket, range->fd, (long)&offset, (long)*total, 0, 0);
 }
 
 static void note_written(struct tcp_link *link, size_t bytes)
@@ -176,10 +179,10 @@ void tcp_flush(struct driver_link *base)
     while (!link->cause && !is_full && link->written != link->queued) {
         size_t total = 0;
         bool lends =
-            is_lent(packet_at(link, link->written)) && link->written_bytes >= sizeof(struct tcp_header);
+            is_lent(link, packet_at(link, link->written)) && link->written_bytes >= sizeof(struct tcp_header);
         ssize_t written = lends ? lend_body(link, &total) : write_batch(link, &total);
-        if (written < 0 && errno != EAGAIN && errno != EINTR)
-            tcp_break(link, errno_text(errno));
+        if (written < 0 && written != -EAGAIN && written != -EINTR)
+            tcp_break(link, errno_text((int)written));
         if (written > 0) {
             base->driver->counters.doorbells++;
             note_written(link, (size_t)written);

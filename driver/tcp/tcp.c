@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 /* Small messages wait behind a put in the stream. */
-#define ACCESS_MAX MIB
+#define ACCESS_MAX (4 * MIB)
 #define EVENTS_PER_POLL 64
 
 static int find_ports(const struct driver_settings *settings, struct driver_port ports[DRIVER_PORTS_MAX],
@@ -51,7 +51,8 @@ static int open_driver(const struct driver_settings *settings, const struct driv
 
 static void close_driver(struct driver *driver)
 {
-    close(driver->fd);
+    for (unsigned i = 0; i < driver->descriptor_count; i++)
+        close(driver->descriptors[i]);
     free(driver);
 }
 
@@ -113,6 +114,7 @@ static void close_link(struct driver_link *base)
     struct tcp_link *link = (struct tcp_link *)base;
     tcp_break(link, "it was closed");
     tcp_cancel_accesses(link);
+    tcp_leave_pipe(link);
     if (link->socket >= 0) {
         close(link->socket);
         list_remove(&link->in_driver);
@@ -149,6 +151,9 @@ static int register_memory(struct driver *driver, const struct driver_range *ran
         free(memory);
         return fail(why, -ENOMEM, "belayd is out of memory");
     }
+    if (range->fd < 0 && driver->descriptor_count == 1 &&
+        pipe2(&driver->descriptors[1], O_NONBLOCK | O_CLOEXEC) == 0)
+        driver->descriptor_count += 2;
     *result = memory;
     return 0;
 }
@@ -206,7 +211,8 @@ static int poll_driver(struct driver *driver)
         events = serve(CONTAINER_OF(tcp->links.next, struct tcp_link, in_driver), true);
     } else {
         struct epoll_event ready[EVENTS_PER_POLL];
-        for (int i = epoll_wait(driver->fd, ready, EVENTS_PER_POLL, 0); i-- > 0;)
+        for (long i = raw_syscall6(SYS_epoll_wait, driver->fd, (long)ready, EVENTS_PER_POLL, 0, 0, 0);
+             i-- > 0;)
             events += serve(ready[i].data.ptr, ready[i].events & EPOLLOUT);
     }
     return events + (tcp->has_news ? report_news(tcp) : 0);

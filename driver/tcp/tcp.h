@@ -4,6 +4,7 @@
 
 #include "driver/driver.h"
 #include "proto/base/list.h"
+#include "proto/base/raw_syscall.h" /* libc's are points of cancellation, which a rank must not meet inside the gate */
 
 #define TCP_MESSAGE_BUFFERS 8
 /* Its own messages and accesses, and its answers to the peer's gets. */
@@ -64,6 +65,11 @@ struct tcp {
     bool has_news;  /* a flush has left events for the next poll */
     void *memories; /* a tsearch tree, by key */
     uint64_t last_key;
+    /* The pipe, which is the second and third of its descriptors, holds so much of this link's current
+     * packet. */
+    struct tcp_link *piping;
+    size_t piped;
+    bool has_sized_pipe;
 };
 
 static inline struct tcp *tcp_of(const struct tcp_link *link)
@@ -86,6 +92,13 @@ void tcp_flush(struct driver_link *base);
 /* Reports the puts that have been written. Returns their number. */
 int tcp_retire(struct tcp_link *link);
 void tcp_cancel_accesses(struct tcp_link *link);
+
+/* For a put from memory that has no file. Whether it is best lent to the kernel through the pipe, and can be.
+ */
+bool tcp_may_pipe(const struct tcp_link *link, const struct tcp_packet *packet);
+/* Returns what the last system call does, and gives how much that tried to write. */
+ssize_t tcp_write_through_pipe(struct tcp_link *link, const void *bytes, size_t length, size_t *total);
+void tcp_leave_pipe(struct tcp_link *link);
 
 /* Returns whether anything came. */
 bool tcp_read(struct tcp_link *link);

@@ -19,6 +19,7 @@
 #include <unistd.h>
 
 #define EAGER_MAX_DEFAULT (16 * KIB)
+#define PARTS_MAX (64 * KIB) /* up to here, TCP's round trips cost more than the copies through the rings */
 #define ATTACH_MIN_DEFAULT (32 * KIB)
 
 static int read_setting(const char *name, uint64_t max, uint64_t *value, struct reason *why)
@@ -83,6 +84,7 @@ static int read_settings(struct reason *why)
     core.attach_min = ATTACH_MIN_DEFAULT;
     int error = read_setting("BELAY_EAGER_MAX", ring_payload_max(RING_PAYLOAD_MIN), &eager_max, why);
     core.eager_max = (uint32_t)eager_max;
+    core.parts_max = eager_max == EAGER_MAX_DEFAULT ? PARTS_MAX : 0;
     error = error < 0 ? error : read_setting(ENV_LANES, LANES_MAX, &lanes_max, why);
     core.lanes_max = (uint32_t)lanes_max;
     return error < 0 ? error : read_setting("BELAY_ATTACH_MIN", UINT64_MAX, &core.attach_min, why);

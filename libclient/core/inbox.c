@@ -44,6 +44,8 @@ void inbox_deliver(struct peer *peer, const struct frame *frame, const void *pay
         receive_on_rendezvous(peer, frame, payload);
     else if (frame->kind == FRAME_ACTIVE)
         receive_on_active(peer, frame, payload);
+    else if (frame->kind == FRAME_DATA && frame->cookie == 0)
+        receive_on_part(peer, frame, payload);
     else if (frame_is_one_sided(frame->kind))
         deliver_one_sided(peer, frame, payload);
     else

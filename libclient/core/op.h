@@ -64,6 +64,7 @@ struct op {
      * wait. */
     bool (*write)(struct op *op);
     union {
+        uint64_t sent; /* of a message that goes in parts */
         struct op_pull pull;
         struct op_one_sided one_sided;
     };

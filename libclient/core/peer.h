@@ -37,7 +37,8 @@ struct peer {
     struct list streams;
     struct list pulls;
     struct help help;
-    struct handover handover; /* of payloads, in its ring */
+    struct belay_message *partial; /* whose last part has yet to come */
+    struct handover handover;      /* of payloads, in its ring */
 
     struct map awaited; /* operations that wait for a frame from it, by cookie */
     uint32_t last_cookie;

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 
 #define SMALLEST_SHIFT 6
-#define LARGEST_SHIFT 16
+#define LARGEST_SHIFT 17 /* holds the longest eager message */
 #define SLAB_BYTES MIB
 
 struct block {

@@ -64,14 +64,56 @@ static bool is_refused(const struct belay_endpoint *endpoint, uint64_t tag)
     return refusal;
 }
 
+static void keep(struct belay_message *message)
+{
+    struct belay_endpoint *endpoint = message->peer->endpoint;
+    if (endpoint->state > ENDPOINT_OPEN || is_refused(endpoint, message->match.key.tag))
+        message_refuse(message);
+    else
+        match_add_message(&endpoint->matcher, &message->match);
+    core_stir();
+}
+
 void receive_keep_unexpected(struct peer *peer, const struct frame *frame, const void *payload)
 {
     struct belay_message *message = message_new(peer, frame, payload);
-    if (message && (peer->endpoint->state > ENDPOINT_OPEN || is_refused(peer->endpoint, frame->tag)))
-        message_refuse(message);
-    else if (message)
-        match_add_message(&peer->endpoint->matcher, &message->match);
-    core_stir();
+    if (message)
+        keep(message);
+}
+
+/* A send that was cancelled half way has left its parts behind. */
+static void begin_parts(struct peer *peer, const struct frame *frame)
+{
+    if (peer->partial)
+        message_free(peer->partial);
+    if (!(peer->partial = core_alloc(message_bytes(FRAME_EAGER, frame->span.length))))
+        return;
+    peer->partial->match.key.source = peer->address;
+    peer->partial->match.key.tag = frame->tag;
+    peer->partial->peer = peer;
+    peer->partial->length = frame->span.length;
+    peer->partial->data = frame->data;
+    peer->partial->kind = FRAME_EAGER;
+}
+
+void receive_on_part(struct peer *peer, const struct frame *frame, const void *payload)
+{
+    if (frame->span.offset == 0)
+        begin_parts(peer, frame);
+    struct belay_message *message = peer->partial;
+    if (!message || !range_fits(frame->span.offset, frame->length, message->length))
+        return;
+    copy_bytes(message->payload + frame->span.offset, payload, frame->length);
+    if (frame->span.offset + frame->length < message->length)
+        return;
+    peer->partial = NULL;
+    struct op *op = (struct op *)match_take_receive(&peer->endpoint->matcher, peer->address, frame->tag);
+    if (!op) {
+        keep(message);
+        return;
+    }
+    receive_eager(op, peer, frame->tag, frame->data, message->payload, message->length);
+    message_free(message);
 }
 
 void receive_on_rendezvous(struct peer *peer, const struct frame *frame, const void *payload)

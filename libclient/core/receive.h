@@ -53,6 +53,8 @@ static ALWAYS_INLINE bool receive_on_eager(struct peer *peer, const struct frame
 }
 
 /* FRAME_EAGER_SYNC and FRAME_RTS. */
+/* Such a message is matched when its last part comes. */
+void receive_on_part(struct peer *peer, const struct frame *frame, const void *payload);
 void receive_on_rendezvous(struct peer *peer, const struct frame *frame, const void *payload);
 void receive_on_active(struct peer *peer, const struct frame *frame, const void *payload);
 

@@ -3,6 +3,7 @@
 #include "libclient/core/arena.h"
 #include "libclient/core/heap.h"
 #include "libclient/core/heap_copy.h"
+#include "libclient/core/lanes.h"
 #include "libclient/core/transmit.h"
 
 /* Above this, one copy out of a descriptor beats two through the ring. */
@@ -49,10 +50,45 @@ static unsigned frame_kind_for(const struct op *op)
     return op->send_flags & BELAY_SYNC ? FRAME_EAGER_SYNC : FRAME_EAGER;
 }
 
+static bool write_parts(struct op *op)
+{
+    struct peer *peer = op->peer;
+    uint64_t total = op->buffer.user.length;
+    while (op->sent < total) {
+        size_t length = min_u64(total - op->sent, ring_payload_max(peer->out.capacity));
+        struct frame *frame = transmit_reserve(peer, FRAME_DATA, length);
+        if (!frame)
+            return false;
+        frame->tag = op->match.key.tag;
+        frame->data = op->data;
+        frame->cookie = 0;
+        frame->span = (struct frame_span){.offset = op->sent, .length = total};
+        buffer_read(&op->buffer, op->sent, transmit_payload(peer, frame, FRAME_DATA, length), length);
+        op->sent += length;
+        transmit_publish(peer, FRAME_DATA, length);
+    }
+    list_remove(op_link(op));
+    count_message(total);
+    op_finish(op, 0);
+    return true;
+}
+
+static bool goes_in_parts(const struct op *op)
+{
+    const struct peer *peer = op->peer;
+    return peer->lane_flow && op->buffer.user.length <= core.parts_max && op->send_flags == 0 && !peer->log &&
+           lanes_read_anywhere(peer);
+}
+
 static bool write_frame(struct op *op)
 {
     struct peer *peer = op->peer;
     unsigned kind = frame_kind_for(op);
+    if (kind == FRAME_RTS && goes_in_parts(op)) {
+        op->sent = 0;
+        op->write = write_parts;
+        return write_parts(op);
+    }
     size_t length = kind == FRAME_RTS ? 0 : op->buffer.user.length;
     bool answered = kind == FRAME_RTS || kind == FRAME_EAGER_SYNC;
     struct frame *frame = transmit_reserve(peer, kind, length);

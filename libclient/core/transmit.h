@@ -40,7 +40,7 @@ static inline struct frame_place transmit_place(const struct op *op)
 /* Fills in a frame's payload. */
 static ALWAYS_INLINE void transmit_copy(struct peer *peer, void *payload, const void *bytes, size_t length)
 {
-    if (unlikely(length >= HANDOVER_MIN) && !peer->log)
+    if (unlikely(length >= HANDOVER_MIN) && !peer->log && !peer->lane_flow)
         copy_handing_over(&peer->handover, payload, bytes, length);
     else
         copy_bytes(payload, bytes, length);

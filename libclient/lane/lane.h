@@ -54,7 +54,9 @@ struct lane {
     unsigned char *message; /* that is being filled */
     size_t message_length;
     bool is_unflushed, owes_beat;
-    uint64_t sent_in;    /* the pass after which a frame last left at once */
+    uint64_t sent_in;  /* the pass after which a frame last left at once */
+    unsigned deferred; /* frames that wait for the next */
+    bool was_bursting;
     unsigned idle_ticks; /* slow ones */
     unsigned accesses;   /* under way */
     struct list flows;

@@ -1,10 +1,10 @@
 /* When lanes are read, and when their frames leave.
  *
- * Frames that a pass makes leave at its end. Outside a pass, a lane's first frame leaves at once. Small ones
- * that follow it wait for the next pass, since a program that sends several in a row is mostly about to wait,
- * and they then cost one system call or doorbell. If it computes instead, the service thread sends them,
- * late. Such delays are added up, and kept to a small share of the time by sending every frame at once for a
- * while.
+ * Frames that a pass makes leave at its end. Outside a pass, a lane's first frame leaves at once, unless its
+ * last burst was long. Small ones that follow wait for the next pass, since a program that sends several in a
+ * row is mostly about to wait, and they then cost one system call or doorbell. If it computes instead, the
+ * service thread sends them, late. Such delays are added up, and kept to a small share of the time by sending
+ * every frame at once for a while.
  */
 #include "libclient/lane/lane.h"
 #include "proto/base/clock.h"
@@ -12,8 +12,9 @@
 #define DEFERRED_BYTES_MAX (16 * KIB)
 #define LATE_AFTER (30 * MICROSECOND)
 #define LATENESS_MAX (2 * MILLISECOND) /* any more is not the deferral's doing */
-#define LATENESS_SHARE 50
-#define LATENESS_ADVANCE (100 * MILLISECOND)
+#define LATENESS_SHARE 200
+#define LATENESS_ADVANCE (400 * MILLISECOND)
+#define BURST_FRAMES 8
 /* Well above a round trip. The nudge takes the daemons' way, and wakes a thread on the peer. */
 #define NUDGE_FIRST (150 * MICROSECOND)
 #define NUDGE_LONGEST (100 * MILLISECOND)
@@ -65,6 +66,9 @@ static bool serve(struct lane *lane, int *work)
 {
     if (unlikely(lane->is_broken))
         return true;
+    if (lane->deferred > 0)
+        lane->was_bursting = lane->deferred >= BURST_FRAMES;
+    lane->deferred = 0;
     bool has_business = lane_send(lane, work);
     if (likely(!lane_awaits_peer(lane)))
         return has_business;
@@ -116,7 +120,7 @@ int lanes_end_pass(void)
 
 static bool may_defer(const struct lane_flow *flow)
 {
-    if (flow->lane->sent_in != lanes.passes ||
+    if ((flow->lane->sent_in != lanes.passes && !flow->lane->was_bursting) ||
         flow->peer->out.position - flow->cursor.position >= DEFERRED_BYTES_MAX)
         return false;
     if (deferred_at != 0)
@@ -136,6 +140,7 @@ bool lanes_take_frame(struct peer *peer)
         return false;
     struct lane *lane = flow->lane;
     if (lanes.is_in_pass || may_defer(flow)) {
+        lane->deferred += !lanes.is_in_pass;
         lane_make_due(lane);
         return true;
     }

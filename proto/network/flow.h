@@ -8,7 +8,7 @@
 
 /* Credit may be a message of its own, so it waits until this share of the ring is in use. The sender never
  * lacks room before then. */
-#define FLOW_OWED_SHARE 4
+#define FLOW_OWED_SHARE 3
 
 static inline size_t flow_record_length(unsigned kind, size_t length)
 {

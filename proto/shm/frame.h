@@ -34,10 +34,12 @@ enum frame_kind {
     FRAME_EAGER_SYNC, /* and cookie: answered by DONE when matched */
     FRAME_ACTIVE,     /* the tag selects a handler */
 
-    FRAME_RTS,    /* tag, data, cookie, span (length and place of the source) */
-    FRAME_CTS,    /* cookie, data (the receive's cookie), span (range wanted, place of the target) */
-    FRAME_HELP,   /* as CTS, and tag (the claim word's ticket) and span.chunk */
-    FRAME_DATA,   /* cookie (the receive's), span.offset, payload */
+    FRAME_RTS,  /* tag, data, cookie, span (length and place of the source) */
+    FRAME_CTS,  /* cookie, data (the receive's cookie), span (range wanted, place of the target) */
+    FRAME_HELP, /* as CTS, and tag (the claim word's ticket) and span.chunk */
+    /* cookie (the receive's), span.offset, payload. With no cookie it is a part of an eager message, and also
+     * has that one's tag, data and span.length. */
+    FRAME_DATA,
     FRAME_PUSHED, /* cookie (the receive's), span.length */
     FRAME_DONE,   /* cookie, data (an errno, or 0) */
 
