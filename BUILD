@@ -26,6 +26,7 @@ tree(
         "//deploy:job_scripts": "share/belay",
         "//deploy:systemd/belay.conf": "lib/sysusers.d",
         "//deploy:units": "lib/systemd/system",
+        "//driver:libbelay-libfabric.so": "lib/belay",
         "//driver:libbelay-verbs.so": "lib/belay",
         "//libclient/coll:libbelay-coll.so.1": "lib",
         "//libclient/core:libbelay.so.1": "lib",

@@ -166,5 +166,10 @@ int main(int argc, char **argv)
         log_line(LOG_ERR, "unexpected argument \"%s\"", argv[optind]);
         return EXIT_BAD_SETTING;
     }
+    /* For libfabric, if it comes to be loaded. A job's environment names Belay's own provider, and two
+     * libraries that come with it would catch our signals. */
+    unsetenv("FI_PROVIDER");
+    setenv("IPATH_NO_BACKTRACE", "1", 1);
+    setenv("HFI_NO_BACKTRACE", "1", 1);
     return start(is_private, only_checks);
 }

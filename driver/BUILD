@@ -9,6 +9,13 @@ cc_library(
 )
 
 cc_library(
+    name = "keys",
+    srcs = ["keys.c"],
+    hdrs = ["keys.h"],
+    deps = [":interface"],
+)
+
+cc_library(
     name = "driver",
     srcs = ["module.c"] + glob([
         "tcp/*.c",
@@ -20,7 +27,19 @@ cc_library(
         "//libclient/core:__pkg__",
         "//tests:__subpackages__",
     ],
-    deps = ["//proto/control"],
+    deps = [":keys"],
+)
+
+cc_binary(
+    name = "libbelay-libfabric.so",
+    srcs = glob([
+        "libfabric/*.c",
+        "libfabric/*.h",
+    ]),
+    linkopts = ["-lfabric"],
+    linkshared = True,
+    visibility = ["//:__pkg__"],
+    deps = [":keys"],
 )
 
 cc_binary(

@@ -106,7 +106,8 @@ struct driver_link {
 
 struct driver_ops {
     const char *name;
-    bool is_rdma; /* no CPU copies a put or a get */
+    bool is_rdma;   /* no CPU copies a put or a get */
+    bool has_ticks; /* it cannot be woken, so `fd` is a timer of a millisecond at most */
 
     /* Lists what open() could use, the best first. Returns their number, or an error if there is none. */
     int (*find_ports)(const struct driver_settings *settings, struct driver_port ports[DRIVER_PORTS_MAX],
@@ -142,7 +143,7 @@ struct driver_ops {
 
     /* Returns 0 if there was nothing to do. */
     int (*poll)(struct driver *driver);
-    /* After this and one more poll(), `fd` becomes readable when poll() has work. */
+    /* After this and one more poll(), `fd` becomes readable when poll() has work, or as `has_ticks` says. */
     void (*arm)(struct driver *driver);
 };
 

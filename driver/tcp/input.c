@@ -30,7 +30,8 @@ static void note_landed(struct tcp_link *link, size_t length)
 static void on_access(struct tcp_link *link, const struct tcp_header *header)
 {
     const struct driver_access *get = oldest_get(link);
-    const struct driver_memory *memory = tcp_find_memory(tcp_of(link), header);
+    const struct driver_memory *memory =
+        keys_find(&tcp_of(link)->keys, header->key, header->address, header->length);
     if (header->kind == TCP_GET_ANSWER && get && get->length == header->length) {
         link->landing = get->bytes;
         link->landing_left = header->length;

@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -123,39 +122,13 @@ static void close_link(struct driver_link *base)
     munmap(link, sizeof(*link));
 }
 
-static int compare_memories(const void *left, const void *right)
-{
-    const struct driver_memory *a = left, *b = right;
-    return (a->key > b->key) - (a->key < b->key);
-}
-
-const struct driver_memory *tcp_find_memory(const struct tcp *tcp, const struct tcp_header *range)
-{
-    struct driver_memory **found =
-        tfind(&(struct driver_memory){.key = range->key}, &tcp->memories, compare_memories);
-    return found && range->length > 0 &&
-                   range_fits(range->address - (uintptr_t)(*found)->range.base, range->length,
-                              (*found)->range.length)
-               ? *found
-               : NULL;
-}
-
 static int register_memory(struct driver *driver, const struct driver_range *range,
-                           struct driver_memory **result, struct reason *why)
+                           struct driver_memory **memory, struct reason *why)
 {
-    struct tcp *tcp = (struct tcp *)driver;
-    struct driver_memory *memory = malloc(sizeof(*memory));
-    if (memory)
-        *memory = (struct driver_memory){*range, ++tcp->last_key};
-    if (!memory || !tsearch(memory, &tcp->memories, compare_memories)) {
-        free(memory);
-        return fail(why, -ENOMEM, "belayd is out of memory");
-    }
     if (range->fd < 0 && driver->descriptor_count == 1 &&
         pipe2(&driver->descriptors[1], O_NONBLOCK | O_CLOEXEC) == 0)
         driver->descriptor_count += 2;
-    *result = memory;
-    return 0;
+    return keys_add(&((struct tcp *)driver)->keys, range, memory, why);
 }
 
 static bool is_using(const struct tcp_link *link, const struct driver_memory *memory)
@@ -173,8 +146,7 @@ static void deregister_memory(struct driver *driver, struct driver_memory *memor
         if (is_using(CONTAINER_OF(node, struct tcp_link, in_driver), memory))
             tcp_break(CONTAINER_OF(node, struct tcp_link, in_driver),
                       "the peer was using memory that has gone");
-    tdelete(memory, &tcp->memories, compare_memories);
-    free(memory);
+    keys_remove(&tcp->keys, memory);
 }
 
 static int report_news(struct tcp *tcp)

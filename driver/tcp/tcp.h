@@ -2,7 +2,7 @@
  * go between the socket and registered memory with no copy of ours. */
 #pragma once
 
-#include "driver/driver.h"
+#include "driver/keys.h"
 #include "proto/base/list.h"
 #include "proto/base/raw_syscall.h" /* libc's are points of cancellation, which a rank must not meet inside the gate */
 
@@ -62,9 +62,8 @@ struct tcp {
     struct driver base;
     struct list links;
     size_t link_count;
-    bool has_news;  /* a flush has left events for the next poll */
-    void *memories; /* a tsearch tree, by key */
-    uint64_t last_key;
+    bool has_news; /* a flush has left events for the next poll */
+    struct keys keys;
     /* The pipe, which is the second and third of its descriptors, holds so much of this link's current
      * packet. */
     struct tcp_link *piping;
@@ -79,8 +78,6 @@ static inline struct tcp *tcp_of(const struct tcp_link *link)
 
 /* The next poll reports it. */
 void tcp_break(struct tcp_link *link, const char *cause);
-/* Returns the registered memory that holds the range, or NULL. */
-const struct driver_memory *tcp_find_memory(const struct tcp *tcp, const struct tcp_header *range);
 
 void *tcp_reserve(struct driver_link *base);
 void tcp_send(struct driver_link *base, size_t length);

@@ -238,7 +238,7 @@ static void an_armed_driver_is_quiet_until_a_message_comes(void)
     for (uint64_t round = 1; round <= 3; round++) {
         do
             ops->arm(driver);
-        while (ops->poll(driver) > 0 || poll(&wait, 1, 20) == 1);
+        while (ops->poll(driver) > 0 || (!ops->has_ticks && poll(&wait, 1, 20) == 1));
         char turn = 0;
         CHECK(write_fully(side_channel, &turn, 1) == 0 && read_fully(side_channel, &turn, 1) == 1);
         if (leads) {

@@ -15,6 +15,11 @@ def test_tcp_conforms(box):
     assert box.spawn(program("driver_conformance"), "tcp").finish().stdout.count("passed") == 11
 
 
+def test_libfabric_conforms_over_its_tcp_provider(box):
+    run = box.spawn(program("driver_conformance"), "libfabric", "lo", "lo", env={"BELAY_PROVIDER": "tcp"})
+    assert run.finish().stdout.count("passed") == 11
+
+
 @pytest.fixture(scope="module")
 def guest_report(tmp_path_factory, pytestconfig):
     full = ["--full"] * pytestconfig.getoption("--full")
