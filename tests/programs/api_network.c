@@ -2,8 +2,10 @@
  */
 #include "tests/programs/native.h"
 
+#include <fcntl.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 #define READ_WRITE (BELAY_READ | BELAY_WRITE)
 #define CARD_FILE "card"
@@ -270,6 +272,41 @@ static void deadlocks(void)
         receive_bytes(rank + 1, 7, NULL, 0);
 }
 
+/* Rank 0 calls nothing after a burst, so frames that wait for its next call would wait for ever. */
+static void burst_leaves_while_its_sender_computes(void)
+{
+    for (uint64_t round = 0; round < 20; round++) {
+        char name[32];
+        snprintf(name, sizeof(name), "burst-%lu", round);
+        for (uint64_t i = 0, got; i < 12; i++) {
+            if (rank == 0) {
+                send_bytes(1, 1, &i, sizeof(i));
+            } else {
+                receive_bytes(0, 1, &got, sizeof(got));
+                CHECK_EQUAL(got, i);
+            }
+        }
+        CHECK(rank == 0 || close(creat(name, 0600)) == 0);
+        wait_for_file(name);
+        barrier();
+    }
+}
+
+/* The children last until the file "leave" exists, and their parents use the heap meanwhile. */
+static void forks(void)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        wait_for_file("leave");
+        _exit(0);
+    }
+    heap_to_heap();
+    printf("forked %d\n", child);
+    fflush(stdout);
+    talk_until("leave");
+    CHECK_EQUAL(waitpid(child, NULL, 0), child);
+}
+
 static void allocates_until_refused(void)
 {
     void *memory[64];
@@ -347,6 +384,8 @@ int main(int argc, char **argv)
         SCENARIO(leaves_on_cue),
         SCENARIO(scribbles),
         SCENARIO(deadlocks),
+        SCENARIO(burst_leaves_while_its_sender_computes),
+        SCENARIO(forks),
         SCENARIO(allocates_until_refused),
     };
     if (argc == 3 && strcmp(argv[1], "guest") == 0) {

@@ -12,13 +12,6 @@
 static struct belay_endpoint *endpoint;
 static uint32_t rank, size;
 
-static inline void join_job(unsigned flags)
-{
-    OK(belay_open(0, flags, &endpoint));
-    rank = belay_addr_rank(belay_self(endpoint));
-    size = belay_job_size(endpoint);
-}
-
 static inline int start_send(uint32_t to, uint64_t tag, unsigned flags, struct belay_buffer buffer,
                              struct belay_request *request)
 {
@@ -78,6 +71,28 @@ static inline void share_from_rank_0(void *bytes, size_t length)
 static inline void barrier(void)
 {
     share_from_rank_0(NULL, 0);
+}
+
+/* Every pair talks until the file exists, so that a test can wait for their lanes. */
+static inline void talk_until(const char *file)
+{
+    for (bool is_over = false; !is_over;) {
+        is_over = file_exists(file);
+        for (uint32_t step = 1; step < size; step++) {
+            send_bytes((rank + step) % size, BARRIER_TAG + 1, NULL, 0);
+            receive_bytes((rank + size - step) % size, BARRIER_TAG + 1, NULL, 0);
+        }
+        share_from_rank_0(&is_over, sizeof(is_over));
+    }
+}
+
+static inline void join_job(unsigned flags)
+{
+    OK(belay_open(0, flags, &endpoint));
+    rank = belay_addr_rank(belay_self(endpoint));
+    size = belay_job_size(endpoint);
+    if (getenv("TALK_UNTIL"))
+        talk_until(getenv("TALK_UNTIL"));
 }
 
 __attribute__((noinline, unused)) static void *allocate_in(bool heap, size_t length)

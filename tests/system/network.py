@@ -1,13 +1,14 @@
 """What the tests of several nodes share: network namespaces, cutting links, and checking a moved job's result."""
 
 import ctypes
+import json
 import os
 import socket
 import subprocess
 import uuid
 from pathlib import Path
 
-from harness import program
+from harness import program, wait_until
 
 PIDFD_GETFD = 438
 
@@ -45,6 +46,14 @@ class Cluster:
         """Between two nodes. Each lists it first, as a management network often is. A tunnel tells no speed."""
         tunnel = f"link add admin type vxlan id 1 dstport 4789 remote 10.78.0.{2 - index}"
         self._ip(node, tunnel, f"addr add 10.79.0.{index + 1}/24 dev admin", "link set admin up")
+
+    def add_second_network(self):
+        """As fast as the first, on a switch of its own."""
+        self._ip(self.switch, "link add second type bridge", "link set second up")
+        for index, node in enumerate(self.nodes):
+            self._ip(self.switch, f"link add other{index} type veth peer eth1 netns {node}")
+            self._ip(self.switch, f"link set other{index} master second up")
+            self._ip(node, f"addr add 10.80.0.{index + 1}/24 dev eth1", "link set eth1 up")
 
     def hosts(self, *indexes):
         return ["--hosts", ",".join(self.nodes[index] for index in indexes), "--launcher", "ip netns exec"]
@@ -100,6 +109,24 @@ def break_connections(pid):
                 borrowed.shutdown(socket.SHUT_RDWR)
         except OSError:
             pass  # it had broken already
+
+
+def links_of(box, node):
+    status = box.belay("status", "--json", status=None, env=box.on_node(node))
+    nodes = json.loads(status.stdout)["nodes"] if status.status == 0 else []
+    return nodes[0]["links"] if nodes else []
+
+
+def await_lanes(box, node, count):
+    wait_until(lambda: sum(link["lanes"] for link in links_of(box, node)) == count, f"{count} lanes on {node}")
+
+
+def start_on_lanes(box, ranks, *command, node, lanes, env=None, **more):
+    """A program of tests/programs/native.h, which begins its work once that node has its lanes."""
+    job = box.start(ranks, *command, env={"TALK_UNTIL": "go", **(env or {})}, **more)
+    await_lanes(box, node, lanes)
+    box.write("go")
+    return job
 
 
 def assert_windows_as_unbroken(box, ranks, outputs):

@@ -4,6 +4,7 @@ After each, the job either goes on, or ends with a message and restarts from its
 its files are those of an unbroken run, and nothing is left behind. BELAY_CHAOS_SECONDS makes it run at least that long.
 """
 
+import contextlib
 import os
 import re
 import signal
@@ -15,7 +16,7 @@ from collections import Counter
 
 import pytest
 from harness import program, read_proc, wait_until
-from network import Cluster, assert_windows_as_unbroken
+from network import Cluster, assert_windows_as_unbroken, break_connections
 from test_checkpoint import assert_same_as_unbroken
 from test_rollback import processes_on, signal_all
 from test_trees import assert_family_as_unbroken
@@ -134,8 +135,14 @@ class Chaos:
             self.ask("checkpoint").finish(None)
             subprocess.run(["mount", "-o", "remount,size=1G", self.disk], check=True)
 
+        def break_lanes():
+            for pid in ranks:
+                with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+                    break_connections(pid)
+
+        others = [("cut", cut), ("fill", fill), ("break lanes", break_lanes), ("break lanes", break_lanes)]
         kill = (f"kill {victim}", lambda: signal_all(groups[victim], signal.SIGKILL))
-        return node, *self.dice.choice([kill] * 4 + [(f"stop {victim}", stop)] * 2 + [("cut", cut), ("fill", fill)])
+        return node, *self.dice.choice([kill] * 4 + [(f"stop {victim}", stop)] * 2 + others)
 
     def disk_used(self):
         usage = os.statvfs(self.disk)

@@ -31,6 +31,6 @@ def test_in_the_guest(guest_report, name):
     assert re.search(rf"^PASSED \S*::{name}$", guest_report, re.MULTILINE), guest_report[-20000:]
 
 
-@pytest.mark.parametrize("job", ["moved", "upgraded"])
+@pytest.mark.parametrize("job", ["moved", "shaken", "upgraded"])
 def test_job_in_the_guest_gave_the_unbroken_result(box, guest_report, job):
     assert_windows_as_unbroken(box, 2, json.loads(re.search(rf"^{job}: (.*)$", guest_report, re.MULTILINE)[1]))

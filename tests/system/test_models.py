@@ -1,15 +1,21 @@
-"""Spin checks every order of the gate's steps, and of going to sleep and waking."""
+"""Spin checks every order of the gate's steps, of going to sleep and waking, and of a lane's hand-over."""
 
 import subprocess
 
 import pytest
 from harness import SOURCE
 
+FLAWS = {
+    "gate": ["NO_MEMBARRIER", "NO_SECOND_LOOK"],
+    "sleep": ["NO_MEMBARRIER", "NO_SECOND_LOOK"],
+    "lane": ["NO_WAIT_FOR_TARGET", "NO_WAIT_FOR_SOURCE", "NO_ASKING"],
+}
 
-@pytest.mark.parametrize("model", ["gate", "sleep"])
-@pytest.mark.parametrize("flaw, errors", [("NONE", 0), ("NO_MEMBARRIER", 1), ("NO_SECOND_LOOK", 1)])
-def test_model_holds_and_needs_each_of_its_steps(tmp_path, model, flaw, errors):
+
+@pytest.mark.parametrize("model, flaw", [(model, flaw) for model in FLAWS for flaw in ["NONE", *FLAWS[model]]])
+def test_model_holds_and_needs_each_of_its_steps(tmp_path, model, flaw):
     command = ["spin", f"-D{flaw}", "-search", "-O0", f"{model}.pml"]
+    errors = int(flaw != "NONE")
     for path in SOURCE.glob("tests/models/*.pml"):
         (tmp_path / path.name).write_text(path.read_text())  # Spin leaves its trail beside the model
     report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False).stdout

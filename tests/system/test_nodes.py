@@ -130,10 +130,10 @@ def test_job_moves_between_random_sets_of_nodes(box, dice, full, name, arguments
 def test_broken_connections_lose_repeat_and_reorder_nothing(box, dice, full):
     job = run_on(box, "abc", 3, program("api_memory"), "churn", options=["--every", "300ms"])
     job.wait_for_output("stepped")
-    daemons = box.pids_of("belayd")
-    for _ in range(2000 if full else 150):
-        time.sleep(dice.uniform(0, 0.04))
-        break_connections(dice.choice(daemons))
+    victims = box.pids_of("belayd") + box.rank_pids()
+    for _ in range(2000 if full else 200):
+        time.sleep(dice.uniform(0, 0.03))
+        break_connections(dice.choice(victims))
     box.write("stop")
     assert job.finish().stdout.count("passed") == 3
     # The program may end in the middle of a periodic checkpoint.
@@ -148,17 +148,6 @@ def test_rank_on_any_node_can_ask_for_a_checkpoint_or_refuse_one(box):
     assert job.stdout.count("continued") == 3
     assert re.search(r"rank \d \(node [abc], pid \d+\) has a TCP socket", job.stderr)
     assert box.rerun(*box.hosts("x", "y")).finish().stdout.count("restarted") == 3
-
-
-def test_no_rank_holds_a_network_socket(box):
-    job = run_on(box, "ab", 2, program("mpi_windows"))
-    job.wait_for_output("step", 2)
-    local = Path("/proc/net/unix").read_text()
-    for pid in box.rank_pids():
-        inodes = re.findall(r"socket:\[(\d+)", " ".join(descriptors(pid).values()))
-        assert inodes and all(f" {inode}" in local for inode in inodes) and "libibverbs" not in read_proc(pid, "maps")
-    box.write("stop")
-    job.finish()
 
 
 def test_idle_engine_sleeps(box):
@@ -211,7 +200,7 @@ def test_jobs_share_one_link_between_daemons_that_have_the_key_and_leave_nothing
     jobs = [box.spawn_belay("run", "-n", 2, *box.hosts(*nodes), program("mpi_windows")) for nodes in ("ab", "ba")]
     for job in jobs:
         job.wait_for_output("step", 3)
-    assert sum(not is_listening(each) for each in tcp_sockets(daemons[0].pid)) <= 1
+    wait_until(lambda: sum(not is_listening(each) for each in tcp_sockets(daemons[0].pid)) <= 1, "lanes to be made")
     jobs[0].popen.send_signal(signal.SIGINT)
     jobs[0].finish(130)
     jobs[1].wait_for_output("step", jobs[1].stdout.count("step") + 3)
@@ -247,7 +236,7 @@ def test_only_a_fresh_proof_of_the_key_gets_an_answer(box, service, dice):
     def answer_to(signing_key, stale_nonce=None):
         with socket.create_connection(address, timeout=60) as call:
             magic, version, step, *rest, nonce, card, proof = HANDSHAKE.unpack(call.recv(HANDSHAKE.size))
-            assert (version, step) == (0x0201, 1) and not any([*rest, *card, *proof])
+            assert (version, step) == (0x0301, 1) and not any([*rest, *card, *proof])
             fields = (magic, version, 2, 1, caller, listener, fingerprint, dice.randbytes(32), card)
             call.sendall(HANDSHAKE.pack(*fields, sign(signing_key, HANDSHAKE.pack(*fields, stale_nonce or nonce))))
             return call.recv(HANDSHAKE.size), nonce

@@ -18,6 +18,8 @@ static const struct family node_families[] = {
 static const struct family device_families[] = {{"device_up", "up", "Whether a verbs port is up."}};
 static const struct family link_families[] = {
     {"link_up", "up", "Whether all links to a peer are up."},
+    {"link_connections", "connections", "The daemons' connections that are up."},
+    {"link_lanes", "lanes", "Direct connections between ranks here and there."},
     {"link_resets_total", "resets", "Connections made again."},
     {"link_sent_bytes_total", "sent_bytes", "Bytes sent in messages."},
     {"link_received_bytes_total", "received_bytes", "Bytes received in messages."},

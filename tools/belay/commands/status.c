@@ -24,15 +24,16 @@ static void print_node(const json_t *node)
                text_of(device, "kind"), json_real_value(json_object_get(device, "gbit")));
     }
     if (json_array_size(links) > 0)
-        printf("  %-18s%-8s%-7s%-8s%-12s%-12s%s\n", "LINK TO", "DRIVER", "STATE", "RESETS", "SENT",
-               "RECEIVED", "PUT OR GOT");
+        printf("  %-18s%-11s%-7s%-7s%-8s%-12s%-12s%s\n", "LINK TO", "DRIVER", "STATE", "LANES", "RESETS",
+               "SENT", "RECEIVED", "PUT OR GOT");
     for (size_t i = 0; i < json_array_size(links); i++) {
         const json_t *link = json_array_get(links, i);
         char sizes[3][16];
         printf("  ");
         print_column(text_of(link, "peer"), 17);
-        printf(" %-8s%-7s%-8lld%-12s%-12s%s\n", text_of(link, "driver"), text_of(link, "state"),
-               number_of(link, "resets"), format_bytes((uint64_t)number_of(link, "sent_bytes"), sizes[0]),
+        printf(" %-11s%-7s%-7lld%-8lld%-12s%-12s%s\n", text_of(link, "driver"), text_of(link, "state"),
+               number_of(link, "lanes"), number_of(link, "resets"),
+               format_bytes((uint64_t)number_of(link, "sent_bytes"), sizes[0]),
                format_bytes((uint64_t)number_of(link, "received_bytes"), sizes[1]),
                format_bytes((uint64_t)number_of(link, "accessed_bytes"), sizes[2]));
     }

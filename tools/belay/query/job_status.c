@@ -99,9 +99,10 @@ static json_t *describe_device(const struct control_message *info)
 static json_t *describe_link(const struct control_message *info)
 {
     const struct link_info *link = &info->link;
-    return json_pack("{so ss ss sI sI sI sI}", "peer", json_text(info->text), "driver",
-                     driver_kind_name(link->driver), "state", link->is_up ? "up" : "down", "resets",
-                     (json_int_t)link->resets, "sent_bytes", (json_int_t)link->bytes_sent, "received_bytes",
+    return json_pack("{so ss ss si si sI sI sI sI}", "peer", json_text(info->text), "driver",
+                     driver_kind_name(link->driver), "state", link->is_up ? "up" : "down", "connections",
+                     link->connections, "lanes", link->lanes, "resets", (json_int_t)link->resets,
+                     "sent_bytes", (json_int_t)link->bytes_sent, "received_bytes",
                      (json_int_t)link->bytes_received, "accessed_bytes", (json_int_t)link->bytes_accessed);
 }
 
