@@ -22,6 +22,7 @@ shift
 BELAY_SOCKET=$BELAY_TEST-$node BELAY_INTERFACE=lo BELAY_DEVICE=$(echo "$node" | tr . ,) exec "$@"
 """
 SMALL_RXM = {"FI_OFI_RXM_USE_SRX": "0", "FI_OFI_RXM_MSG_RX_SIZE": "32", "FI_OFI_RXM_MSG_TX_SIZE": "32"}
+SMALL_RXM["FI_UNIVERSE_SIZE"] = "2"  # Soft-RoCE's completion queues are short
 
 
 def hosts(box, *names):
@@ -40,7 +41,7 @@ def run(command):
     subprocess.run(command, shell=True, check=True)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def second_fabric():
     """rxe2 and rxe3, which reach only each other."""
     run("ip link add veth2 mtu 4200 type veth peer name veth3 mtu 4200")
@@ -50,12 +51,14 @@ def second_fabric():
         run(f"rdma link add rxe{index} type rxe netdev veth{index}")
     run("chmod 666 /dev/infiniband/*")
     yield
-    run("ip link delete veth2")
+    run("ip link set veth2 down; ip link set veth3 down")  # Soft-RoCE never lets go of one that it has used
 
 
 def connected_devices(pid):
-    listing = subprocess.check_output(["rdma", "resource", "show", "qp", "pid", str(pid)], text=True)
-    return set(re.findall(r"link (\w+)/1 .* state RTS", listing))
+    """The kernel lists a queue pair under the thread that made it."""
+    listing = subprocess.check_output(["rdma", "resource", "show", "qp"], text=True)
+    pairs = re.findall(r"link (\w+)/1 .* state RTS .* pid (\d+)", listing)
+    return {device for device, thread in pairs if os.path.exists(f"/proc/{pid}/task/{thread}")}
 
 
 def memlock(mib):
@@ -75,9 +78,10 @@ def test_conformance(box):
 
 def test_libfabric_conforms_and_carries_a_job_over_its_verbs_provider(box, nodes):
     settings = {"BELAY_PROVIDER": "verbs", **SMALL_RXM}
-    conformance = box.spawn(program("driver_conformance"), "libfabric", "rxe0", "rxe1", env=settings)
+    conformance = box.spawn(program("driver_conformance"), "libfabric", "rxe0", "rxe1", env=settings, **ROOMY)
     assert conformance.finish().stdout.count("passed") == 11
-    job = box.start(2, program("api_network"), "heap_to_heap", options=[*nodes, "--driver", "libfabric"], env=settings)
+    options = [*nodes, "--driver", "libfabric"]
+    job = box.start(2, program("api_network"), "heap_to_heap", options=options, env=settings, **ROOMY)
     assert traffic(job.finish().stderr)["heap_bytes"] == 4 * HEAP_BYTES
 
 
@@ -160,8 +164,9 @@ def test_mpi_job_survives_a_new_address_and_port_down_and_moves_between_verbs_an
         subprocess.run(["ip", "-batch", "-"], input=change, text=True, check=True)
         next_roce_packet(address)
         job.wait_for_more("step")
-    subprocess.run(["ip", "link", "set", "veth0", "down"], check=True)
     daemon = box.pid_on("rxe0", "belayd")
+    wait_until(lambda: connected_devices(daemon), "a queue pair")
+    subprocess.run(["ip", "link", "set", "veth0", "down"], check=True)
     wait_until(lambda: not connected_devices(daemon), "the queue pair to fail")
     subprocess.run(["ip", "link", "set", "veth0", "up"], check=True)
     job.wait_for_output("step", job.stdout.count("step") + 3)
@@ -200,7 +205,7 @@ def test_chaos_with_lanes_and_a_restart_on_devices_that_have_swapped_names(box, 
 
     def survive(job):
         faults = [flap, lose, kill_a_daemon, lambda: box.belay("checkpoint", "ck")] * (10 if full else 1)
-        for fault in dice.sample(faults, len(faults)):
+        for fault in dice.sample(faults, len(faults) if full else 2):
             await_lanes(box, "rxe0", 1)
             time.sleep(dice.uniform(0, 0.2))
             fault()

@@ -25,7 +25,10 @@ def long_part(full):
 
 
 def test_messages(box):
-    points = bench(box, "messages")["points"]
+    results = bench(box, "messages")
+    points, network = results["points"], results["network"]
+    assert network["driver"] == "tcp" and are_measured(network["points"], "mpirun")
+    assert len(network["work"]) == 4 and all(each["belay"] >= 1 <= each["mpirun"] for each in network["work"])
     assert {"8 B latency", "8 B message rate", "1 MiB bandwidth", "16 ranks on 2 cores"} <= {p["name"] for p in points}
     assert are_measured(points, "vader", "ucx")
 
@@ -55,12 +58,13 @@ def test_recovery(box, long_part):
 
 def test_interfaces(box):
     points = bench(box, "interfaces")["interfaces"]
-    assert len(points) == 9 and all(point["ratio"] > 0 for point in points)
+    assert len(points) == 10 and all(point["ratio"] > 0 for point in points)
 
 
 def test_applications(box, long_part):
     points = bench(box, "applications")["applications"]
-    assert [point["name"] for point in points if point["ratio"] > 0] == ["LAMMPS", "GROMACS", "hpcc"]
+    names = ["LAMMPS", "GROMACS", "hpcc", "LAMMPS, two nodes", "GROMACS, two nodes"]
+    assert [point["name"] for point in points if point["ratio"] > 0] == names
 
 
 def test_files(box, long_part):

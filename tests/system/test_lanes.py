@@ -128,6 +128,7 @@ def test_one_users_limit_leaves_another_their_lanes(box, service):
     if os.geteuid() != 0:
         pytest.skip("a second user needs root")
     box.socket = box.environment["BELAY_TEST"] = str(box.root / "node")
+    service()
     for node in "ab":
         service(node, "--user-lanes", 1, key="k" * 40)
     jobs = []

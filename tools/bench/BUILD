@@ -34,6 +34,7 @@ cc_library(
     visibility = ["//tools/bench:__subpackages__"],
     deps = [
         "//proto/base",
+        "//proto/control",
         "//proto/shm",
     ],
 )

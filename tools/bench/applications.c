@@ -9,10 +9,20 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* One with a single peer is between two nodes. */
+static void start_ranks(struct command_line *line, const struct duel *duel, unsigned side)
+{
+    if (duel->sides[2])
+        command_start_on_one_node(line, (enum transport)side, 2);
+    else
+        command_start_ranks(line, &(struct bench_network){0}, side == 0 ? TRANSPORT_BELAY : TRANSPORT_MPIRUN,
+                            2);
+}
+
 static int measure_lammps(const struct duel *duel, unsigned side, double *seconds, struct reason *why)
 {
     struct command_line line = {0};
-    command_start_on_one_node(&line, (enum transport)side, 2);
+    start_ranks(&line, duel, side);
     return duel_finish_lammps(duel, &line, seconds, why);
 }
 
@@ -29,7 +39,7 @@ static int measure_gromacs(const struct duel *duel, unsigned side, double *secon
 {
     struct command_line line = {0};
     int error = sample_water(why);
-    command_start_on_one_node(&line, (enum transport)side, 2);
+    start_ranks(&line, duel, side);
     if (error < 0 || (error = duel_finish(duel, &line, seconds, why)) < 0)
         return error;
     *seconds = 24 * 3600 * 0.0005 / *seconds; /* from nanoseconds a day */
@@ -46,17 +56,20 @@ static int measure_hpcc(const struct duel *duel, unsigned side, double *seconds,
         "\n\nunused\n8\n1\n2000\n1\n80\n0\n1\n1\n2\n16.0\n1\n2\n1\n4\n1\n2\n1\n1\n1\n1\n1\n1\n"
         "2\n64\n0\n0\n1\n8\n#\n0\n0\n0\n0\n",
         why);
-    command_start_on_one_node(&line, (enum transport)side, 2);
+    start_ranks(&line, duel, side);
     command_add(&line, duel->arguments);
     return error < 0 ? error : time_command(&line, seconds, why);
 }
 
+#define MDRUN WORDS("gmx_mpi", "-quiet", "-nobackup", "mdrun", "-ntomp", "1", "-noconfout", "-notunepme")
+
 // clang-format off
 const struct duel application_duels[] = {
     {"LAMMPS", "s", 1, {"belay", "vader", "ucx"}, measure_lammps, WORDS("-echo", "none"), "Loop time of "},
-    {"GROMACS", "s", 1, {"belay", "vader", "ucx"}, measure_gromacs,
-     WORDS("gmx_mpi", "-quiet", "-nobackup", "mdrun", "-ntomp", "1", "-noconfout", "-notunepme"), "Performance: "},
+    {"GROMACS", "s", 1, {"belay", "vader", "ucx"}, measure_gromacs, MDRUN, "Performance: "},
     {"hpcc", "s", 1, {"belay", "vader", "ucx"}, measure_hpcc, WORDS("hpcc"), NULL},
+    {"LAMMPS, two nodes", "s", 1, {"belay", "tcp"}, measure_lammps, WORDS("-echo", "none"), "Loop time of "},
+    {"GROMACS, two nodes", "s", 1, {"belay", "tcp"}, measure_gromacs, MDRUN, "Performance: "},
     {0},
 };
 // clang-format on

@@ -76,7 +76,7 @@ static int measure_messages(struct results *results, bool sweep, struct reason *
     int error = results->two_nodes.network->hosts ? 0 : measure(&results->one_node, sweep, why);
     if (error < 0 || (error = measure(&results->two_nodes, sweep, why)) < 0)
         return error;
-    return costs_count(&results->two_nodes, results->costs, &results->is_rdma, why);
+    return costs_count(&results->two_nodes, &results->costs, why);
 }
 
 /* With two ranks, and with more. */

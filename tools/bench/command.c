@@ -99,10 +99,9 @@ void command_start_provider(struct command_line *line)
                             "--allow-run-as-root", "--bind-to", "core", "-n", "2"));
 }
 
-void command_start(struct command_line *line, const struct bench *bench, enum transport transport,
-                   unsigned ranks)
+void command_start_ranks(struct command_line *line, const struct bench_network *network,
+                         enum transport transport, unsigned ranks)
 {
-    const struct bench_network *network = bench->network;
     if (transport == TRANSPORT_BELAY) {
         command_add(line, WORDS(belay, "run", "--stats"));
         if (network)
@@ -118,6 +117,12 @@ void command_start(struct command_line *line, const struct bench *bench, enum tr
     }
     command_add(line, WORDS("-n"));
     command_add_number(line, ranks);
+}
+
+void command_start(struct command_line *line, const struct bench *bench, enum transport transport,
+                   unsigned ranks)
+{
+    command_start_ranks(line, bench->network, transport, ranks);
     command_add(line, WORDS(kernel));
 }
 

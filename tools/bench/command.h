@@ -29,7 +29,9 @@ int command_prepare(struct reason *why);
 /* Up to the kernel's own arguments. */
 void command_start(struct command_line *line, const struct bench *bench, enum transport transport,
                    unsigned ranks);
-/* These stop short of the program. The second is Open MPI's mtl/ofi over Belay's provider, on two ranks. */
+/* These stop short of the program. The last is Open MPI's mtl/ofi over Belay's provider, on two ranks. */
+void command_start_ranks(struct command_line *line, const struct bench_network *network,
+                         enum transport transport, unsigned ranks);
 void command_start_on_one_node(struct command_line *line, enum transport transport, unsigned ranks);
 void command_start_provider(struct command_line *line);
 /* The options of `belay run` for these hosts, which are daemons on loopback if the network names none. */

@@ -3,6 +3,7 @@
 #include "proto/shm/counters.h"
 #include "tools/bench/command.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,7 +19,7 @@ static const struct {
 };
 
 static int run_case(const struct bench *bench, size_t index, unsigned iterations, struct counters *counters,
-                    struct reason *why)
+                    enum driver_kind *driver, struct reason *why)
 {
     struct command_line line = {0};
     command_start(&line, bench, TRANSPORT_BELAY, 2);
@@ -27,36 +28,67 @@ static int run_case(const struct bench *bench, size_t index, unsigned iterations
     command_add_number(&line, iterations);
     char output[COMMAND_OUTPUT_MAX];
     int error = command_run(&line, output, why);
-    for (enum counter counter = 0; counter < COUNTER_COUNT && error == 0; counter++) {
+    if (error < 0)
+        return error;
+    for (enum counter counter = 0; counter < COUNTER_COUNT; counter++) {
         char label[32];
         snprintf(label, sizeof(label), " %s=", counter_name(counter));
         const char *found = strstr(output, label);
         counters->value[counter] = found ? strtoull(found + strlen(label), NULL, 10) : 0;
     }
+    *driver = counters->value[COUNTER_RDMA_BYTES] > 0 ? DRIVER_VERBS
+              : strstr(output, "driver: libfabric")   ? DRIVER_LIBFABRIC
+                                                      : DRIVER_TCP;
+    return 0;
+}
+
+static int count_case(const struct bench *bench, size_t index, struct costs *costs, struct reason *why)
+{
+    /* A run with no messages shows what starting, warming up and ending cost. */
+    struct counters idle, busy;
+    int error = run_case(bench, index, 0, &idle, &costs->driver, why);
+    if (error < 0 ||
+        (error = run_case(bench, index, cases[index].iterations, &busy, &costs->driver, why)) < 0)
+        return error;
+    double more[COUNTER_COUNT];
+    for (enum counter counter = 0; counter < COUNTER_COUNT; counter++)
+        more[counter] = (double)busy.value[counter] - (double)idle.value[counter];
+    double messages =
+        cases[index].iterations * (strcmp(cases[index].pattern, "stream") == 0 ? BENCH_WINDOW : 2.0);
+    /* What goes through rings is copied in and out of them by ranks, and by whoever relays it. */
+    double copied =
+        2 * (more[COUNTER_EAGER_BYTES] + more[COUNTER_STREAM_BYTES] + more[COUNTER_RELAYED_BYTES]) +
+        more[COUNTER_STAGED_BYTES] + (costs->driver == DRIVER_LIBFABRIC) * 2 * more[COUNTER_SOCKET_BYTES];
+    costs->list[index] =
+        (struct cost){cases[index].name, more[COUNTER_WORK_REQUESTS] / messages,
+                      more[COUNTER_DOORBELLS] / messages, copied / messages / cases[index].bytes};
+    return 0;
+}
+
+static int count_work(const struct bench *bench, enum transport transport, struct work *work,
+                      struct reason *why)
+{
+    static const char *const names[WORK_COUNT] = {"send instructions", "send system calls",
+                                                  "receive instructions", "receive system calls"};
+    struct command_line line = {0};
+    char output[COMMAND_OUTPUT_MAX] = "";
+    command_start(&line, bench, transport, 2);
+    command_add(&line, WORDS("instructions"));
+    int error = bench->absent[transport].text[0] == '\0' ? command_run(&line, output, why) : 0;
+    for (size_t i = 0; i < WORK_COUNT; i++) {
+        const char *found = strstr(output, work[i].name = names[i]);
+        *(transport == TRANSPORT_BELAY ? &work[i].belay : &work[i].mpirun) =
+            found ? strtod(found + strlen(names[i]) + strlen("-8"), NULL) : NAN;
+    }
     return error;
 }
 
-int costs_count(const struct bench *bench, struct cost costs[COST_COUNT], bool *is_rdma, struct reason *why)
+int costs_count(const struct bench *bench, struct costs *costs, struct reason *why)
 {
-    /* A run with no messages shows what starting and ending cost. */
-    struct counters idle, busy;
-    int error = run_case(bench, 0, 0, &idle, why);
-    for (size_t i = 0; i < COST_COUNT && error == 0; i++) {
-        if ((error = run_case(bench, i, cases[i].iterations, &busy, why)) < 0)
-            break;
-        double more[COUNTER_COUNT];
-        for (enum counter counter = 0; counter < COUNTER_COUNT; counter++)
-            more[counter] = (double)busy.value[counter] - (double)idle.value[counter];
-        double messages =
-            cases[i].iterations * (strcmp(cases[i].pattern, "stream") == 0 ? BENCH_WINDOW : 2.0);
-        /* What goes through rings is copied in and out of them by ranks, and by daemons, and counted once for
-         * each. */
-        double copied =
-            2 * (more[COUNTER_EAGER_BYTES] + more[COUNTER_STREAM_BYTES] + more[COUNTER_RELAYED_BYTES]) +
-            more[COUNTER_STAGED_BYTES];
-        costs[i] = (struct cost){cases[i].name, more[COUNTER_WORK_REQUESTS] / messages,
-                                 more[COUNTER_DOORBELLS] / messages, copied / messages / cases[i].bytes};
-        *is_rdma = more[COUNTER_RDMA_BYTES] > 0;
-    }
-    return error;
+    int error = 0;
+    for (size_t i = 0; i < COST_COUNT && error == 0; i++)
+        error = count_case(bench, i, costs, why);
+    if (error < 0 || (error = count_work(bench, TRANSPORT_BELAY, costs->work, why)) < 0)
+        return error;
+    return count_work(bench, TRANSPORT_MPIRUN, costs->work, why);
 }

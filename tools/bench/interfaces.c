@@ -62,6 +62,7 @@ const struct duel interface_duels[] = {
     {"shared heap, 1 MiB", "us", 1e6, {"belay", "memcpy"}, measure_heap, WORDS("heap", "1048576"), "one-way-1048576 "},
     {"shared heap, 16 MiB", "us", 1e6, {"belay", "memcpy"}, measure_heap, WORDS("heap", "16777216"), "one-way-16777216 "},
     {"matching, posted", "ns", 1e9, {"10000", "10"}, measure_matching, WORDS("posted"), "matching-8 "},
+    {"... with any tag", "ns", 1e9, {"10000", "10"}, measure_matching, WORDS("any-tag"), "matching-8 "},
     {"matching, unexpected", "ns", 1e9, {"10000", "10"}, measure_matching, WORDS("unexpected"), "matching-8 "},
     {"... from any source", "ns", 1e9, {"10000", "10"}, measure_matching, WORDS("any-source"), "matching-8 "},
     {0},

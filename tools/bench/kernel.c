@@ -3,6 +3,7 @@
  *
  *     belay-bench-mpi [aged] pair SKEW [SIZE...]    two ranks; buffers begin SKEW bytes into a page
  *     belay-bench-mpi heap SIZE              two ranks
+ *     belay-bench-mpi instructions           two ranks
  *     belay-bench-mpi matching DEPTH QUEUE   one rank
  *     belay-bench-mpi scale                  two ranks or more; it never ends
  *     belay-bench-mpi crowd                  any number of ranks
@@ -23,8 +24,7 @@
 #define SCALE_ROUND_TRIPS 10000
 #define AGE_BYTES (1 << 20)
 
-/* The buffer that was received is the one that is sent back, so every byte crosses between the cores. */
-static void ping_pong(int bytes, int count)
+void ping_pong(int bytes, int count)
 {
     for (int i = 0; i < count; i++) {
         if (rank == 0)
@@ -32,6 +32,14 @@ static void ping_pong(int bytes, int count)
         MPI_Recv(memory[0], bytes, MPI_BYTE, 1 - rank, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         if (rank == 1)
             MPI_Send(memory[0], bytes, MPI_BYTE, 0, 1, MPI_COMM_WORLD);
+    }
+}
+
+void warm_up(void)
+{
+    for (int i = 0; i < 4; i++) {
+        ping_pong(8, 100);
+        usleep(100000);
     }
 }
 
@@ -146,8 +154,8 @@ static void run_count(char **words)
         MPI_Alloc_mem((MPI_Aint)length, MPI_INFO_NULL, &memory[0]);
     else
         allocate(length, 0);
-    MPI_Barrier(MPI_COMM_WORLD);
-    (streams ? stream : ping_pong)(bytes, (int)strtol(words[3], NULL, 10));
+    warm_up();
+    (streams ? stream : ping_pong)(bytes, 4 + (int)strtol(words[3], NULL, 10));
 }
 
 /* Prints the longest round trip since the last line, whenever the file has been made, and removes it. */
@@ -180,6 +188,8 @@ int main(int argc, char **argv)
         run_pair(strtoul(argv[2], NULL, 10), argc - 3, argv + 3);
     } else if (argc == 3 && strcmp(argv[1], "heap") == 0 && size == 2) {
         run_heap((int)strtol(argv[2], NULL, 10));
+    } else if (argc == 2 && strcmp(argv[1], "instructions") == 0 && size == 2) {
+        run_instructions();
     } else if (argc == 4 && strcmp(argv[1], "matching") == 0 && size == 1) {
         run_matching(argv[3], (int)strtol(argv[2], NULL, 10));
     } else if (argc == 2 && strcmp(argv[1], "scale") == 0 && size >= 2) {

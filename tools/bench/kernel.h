@@ -20,8 +20,15 @@ double measure(void (*pattern)(int bytes, int count), int bytes, double repeat_s
 double median(double *values, int count);
 void report(const char *name, int bytes, double seconds);
 
+/* For two ranks. The buffer that was received is the one that is sent back, so every byte crosses between the
+ * cores. */
+void ping_pong(int bytes, int count);
+/* A fixed number of messages, after which a transport has made whatever it makes for a busy pair. */
+void warm_up(void);
+
 void run_collectives(void);
-/* For one rank. The queue is "posted", "unexpected" or "any-source". */
+void run_instructions(void);
+/* For one rank. The queue is "posted", "any-tag", "unexpected" or "any-source". */
 void run_matching(const char *queue, int depth);
 void run_memory(size_t mebibytes);
 void run_steps(size_t mebibytes);

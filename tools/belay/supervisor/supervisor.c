@@ -281,6 +281,8 @@ static void print_counters(void)
     for (enum counter counter = 0; counter < COUNTER_COUNT; counter++)
         snprintf(line + strlen(line), sizeof(line) - strlen(line), " %s=%lu", counter_name(counter),
                  own.counters.value[counter]);
+    if (nodes.layout && nodes.count > 1)
+        complain(0, "driver: %s", driver_kind_name(driver_kind_of(nodes.layout->driver)));
     complain(0, "traffic:%s", line);
 }
 

@@ -1,13 +1,6 @@
 #include "tools/bench/report/report.h"
 
-#include "proto/control/node.h"
-
 #include <stdio.h>
-
-static const char *driver_of(const struct results *results)
-{
-    return driver_kind_name(results->is_rdma ? DRIVER_VERBS : DRIVER_TCP);
-}
 
 static void print_collectives(const struct bench *bench)
 {
@@ -32,10 +25,13 @@ static void print_messages(const struct results *results)
         printf("Between %s.\n", hosts);
     }
     bench_print(&results->two_nodes);
-    printf("\nFor each message over %-6s%15s%11s%17s\n", driver_of(results), "work requests", "doorbells",
-           "copies by Belay");
-    for (const struct cost *cost = results->costs; cost < results->costs + COST_COUNT; cost++)
-        printf("%-28s%15.2f%11.2f%17.2f\n", cost->name, cost->work_requests, cost->doorbells, cost->copies);
+    printf("\nFor each message over %-9s%15s%11s%17s\n", driver_kind_name(results->costs.driver),
+           "work requests", "doorbells", "copies by Belay");
+    for (const struct cost *cost = results->costs.list; cost < results->costs.list + COST_COUNT; cost++)
+        printf("%-31s%15.2f%11.2f%17.2f\n", cost->name, cost->work_requests, cost->doorbells, cost->copies);
+    printf("\n%-31s%15s%11s\n", "In a rank, for 8 B", "belay", "mpirun");
+    for (const struct work *work = results->costs.work; work < results->costs.work + WORK_COUNT; work++)
+        printf("%-31s%15.0f%11.0f\n", work->name, work->belay, work->mpirun);
     putchar('\n');
 }
 
@@ -77,17 +73,23 @@ static json_t *describe_by_ranks(const struct bench benches[2])
 json_t *describe_results(const struct results *results)
 {
     json_t *costs = json_array();
-    for (const struct cost *cost = results->costs; cost < results->costs + COST_COUNT && cost->name; cost++)
+    for (const struct cost *cost = results->costs.list; cost < results->costs.list + COST_COUNT && cost->name;
+         cost++)
         json_array_append_new(costs, json_pack("{ss sf sf sf}", "name", cost->name, "work_requests",
                                                cost->work_requests, "doorbells", cost->doorbells, "copies",
                                                cost->copies));
-    return json_pack("{si so s{ss so so} so so so so so so so so}", "rounds", results->two_nodes.rounds,
-                     "points", bench_describe(&results->one_node), "network", "driver", driver_of(results),
-                     "points", bench_describe(&results->two_nodes), "costs", costs, "collectives",
-                     describe_by_ranks(results->collectives), "io", describe_by_ranks(results->files),
-                     "checkpoints", bench_describe_checkpoints(&results->checkpoints), "recovery",
-                     bench_describe_duels(&results->recovery), "interfaces",
-                     bench_describe_duels(&results->interfaces), "applications",
-                     bench_describe_duels(&results->applications), "files",
-                     bench_describe_duels(&results->watched), "scale", bench_describe_scale(&results->scale));
+    json_t *works = json_array();
+    for (const struct work *work = results->costs.work; work < results->costs.work + WORK_COUNT && work->name;
+         work++)
+        json_array_append_new(works, json_pack("{ss so? so?}", "name", work->name, "belay",
+                                               json_real(work->belay), "mpirun", json_real(work->mpirun)));
+    return json_pack(
+        "{si so s{ss so so so} so so so so so so so so}", "rounds", results->two_nodes.rounds, "points",
+        bench_describe(&results->one_node), "network", "driver", driver_kind_name(results->costs.driver),
+        "points", bench_describe(&results->two_nodes), "costs", costs, "work", works, "collectives",
+        describe_by_ranks(results->collectives), "io", describe_by_ranks(results->files), "checkpoints",
+        bench_describe_checkpoints(&results->checkpoints), "recovery",
+        bench_describe_duels(&results->recovery), "interfaces", bench_describe_duels(&results->interfaces),
+        "applications", bench_describe_duels(&results->applications), "files",
+        bench_describe_duels(&results->watched), "scale", bench_describe_scale(&results->scale));
 }

@@ -9,8 +9,7 @@
 
 struct results {
     struct bench one_node, two_nodes, collectives[2], files[2];
-    struct cost costs[COST_COUNT];
-    bool is_rdma;
+    struct costs costs;
     struct checkpoint_results checkpoints;
     struct duel_results recovery, interfaces, applications, watched;
     struct scale_results scale;
