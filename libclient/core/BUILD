@@ -22,6 +22,7 @@ cc_library(
     hdrs = [
         "buffer.h",
         "claim.h",
+        "choice.h",
         "copy.h",
         "extents.h",
         "map.h",

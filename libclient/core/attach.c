@@ -19,7 +19,7 @@
 #include <unistd.h>
 
 #define EAGER_MAX_DEFAULT (16 * KIB)
-#define PARTS_MAX (64 * KIB) /* up to here, TCP's round trips cost more than the copies through the rings */
+#define PARTS_MAX (64 * KIB) /* up to here, a round trip costs more than the copies through the rings */
 #define ATTACH_MIN_DEFAULT (32 * KIB)
 
 static int read_setting(const char *name, uint64_t max, uint64_t *value, struct reason *why)

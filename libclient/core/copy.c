@@ -4,7 +4,8 @@
 #include <immintrin.h>
 #include <x86intrin.h>
 
-#define COPIES_PER_TRIAL 32 /* of the way that seems slower */
+#define ZEN_5_FAMILY 0x1a
+#define STREAMING_MARGIN 50 /* it costs the reader something too */
 
 __attribute__((target("avx2"))) static ALWAYS_INLINE void copy_32(unsigned char *to,
                                                                   const unsigned char *from)
@@ -29,21 +30,24 @@ __attribute__((target("avx2"))) void copy_with_avx2(void *target, const void *so
     copy_32(to + length - 32, from + length - 32);
 }
 
-static bool uses_own_loop;
+static bool is_amd, uses_own_loop;
 
-/* glibc copies large blocks with `rep movsb`. On AMD CPUs that runs several times slower for some alignments
- * of a buffer against the ring. */
+/* glibc copies large blocks with `rep movsb`. On AMD CPUs before Zen 5 that runs several times slower for
+ * some alignments of a buffer against the ring. */
 __attribute__((constructor)) static void choose_copy(void)
 {
-    unsigned unused, vendor = 0;
+    unsigned unused, vendor = 0, version = 0;
     __get_cpuid(0, &unused, &vendor, &unused, &unused);
+    __get_cpuid(1, &version, &unused, &unused, &unused);
     __builtin_cpu_init();
-    uses_own_loop = vendor == signature_AMD_ebx && __builtin_cpu_supports("avx2");
+    unsigned family = (version >> 8 & 0xf) + (version >> 20 & 0xff);
+    is_amd = vendor == signature_AMD_ebx;
+    uses_own_loop = is_amd && family < ZEN_5_FAMILY && __builtin_cpu_supports("avx2");
 }
 
-bool copy_string_moves_are_slow(void)
+bool copy_kernel_is_slow(void)
 {
-    return uses_own_loop;
+    return is_amd;
 }
 
 void copy_large(void *target, const void *source, size_t length)
@@ -75,14 +79,10 @@ void copy_streaming(void *target, const void *source, size_t length)
     _mm_sfence(); /* or the release that hands the bytes over would not cover them */
 }
 
-void copy_handing_over(struct handover *handover, void *target, const void *source, size_t length)
+void copy_handing_over(struct choice *handover, void *target, const void *source, size_t length)
 {
-    /* Streaming must be well ahead, since it costs the reader something too. */
-    bool streams = handover->costs[1] > 0 && 2 * handover->costs[0] > 3 * handover->costs[1];
-    streams ^= ++handover->copies % COPIES_PER_TRIAL == 0;
+    unsigned streams = choice_make(handover, 0, STREAMING_MARGIN);
     uint64_t began = __rdtsc();
     (streams ? copy_streaming : copy_large)(target, source, length);
-    uint64_t cost = min_u64((__rdtsc() - began) * KIB / length, UINT16_MAX), known = handover->costs[streams];
-    /* One interrupt moves it little. */
-    handover->costs[streams] = (uint32_t)(known == 0 ? cost : (known + min_u64(cost, 2 * known) + 1) / 2);
+    choice_note(handover, streams, __rdtsc() - began, length);
 }

@@ -1,7 +1,7 @@
 /* Copying payloads. */
 #pragma once
 
-#include "proto/base/macros.h"
+#include "libclient/core/choice.h"
 
 #include <string.h>
 
@@ -9,24 +9,17 @@
 void copy_large(void *target, const void *source, size_t length);
 /* The loop that it uses on some CPUs. */
 void copy_with_avx2(void *target, const void *source, size_t length);
-/* Whether this CPU is one of those. The kernel's copies suffer too. */
-bool copy_string_moves_are_slow(void);
+/* Whether, on this CPU, cross-memory attach is mostly slower than two copies through the cache. */
+bool copy_kernel_is_slow(void);
 
 /* Stores past the cache, which spares fetching each line before it is overwritten. */
 void copy_streaming(void *target, const void *source, size_t length);
 
-/* Writing lines that another core has read is quick if the two share a cache. If not, as between sockets or
- * an EPYC's dies, going through memory takes half the time. A virtual machine cannot know which it is, and
- * the answer changes, so such copies are timed. Starts as zeros. */
-struct handover {
-    uint32_t costs[2]; /* ticks for a KiB: plain, and streaming */
-    uint32_t copies;
-};
-
 #define HANDOVER_MIN (8 * KIB)
 
-/* For at least HANDOVER_MIN bytes. */
-void copy_handing_over(struct handover *handover, void *target, const void *source, size_t length);
+/* Writing lines that another core has read is quick if the two share a cache. If not, as between sockets or
+ * an EPYC's dies, going through memory takes half the time. For at least HANDOVER_MIN bytes. */
+void copy_handing_over(struct choice *handover, void *target, const void *source, size_t length);
 
 #define COPY_SMALL_MAX 48
 

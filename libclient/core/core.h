@@ -78,7 +78,7 @@ struct core {
     uint32_t ranks_known; /* the same, or up to the last spawned process that it has heard of */
     bool is_spawned;
     uint32_t node;
-    uint32_t eager_max, parts_max; /* in one frame; and in several, on a lane over TCP */
+    uint32_t eager_max, parts_max; /* in one frame; and in several */
     uint64_t attach_min;           /* the smallest message for cross-memory attach */
     uint64_t job;
 

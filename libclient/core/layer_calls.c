@@ -211,5 +211,5 @@ bool belay_layer_is_near(uint32_t rank)
 
 struct layer_place belay_layer_place(void)
 {
-    return (struct layer_place){core.node, core.crowded, copy_string_moves_are_slow()};
+    return (struct layer_place){core.node, core.crowded, copy_kernel_is_slow()};
 }

@@ -49,8 +49,8 @@ struct link {
     int pid;
     int kick; /* fetched on first use, so that a job that only sends holds no descriptor per peer */
     enum attach_support attach;
-    struct handover handover; /* of what layers stage for it */
-    uint32_t successions;     /* of its inbox, when the arenas were mapped */
+    struct choice handover; /* of what layers stage for it */
+    uint32_t successions;   /* of its inbox, when the arenas were mapped */
     unsigned arenas_mapped;
     struct link_arena *arenas; /* the last LINK_ARENAS that were used */
 };

@@ -34,7 +34,10 @@ struct op_pull {
     struct frame_place source;
     uint32_t send_cookie;
     uint32_t ticket; /* non-zero while the claim word is open */
+    uint32_t began;  /* in coarse ticks */
     bool begun;
+    bool is_timed;
+    bool is_by_ring;
     bool streamed_whole;
 };
 

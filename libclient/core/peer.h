@@ -11,6 +11,7 @@ struct help {
     uint32_t send_cookie;
     uint32_t receive_cookie;
     struct frame_span span;
+    bool is_by_ring;
 };
 
 struct peer {
@@ -36,9 +37,13 @@ struct peer {
     struct list sends;
     struct list streams;
     struct list pulls;
+    uint32_t patient_until; /* for the first of those: see leaves_it_to_sender() */
     struct help help;
-    struct belay_message *partial; /* whose last part has yet to come */
-    struct handover handover;      /* of payloads, in its ring */
+    /* The message whose last part has yet to come, or the receive that has taken its first. */
+    struct belay_message *partial;
+    uint32_t parts_cookie;
+    struct choice handover;      /* of payloads, in its ring */
+    struct choice large_ways[3]; /* for its large messages, by size: the kernel's copy, or the ring */
 
     struct map awaited; /* operations that wait for a frame from it, by cookie */
     uint32_t last_cookie;

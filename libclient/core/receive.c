@@ -81,25 +81,45 @@ void receive_keep_unexpected(struct peer *peer, const struct frame *frame, const
         keep(message);
 }
 
-/* A send that was cancelled half way has left its parts behind. */
+/* A receive that waits already takes the parts as they come. */
 static void begin_parts(struct peer *peer, const struct frame *frame)
 {
-    if (peer->partial)
-        message_free(peer->partial);
-    if (!(peer->partial = core_alloc(message_bytes(FRAME_EAGER, frame->span.length))))
+    struct op *op = (struct op *)match_take_receive(&peer->endpoint->matcher, peer->address, frame->tag);
+    if (op) {
+        receive_describe(op, peer, frame->tag, frame->data, frame->span.length);
+        op->peer = peer;
+        peer->parts_cookie = op_await(op) ? op->cookie : 0;
+        list_init(op_link(op));
+        buffer_rewind(&op->buffer);
+    } else if ((peer->partial = core_alloc(message_bytes(FRAME_EAGER, frame->span.length)))) {
+        peer->partial->match.key.source = peer->address;
+        peer->partial->match.key.tag = frame->tag;
+        peer->partial->peer = peer;
+        peer->partial->length = frame->span.length;
+        peer->partial->data = frame->data;
+        peer->partial->kind = FRAME_EAGER;
+    }
+}
+
+static void take_part(struct op *op, const struct frame *frame, const void *payload)
+{
+    const struct belay_status *status = &request_of(op)->status;
+    uint64_t offset = frame->span.offset;
+    if (offset < status->length)
+        buffer_write(&op->buffer, offset, payload, min_u64(frame->length, status->length - offset));
+    if (offset + frame->length < status->sent_length)
         return;
-    peer->partial->match.key.source = peer->address;
-    peer->partial->match.key.tag = frame->tag;
-    peer->partial->peer = peer;
-    peer->partial->length = frame->span.length;
-    peer->partial->data = frame->data;
-    peer->partial->kind = FRAME_EAGER;
+    op->peer->parts_cookie = 0;
+    op_finish(op, status->length < status->sent_length ? -EMSGSIZE : 0);
 }
 
 void receive_on_part(struct peer *peer, const struct frame *frame, const void *payload)
 {
     if (frame->span.offset == 0)
         begin_parts(peer, frame);
+    struct op *op = peer->parts_cookie != 0 ? op_awaiting(peer, peer->parts_cookie) : NULL;
+    if (op)
+        take_part(op, frame, payload);
     struct belay_message *message = peer->partial;
     if (!message || !range_fits(frame->span.offset, frame->length, message->length))
         return;
@@ -107,13 +127,12 @@ void receive_on_part(struct peer *peer, const struct frame *frame, const void *p
     if (frame->span.offset + frame->length < message->length)
         return;
     peer->partial = NULL;
-    struct op *op = (struct op *)match_take_receive(&peer->endpoint->matcher, peer->address, frame->tag);
-    if (!op) {
+    if ((op = (struct op *)match_take_receive(&peer->endpoint->matcher, peer->address, frame->tag))) {
+        receive_eager(op, peer, frame->tag, frame->data, message->payload, message->length);
+        message_free(message);
+    } else {
         keep(message);
-        return;
     }
-    receive_eager(op, peer, frame->tag, frame->data, message->payload, message->length);
-    message_free(message);
 }
 
 void receive_on_rendezvous(struct peer *peer, const struct frame *frame, const void *payload)

@@ -52,9 +52,9 @@ static ALWAYS_INLINE bool receive_on_eager(struct peer *peer, const struct frame
     return op;
 }
 
-/* FRAME_EAGER_SYNC and FRAME_RTS. */
-/* Such a message is matched when its last part comes. */
+/* A FRAME_DATA with no cookie. The message is matched at its first part, or else at its last. */
 void receive_on_part(struct peer *peer, const struct frame *frame, const void *payload);
+/* FRAME_EAGER_SYNC and FRAME_RTS. */
 void receive_on_rendezvous(struct peer *peer, const struct frame *frame, const void *payload);
 void receive_on_active(struct peer *peer, const struct frame *frame, const void *payload);
 

@@ -33,7 +33,7 @@ int belay_cancel(struct belay_request *request)
     struct op *op = op_of(request);
     if (op_state(op) == OP_POSTED) {
         receive_withdraw(op, -ECANCELED);
-    } else if (op_state(op) == OP_QUEUED) {
+    } else if (op_state(op) == OP_QUEUED && !send_has_begun(op)) {
         list_remove(op_link(op));
         op_finish(op, -ECANCELED);
     } else {

@@ -8,6 +8,7 @@
 
 /* Above this, one copy out of a descriptor beats two through the ring. */
 #define DESCRIPTOR_EAGER_MAX (4 * KIB)
+#define NEAR_PART (16 * KIB) /* the two ranks' copies overlap but for one of these */
 
 static ALWAYS_INLINE void count_message(size_t eager_length)
 {
@@ -55,7 +56,8 @@ static bool write_parts(struct op *op)
     struct peer *peer = op->peer;
     uint64_t total = op->buffer.user.length;
     while (op->sent < total) {
-        size_t length = min_u64(total - op->sent, ring_payload_max(peer->out.capacity));
+        size_t length =
+            min_u64(total - op->sent, peer->lane_flow ? ring_payload_max(peer->out.capacity) : NEAR_PART);
         struct frame *frame = transmit_reserve(peer, FRAME_DATA, length);
         if (!frame)
             return false;
@@ -63,7 +65,7 @@ static bool write_parts(struct op *op)
         frame->data = op->data;
         frame->cookie = 0;
         frame->span = (struct frame_span){.offset = op->sent, .length = total};
-        buffer_read(&op->buffer, op->sent, transmit_payload(peer, frame, FRAME_DATA, length), length);
+        transmit_fill(peer, transmit_payload(peer, frame, FRAME_DATA, length), &op->buffer, op->sent, length);
         op->sent += length;
         transmit_publish(peer, FRAME_DATA, length);
     }
@@ -73,11 +75,21 @@ static bool write_parts(struct op *op)
     return true;
 }
 
+/* It goes out whole at once, so a sender that then computes holds nobody up. */
 static bool goes_in_parts(const struct op *op)
 {
-    const struct peer *peer = op->peer;
-    return peer->lane_flow && op->buffer.user.length <= core.parts_max && op->send_flags == 0 && !peer->log &&
-           lanes_read_anywhere(peer);
+    struct peer *peer = op->peer;
+    size_t length = op->buffer.user.length;
+    if (length > core.parts_max || op->send_flags != 0 || peer->log)
+        return false;
+    if (peer->link->path->is_remote)
+        return lanes_read_anywhere(peer);
+    if (!copy_kernel_is_slow() || core.crowded || peer->link->rank == core.rank ||
+        transmit_place(op).arena != 0)
+        return false;
+    ring_read_credit(&peer->out);
+    return (int32_t)(peer->out.position_limit - peer->out.position) >= (int32_t)(length + 2 * NEAR_PART) &&
+           ring_has_room(&peer->out, FRAME_DATA, 0, RING_CONTROL_SLOTS + (unsigned)(length / NEAR_PART));
 }
 
 static bool write_frame(struct op *op)
@@ -108,6 +120,11 @@ static bool write_frame(struct op *op)
     if (!answered)
         op_finish(op, 0);
     return true;
+}
+
+bool send_has_begun(const struct op *op)
+{
+    return op->write == write_parts && op->sent > 0;
 }
 
 void send_queue(struct op *op)

@@ -10,3 +10,6 @@ int send_start(struct op *op);
 void send_queue(struct op *op);
 /* For a peer that is clear, and a message that is small enough. Returns false for lack of credit. */
 bool send_eagerly(struct peer *peer, const struct belay_envelope *envelope, const void *bytes, size_t length);
+
+/* Of one that is queued: some of its parts have left. */
+bool send_has_begun(const struct op *op);

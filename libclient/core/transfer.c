@@ -6,12 +6,20 @@
 #include "libclient/core/lanes.h"
 #include "libclient/core/staging.h"
 
+#include <x86intrin.h>
+
 #define SHARE_MIN (32 * KIB)      /* below this, asking for help costs more than it saves */
 #define CHUNK_MAX (512 * KIB)     /* bounds the wait for the slower side's last chunk, and a checkpoint's */
 #define BYTES_PER_PASS (16 * MIB) /* then other peers get their turn */
 #define PIECES_PER_CALL 64
 /* A receive from another node into other memory asks for a half of this at a time, and has two under way. */
 #define WINDOW (2 * MIB)
+
+#define RING_PIECE_MIN (16 * KIB) /* the two copies overlap but for one piece */
+#define RING_PIECES 32
+#define WAY_MARGIN 10
+#define PULL_TICK_SHIFT 4
+#define PATIENCE_TICKS 12000 /* for a sender's next piece: about what the kernel's copy costs to begin */
 
 struct cookie_fields {
     belay_addr_t sender;
@@ -35,9 +43,22 @@ static uint64_t bytes_wanted(struct op *op)
     return request_of(op)->status.length;
 }
 
+static uint32_t coarse_ticks(void)
+{
+    return (uint32_t)(__rdtsc() >> PULL_TICK_SHIFT);
+}
+
+static struct choice *ways_for(struct op *op)
+{
+    return &op->peer->large_ways[(bytes_wanted(op) > 256 * KIB) + (bytes_wanted(op) > 4 * MIB)];
+}
+
 static void finish_pull(struct op *op)
 {
     const struct belay_status *status = &request_of(op)->status;
+    if (op->pull.is_timed)
+        choice_note(ways_for(op), op->pull.is_by_ring,
+                    (uint64_t)(coarse_ticks() - op->pull.began) << PULL_TICK_SHIFT, status->length);
     if (!op->pull.streamed_whole)
         transfer_answer(op->peer, op->pull.send_cookie, 0);
     op_finish(op, status->length < status->sent_length ? -EMSGSIZE : 0);
@@ -151,19 +172,61 @@ static void ask_for_the_rest(struct op *op)
     transmit_control(op->peer, &frame);
 }
 
+static void renew_patience(struct op *op)
+{
+    op->peer->patient_until = coarse_ticks() + (PATIENCE_TICKS >> PULL_TICK_SHIFT);
+}
+
+/* Where the kernel copies slowly, two copies through the ring, side by side, beat its one. */
+static void choose_way(struct op *op)
+{
+    uint64_t wanted = bytes_wanted(op), piece_max = ring_payload_max(op->peer->in.capacity);
+    if (op->pull.source.arena != 0 || wanted > piece_max * CLAIM_CHUNKS_MAX)
+        return;
+    op->pull.is_timed = true;
+    op->pull.began = coarse_ticks();
+    op->pull.is_by_ring = choice_make(ways_for(op), copy_kernel_is_slow(), WAY_MARGIN);
+    op->pull.chunk = min_u64(max_u64(round_up(wanted / RING_PIECES, PAGE_BYTES), RING_PIECE_MIN), piece_max);
+    renew_patience(op);
+}
+
 static void ask_for_help(struct op *op)
 {
     struct peer *peer = op->peer;
     uint64_t wanted = bytes_wanted(op);
+    choose_way(op);
     /* An even number of equal chunks, so that two sides of equal speed end together. */
     uint64_t chunks = min_u64(round_up((wanted - 1) / CHUNK_MAX + 1, 2), CLAIM_CHUNKS_MAX);
-    op->pull.chunk = round_up((wanted - 1) / chunks + 1, CACHE_LINE);
+    if (!op->pull.is_by_ring)
+        op->pull.chunk = round_up((wanted - 1) / chunks + 1, CACHE_LINE);
     peer->last_ticket = peer->last_ticket % UINT32_MAX + 1;
     op->pull.ticket = peer->last_ticket;
     claim_open(&peer->in.ring->claim, op->pull.ticket, (uint32_t)((wanted - 1) / op->pull.chunk + 1));
     struct frame frame = request_frame(op, FRAME_HELP, 0, wanted);
     frame.tag = op->pull.ticket;
+    frame.flags = op->pull.is_by_ring ? FRAME_BY_RING : 0;
     transmit_control(peer, &frame);
+}
+
+/* While its sender fills the ring, this side only empties that. */
+static bool leaves_it_to_sender(const struct op *op)
+{
+    return op->pull.is_by_ring && op->pull.ticket != 0 &&
+           (op->peer->patient_until - coarse_ticks() <= PATIENCE_TICKS >> PULL_TICK_SHIFT ||
+            ring_peek(&op->peer->in));
+}
+
+/* Returns how many bytes this side is to copy next. */
+static uint64_t claim_some(struct op *op)
+{
+    struct op_pull *pull = &op->pull;
+    uint64_t length = 0, most = pull->is_by_ring ? CHUNK_MAX : pull->chunk;
+    while (pull->ticket != 0 && length < most) {
+        if (claim_take(&op->peer->in.ring->claim, pull->ticket, false) < 0)
+            close_claim(op);
+        length += pull->chunk;
+    }
+    return pull->next < pull->limit ? min_u64(length > 0 ? length : most, pull->limit - pull->next) : 0;
 }
 
 static bool can_pull(struct op *op)
@@ -220,13 +283,14 @@ static uint64_t pull_step(struct op *op)
         if (worth_sharing(op))
             ask_for_help(op);
     }
-    if (pull->ticket != 0 && claim_take(&op->peer->in.ring->claim, pull->ticket, false) < 0)
-        close_claim(op);
-    if (pull->next >= pull->limit) {
+    if (leaves_it_to_sender(op))
+        return 0;
+    uint64_t length = claim_some(op);
+    if (length == 0) {
         list_detach(op_link(op));
         return 0;
     }
-    uint64_t copied = pull_some(op, pull->next, min_u64(pull->chunk, pull->limit - pull->next));
+    uint64_t copied = pull_some(op, pull->next, length);
     if (copied == 0) {
         ask_for_the_rest(op);
         return 0;
@@ -244,6 +308,7 @@ static void on_bytes_from_sender(struct op *op, const struct frame *frame, const
         return;
     if (frame->kind == FRAME_DATA) {
         buffer_write(&op->buffer, offset, payload, length);
+        renew_patience(op);
     } else if (frame->kind == FRAME_PUSH && frame->data != 0 && frame->flags & FRAME_ANYWHERE) {
         ask_in_place(op, offset, length);
         return;
@@ -275,6 +340,17 @@ static bool push(struct op *op, uint32_t receive_cookie, const struct frame_plac
     return true;
 }
 
+static void publish_data(struct op *op, struct frame *frame, uint32_t cookie, uint64_t offset,
+                         uint64_t length)
+{
+    struct peer *peer = op->peer;
+    frame->cookie = cookie;
+    frame->span.offset = offset;
+    transmit_fill(peer, transmit_payload(peer, frame, FRAME_DATA, length), &op->buffer, offset, length);
+    transmit_publish(peer, FRAME_DATA, length);
+    core_count(COUNTER_STREAM_BYTES, length);
+}
+
 static int stream_step(struct peer *peer, struct stream_job *job)
 {
     struct op *op = op_awaiting(peer, (uint32_t)job->source);
@@ -290,12 +366,7 @@ static int stream_step(struct peer *peer, struct stream_job *job)
         struct frame *frame = transmit_reserve(peer, FRAME_DATA, length);
         if (!frame)
             return -EAGAIN;
-        frame->cookie = job->cookie;
-        frame->span.offset = span->offset;
-        transmit_fill(peer, transmit_payload(peer, frame, FRAME_DATA, length), &op->buffer, span->offset,
-                      length);
-        transmit_publish(peer, FRAME_DATA, length);
-        core_count(COUNTER_STREAM_BYTES, length);
+        publish_data(op, frame, job->cookie, span->offset, length);
     }
     span->offset += length;
     span->length -= length;
@@ -315,13 +386,34 @@ static void stream(struct op *op, uint32_t receive_cookie, const struct frame_sp
                                                    .span = *span});
 }
 
-/* Takes one chunk of the copy that the receiver is sharing. Returns its length, or 0 when the help is over.
+/* It claims only what it can write at once, so the receiver can finish alone if this rank goes off to
+ * compute. */
+static uint64_t help_by_ring(struct peer *peer, struct op *op)
+{
+    struct help *help = &peer->help;
+    if (!transmit_reserve(peer, FRAME_DATA, help->span.chunk))
+        return 0;
+    int chunk = claim_take(&peer->out.ring->claim, help->ticket, true);
+    if (chunk < 0) {
+        help->ticket = 0;
+        return 0;
+    }
+    uint64_t offset = (uint64_t)chunk * help->span.chunk;
+    uint64_t length = min_u64(help->span.chunk, help->span.length - offset);
+    publish_data(op, ring_slot(&peer->out), help->receive_cookie, offset, length);
+    return length;
+}
+
+/* Takes one chunk of the copy that the receiver is sharing. Returns its length, or 0 if it can do no more for
+ * now.
  */
 static uint64_t help_step(struct peer *peer)
 {
     struct help *help = &peer->help;
     struct op *op = op_awaiting(peer, help->send_cookie);
-    bool able = op && peer->out.ring &&
+    if (help->is_by_ring && op && peer->out.ring && !peer->log)
+        return help_by_ring(peer, op);
+    bool able = op && peer->out.ring && !help->is_by_ring &&
                 (link_reach(peer->link, &help->span.place, help->span.length) || link_can_attach(peer->link));
     int chunk = able ? claim_take(&peer->out.ring->claim, help->ticket, true) : -1;
     if (chunk < 0) {
@@ -344,7 +436,8 @@ static void on_request_from_receiver(struct op *op, const struct frame *frame)
     if (frame->kind == FRAME_CTS) {
         stream(op, frame->data, &frame->span, frame->flags);
     } else {
-        op->peer->help = (struct help){(uint32_t)frame->tag, frame->cookie, frame->data, frame->span};
+        op->peer->help = (struct help){(uint32_t)frame->tag, frame->cookie, frame->data, frame->span,
+                                       frame->flags & FRAME_BY_RING};
         peer_mark_busy(op->peer);
     }
 }
@@ -372,12 +465,17 @@ int transfer_advance(struct peer *peer)
     /* Our own pulls come first: when two ranks exchange, each has enough to do. */
     for (uint64_t copied = 0; copied < BYTES_PER_PASS && (steps == 0 || peer->log || !gate_is_wanted());
          steps++) {
-        if (!list_is_empty(&peer->pulls))
-            copied += pull_step(op_from_link(peer->pulls.next));
-        else if (peer->help.ticket != 0)
-            copied += help_step(peer);
-        else
-            break;
+        struct op *op = list_is_empty(&peer->pulls) ? NULL : op_from_link(peer->pulls.next);
+        uint64_t length = 0;
+        if (op && !leaves_it_to_sender(op)) {
+            copied += pull_step(op);
+            continue;
+        }
+        if (peer->help.ticket == 0 || (length = help_step(peer)) == 0)
+            return steps + (op != NULL); /* it must not sleep on a sender that may be away */
+        copied += length;
+        if (op && ring_peek(&peer->in))
+            return steps + 1;
     }
     return steps;
 }

@@ -67,6 +67,7 @@ enum frame_flag {
     /* On CTS: the place may be written although it is not in the heap. On PUSH: only a lane can make this
      * copy. */
     FRAME_ANYWHERE = 2,
+    FRAME_BY_RING = 4, /* on HELP: the sender is to give its chunks as FRAME_DATA */
 };
 
 /* Where bytes lie in their owner. A hint: whether it can be used is decided anew at each copy. */
