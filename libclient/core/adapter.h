@@ -48,6 +48,14 @@ static ALWAYS_INLINE ssize_t adapter_leave(ssize_t result)
     return result;
 }
 
+#define ADAPTER_STATE_OFFSET 0x98 /* in a request. request.c checks it. */
+
+/* belay_is_done(), with no call. An adapter always comes with the libbelay of its own release. */
+static ALWAYS_INLINE bool adapter_is_done(const void *request)
+{
+    return __atomic_load_n((const uint8_t *)request + ADAPTER_STATE_OFFSET, __ATOMIC_ACQUIRE) == 0;
+}
+
 /* An MPI waits by polling, so the adapter wraps its blocking calls to say that the thread is in one. */
 EXPORT extern __attribute__((tls_model("initial-exec"))) _Thread_local struct adapter_waiter {
     unsigned depth; /* of blocking calls */

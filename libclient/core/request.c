@@ -1,8 +1,14 @@
 /* The application's calls on any request. */
+#include "libclient/core/adapter.h"
 #include "libclient/core/receive.h"
 #include "libclient/core/send.h"
 
 #include <errno.h>
+
+_Static_assert(offsetof(struct belay_request, internal) + offsetof(struct op, state) ==
+                       ADAPTER_STATE_OFFSET &&
+                   OP_DONE == 0,
+               "");
 
 int belay_is_done(const struct belay_request *request)
 {

@@ -16,7 +16,7 @@ static ALWAYS_INLINE int receive_and_wait(const struct belay_selector *selector,
     request.on_done = NULL;
     int result = selector ? belay_recv(pml.endpoint, selector, &bytes, &request)
                           : belay_recv_claimed(claimed, &bytes, &request);
-    for (unsigned steps = 0; result == 0 && !belay_is_done(&request);)
+    for (unsigned steps = 0; result == 0 && !adapter_is_done(&request);)
         pml_wait_step(&steps);
     if (unlikely(packs))
         packer_close(&packer);

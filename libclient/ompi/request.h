@@ -1,6 +1,7 @@
 /* MPI requests. One lives until both its owner has freed it and libbelay is done with it. */
 #pragma once
 
+#include "libclient/core/adapter.h"
 #include "libclient/ompi/datatype.h"
 
 struct pml_request {

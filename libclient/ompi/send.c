@@ -60,7 +60,7 @@ static int send_and_wait(const struct belay_envelope *envelope, const struct bel
     int result = belay_send(pml.endpoint, envelope, bytes, &request);
     if (result < 0)
         return pml_call_error(result);
-    for (unsigned steps = 0; !belay_is_done(&request);)
+    for (unsigned steps = 0; !adapter_is_done(&request);)
         pml_wait_step(&steps);
     return pml_request_error(&request.status);
 }

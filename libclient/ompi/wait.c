@@ -74,7 +74,7 @@ void pml_wait_step(unsigned *steps)
 
 void mca_pml_belay_wait(const struct belay_request *request)
 {
-    for (unsigned steps = 0; !belay_is_done(request);)
+    for (unsigned steps = 0; !adapter_is_done(request);)
         pml_wait_step(&steps);
 }
 
@@ -127,7 +127,7 @@ static size_t finish_without_callbacks(size_t count, ompi_request_t **requests,
     }
     for (unsigned steps = 0; done < plain && steps < STEPS_WITHOUT_CALLBACKS;) {
         struct pml_request *request = (struct pml_request *)requests[done];
-        if (!belay_is_done(&request->core)) {
+        if (!adapter_is_done(&request->core)) {
             pml_wait_step(&steps);
             continue;
         }
@@ -145,7 +145,7 @@ static size_t finish_without_callbacks(size_t count, ompi_request_t **requests,
     for (size_t i = done; i < plain; i++) {
         struct pml_request *request = (struct pml_request *)requests[i];
         request->core.on_done = request_on_done;
-        if (belay_is_done(&request->core))
+        if (adapter_is_done(&request->core))
             request_on_done(&request->core);
     }
     return done;
