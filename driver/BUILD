@@ -27,7 +27,10 @@ cc_library(
         "//libclient/core:__pkg__",
         "//tests:__subpackages__",
     ],
-    deps = [":keys"],
+    deps = [
+        ":keys",
+        "//proto/files",
+    ],
 )
 
 cc_binary(

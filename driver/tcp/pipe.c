@@ -1,6 +1,8 @@
 /* Lending the kernel pages that have no file, so that only the receiver copies them. */
 #include "driver/tcp/tcp.h"
 
+#include "proto/files/file_watch.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -19,12 +21,13 @@ bool tcp_may_pipe(const struct tcp_link *link, const struct tcp_packet *packet)
            (tcp->piped == 0 || tcp->piping == link);
 }
 
-/* splice() has no MSG_NOSIGNAL, and the signals are the program's. */
+/* splice() has no MSG_NOSIGNAL, and the signals are the program's. The mark says that it changes no file. */
 static long splice_quietly(int pipe, int socket, size_t length)
 {
     uint64_t broken_pipe = 1ULL << (SIGPIPE - 1), before = 0;
     raw_syscall6(SYS_rt_sigprocmask, SIG_BLOCK, (long)&broken_pipe, (long)&before, sizeof(before), 0, 0);
-    long written = raw_syscall6(SYS_splice, pipe, 0, socket, 0, (long)length, SPLICE_F_NONBLOCK);
+    long written = raw_syscall6(SYS_splice, pipe, 0, socket, 0, (long)length,
+                                (long)WATCH_MARK << 32 | SPLICE_F_NONBLOCK);
     if (written != (long)length && written != -EAGAIN)
         raw_syscall6(SYS_rt_sigtimedwait, (long)&broken_pipe, 0, (long)&(struct timespec){0}, sizeof(before),
                      0, 0);

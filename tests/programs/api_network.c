@@ -292,6 +292,29 @@ static void burst_leaves_while_its_sender_computes(void)
     }
 }
 
+/* On one node. The sender helps for a few passes, and then calls nothing until the receiver has it all. */
+static void receiver_finishes_while_its_sender_computes(void)
+{
+    static unsigned char bytes[8 * MIB];
+    for (uint64_t round = 0; round < 40; round++) {
+        char name[32];
+        snprintf(name, sizeof(name), "received-%lu", round);
+        size_t length = round % 2 ? sizeof(bytes) - round : 50 * KIB + round * 9 * KIB;
+        struct belay_request request;
+        barrier();
+        if (rank == 0) {
+            OK(start_send(1, 1, 0, belay_bytes(fill(bytes, length, round), length), &request));
+            for (uint64_t passes = 0; passes < round * round / 4; passes++)
+                OK(belay_progress(endpoint));
+            wait_for_file(name);
+            OK(belay_wait(&request, BELAY_FOREVER));
+        } else {
+            receive_bytes(0, 1, bytes, length);
+            CHECK(is_filled(bytes, length, round) && close(creat(name, 0600)) == 0);
+        }
+    }
+}
+
 /* The children last until the file "leave" exists, and their parents use the heap meanwhile. */
 static void forks(void)
 {
@@ -385,6 +408,7 @@ int main(int argc, char **argv)
         SCENARIO(scribbles),
         SCENARIO(deadlocks),
         SCENARIO(burst_leaves_while_its_sender_computes),
+        SCENARIO(receiver_finishes_while_its_sender_computes),
         SCENARIO(forks),
         SCENARIO(allocates_until_refused),
     };

@@ -1,6 +1,7 @@
 """libbelay's own interface. The checks are in the programs."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 from harness import PREFIX, program, traffic
@@ -29,6 +30,13 @@ def test_ended_peer_becomes_an_error_that_names_it(box):
 def test_put_and_get_complete_while_the_target_computes(box):
     job = box.start(3, program("api_memory"), "put_and_get_while_target_computes", options=["--stats"]).finish()
     assert traffic(job.stderr)["stream_bytes"] > 12 << 20
+
+
+def test_receiver_finishes_while_its_sender_computes(box):
+    if int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text()) > 1:
+        pytest.skip("this kernel forbids cross-memory attach")
+    job = box.start(2, program("api_network"), "receiver_finishes_while_its_sender_computes")
+    assert job.finish().stdout == "passed\n" * 2
 
 
 def test_put_and_get_on_the_heap_are_one_copy(box):

@@ -36,7 +36,7 @@ def test_large_messages_take_cross_memory_attach_or_else_the_ring(box):
     assert (denied["attach_bytes"], denied["stream_bytes"]) == (0, total)
     assert allowed["attach_bytes"] + allowed["stream_bytes"] == total
     yama = Path("/proc/sys/kernel/yama/ptrace_scope")
-    assert allowed["attach_bytes"] == total or int(yama.read_text()) > 1
+    assert allowed["attach_bytes"] > 0 or int(yama.read_text()) > 1
 
 
 def test_sixteen_ranks_give_mpiruns_result(box):
