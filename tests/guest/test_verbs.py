@@ -192,7 +192,8 @@ def test_mpi_job_survives_a_new_address_and_port_down_and_moves_between_verbs_an
 
 def test_chaos_with_lanes_and_a_restart_on_devices_that_have_swapped_names(box, nodes, dice, full):
     def flap():
-        run(f"ip link set {(port := dice.choice(['veth0', 'veth1']))} down; sleep {dice.random()}; ip link set {port} up")
+        port = dice.choice(["veth0", "veth1"])
+        run(f"ip link set {port} down; sleep {dice.random()}; ip link set {port} up")
 
     def lose():
         run(f"tc qdisc add dev veth0 root netem loss 100%; sleep {2 * dice.random()}; tc qdisc del dev veth0 root")
