@@ -158,6 +158,7 @@ int handshake_learn_job(struct reason *why)
     job.files_flags = start->files_flags;
     job.directory = job.site->files.directory;
     job.gathers = start->gathers;
+    job.buffer_bytes = start->buffer_bytes;
     job.log_bytes = start->log_bytes;
     job.local_root = frame.body + at;
     job.tag = start->tag;

@@ -8,6 +8,12 @@
 #include <ev.h>
 #include <stdio.h>
 
+enum tracking {
+    TRACKING_ON,
+    TRACKING_OFF,
+    TRACKING_CHECKED, /* what seems unwritten is hashed as well */
+};
+
 struct job {
     struct control_job description;
     const struct layout *layout;
@@ -15,6 +21,9 @@ struct job {
     bool run_is_gone;
     bool is_closed;             /* no other node needs this one any more, or ever can */
     uint32_t committed_attempt; /* the last of this start, or 0 */
+    uint32_t attempt;           /* that is under way */
+    enum tracking tracking;
+    uint64_t buffer_bytes; /* for each process's changed pages, or 0 for the default */
     bool stdin_is_file;
     bool gathers;       /* see channel_start */
     uint64_t log_bytes; /* the same */

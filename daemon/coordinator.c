@@ -19,12 +19,14 @@ static const struct {
     enum control_type host_answer;
     const char *rank_task;
     const char *host_task;
+    bool stores; /* so each sign of progress starts its time again */
 } phases[] = {
     [CHECKPOINT_WAITING] = {.seconds = 60, .rank_task = "get through MPI_Init or belay_open()"},
     [CHECKPOINT_PREPARING] = {.seconds = 60,
                               .host_order = CONTROL_PREPARE,
                               .host_answer = CONTROL_PREPARED,
-                              .host_task = "prepare the directory"},
+                              .host_task = "prepare the directory",
+                              .stores = true},
     [CHECKPOINT_STOPPING] = {.seconds = 15,
                              .order = CONTROL_STOP,
                              .answer = CONTROL_STOPPED,
@@ -34,11 +36,12 @@ static const struct {
     [CHECKPOINT_CAPTURING] = {.seconds = 300,
                               .order = CONTROL_CAPTURE,
                               .answer = CONTROL_CAPTURED,
-                              .rank_task = "take its snapshot"},
-    /* Each sign of progress starts this one again. */
+                              .rank_task = "take its snapshot",
+                              .stores = true},
     [CHECKPOINT_COMMITTING] = {.seconds = 600,
                                .host_answer = CONTROL_COMMITTED,
-                               .host_task = "store anything"},
+                               .host_task = "store anything",
+                               .stores = true},
     [CHECKPOINT_HALTED] = {0},
 };
 
@@ -442,14 +445,30 @@ void coordinator_on_rank(struct coordinator *coordinator, uint32_t rank,
     count_answer(coordinator, rank, now);
 }
 
+static void have_ranks_stand_still(struct coordinator *coordinator)
+{
+    struct control_message count;
+    control_init(&count, CONTROL_STAND_STILL);
+    count.attempt = coordinator->attempt;
+    FOR_EACH_HERE (rank, coordinator)
+        count.rank++;
+    tell_ranks(coordinator, CONTROL_STAND_STILL);
+    coordinator->actions->to_host(coordinator->context, &count);
+}
+
 void coordinator_on_host(struct coordinator *coordinator, const struct control_message *message, int64_t now)
 {
     if (message->attempt != coordinator->attempt || !is_under_way(coordinator))
         return;
     if (message->error < 0) { /* storing an early image can fail while others are still being captured */
         abandon_over_host(coordinator, message->error, message->text);
-    } else if (message->type == CONTROL_STORING && coordinator->phase == CHECKPOINT_COMMITTING) {
-        coordinator->deadline = now + phases[CHECKPOINT_COMMITTING].seconds * SECOND;
+    } else if (phases[coordinator->phase].stores &&
+               (message->type == CONTROL_STORING ||
+                (message->type == CONTROL_WAITING && !coordinator->awaits_host &&
+                 coordinator->unanswered == 0))) {
+        coordinator->deadline = now + phases[coordinator->phase].seconds * SECOND;
+    } else if (message->type == CONTROL_STAND_STILL && coordinator->phase == CHECKPOINT_PREPARING) {
+        have_ranks_stand_still(coordinator);
     } else if (message->type == CONTROL_COMMITTED && coordinator->phase == CHECKPOINT_CAPTURING) {
         coordinator->is_committed = coordinator->unanswered == 0;
     } else if (coordinator->awaits_host && message->type == phases[coordinator->phase].host_answer) {

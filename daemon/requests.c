@@ -167,6 +167,8 @@ static const struct {
     [CONTROL_RANK_EXITED] = {ROLE_HOST, on_rank_news},
     [CONTROL_PREPARED] = {ROLE_HOST, checkpoints_on_answer},
     [CONTROL_FLUSHED] = {ROLE_HOST, checkpoints_on_answer},
+    [CONTROL_STAND_STILL] = {ROLE_HOST, checkpoints_on_answer},
+    [CONTROL_WAITING] = {ROLE_HOST, checkpoints_on_answer},
     [CONTROL_STORING] = {ROLE_HOST, checkpoints_on_answer},
     [CONTROL_COMMITTED] = {ROLE_HOST, checkpoints_on_answer},
     [CONTROL_ATTACH] = {ROLE_TOOL | ROLE_ADMITTED, on_attach},

@@ -8,6 +8,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     deps = [
         "//ckptd/files/watch",
+        "//ckptd/pages",
         "//ckptd/store:copies",
         "//ckptd/streams",
         "//ckptd/tree",

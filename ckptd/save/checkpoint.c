@@ -1,7 +1,9 @@
 #include "ckptd/save/checkpoint.h"
 
+#include "ckptd/files/watch/board.h"
 #include "ckptd/files/watch/job_files.h"
 #include "ckptd/job.h"
+#include "ckptd/pages/tracker.h"
 #include "ckptd/ranks/exit_status.h"
 #include "ckptd/save/launch_state.h"
 #include "ckptd/save/memory_check.h"
@@ -15,6 +17,7 @@
 #include "ckptd/streams/stdout.h"
 #include "ckptd/tree/claims.h"
 #include "ckptd/tree/helpers.h"
+#include "proto/base/clock.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -23,6 +26,7 @@
 #include <unistd.h>
 
 #define HEARTBEAT_SECONDS 5.0
+#define LONG_PAUSE (10 * SECOND)
 
 struct worker {
     pthread_t thread;
@@ -43,7 +47,8 @@ static struct attempt {
     uint32_t uncaptured; /* of the processes that are attached */
 
     _Atomic uint32_t written;
-    bool is_paused, stops;
+    bool is_prepared, is_paused, stops;
+    int64_t cpu_at_start, paused_at, pause;
     struct node_files files;
     struct worker *workers; /* one for each sink */
     uint32_t *own_sinks;    /* of those, by number, plus 1; or 0 */
@@ -53,6 +58,7 @@ static struct attempt {
     struct manifest_part launch_part;
 } attempt;
 
+static bool next_stops;
 static uint32_t next_attempt; /* the daemon's next, if it came before this one was cleared away */
 static bool has_given_up;
 static bool asked; /* for `belay run`, and not answered yet */
@@ -71,9 +77,17 @@ static void answer_daemon(enum control_type type, int error, const char *text)
     tell_daemon(&message);
 }
 
-static void begin(uint32_t number)
+static int64_t cpu_time(void)
 {
-    attempt = (struct attempt){.active = true, .number = number};
+    struct timespec time;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+    return timespec_to_ns(time);
+}
+
+static void begin(uint32_t number, bool stops)
+{
+    attempt = (struct attempt){
+        .active = true, .number = job.attempt = number, .stops = stops, .cpu_at_start = cpu_time()};
     attempt.deposit =
         (struct deposit){local_copies_directory(), job.directory, .base = job.description.generation,
                          job.first_rank,           job.end_rank,  .on_prologues = job_files_save};
@@ -89,8 +103,9 @@ static void clear_away_if_over(void)
         helpers_release();
         helpers_forget_spawned();
     }
-    if (!attempt.active || !attempt.ended || attempt.running > 0)
+    if (!attempt.active || !attempt.ended || !tracker_end() || attempt.running > 0)
         return;
+    tracker_tidy();
     job_files_end_attempt();
     if (job.run_is_gone && attempt.generation != 0)
         store_discard(job.directory, attempt.generation);
@@ -106,7 +121,7 @@ static void clear_away_if_over(void)
     attempt = (struct attempt){0};
     ev_timer_stop(EV_DEFAULT, &heartbeat);
     if (next_attempt != 0)
-        begin(next_attempt);
+        begin(next_attempt, next_stops);
     next_attempt = 0;
 }
 
@@ -168,7 +183,8 @@ static void lay_out_sinks(void)
         for (uint32_t i = 0; i < tree->header.count; i++) {
             if (tree->members[i].kind == MEMBER_ZOMBIE)
                 continue;
-            deposit->sinks[next] = (struct image_sink){.rank = rank, .bytes_stored = &job.bytes_stored};
+            deposit->sinks[next] = (struct image_sink){
+                .rank = rank, .bytes_stored = &job.bytes_stored, .put_tracked = tracker_put};
             if (tree->members[i].kind == MEMBER_HELPER) {
                 start_worker(next++, helpers_take_image(rank, i));
             } else {
@@ -203,12 +219,28 @@ static void tie_spawned(struct rank_ties *ties)
     }
 }
 
+static void explain_long_pause(void)
+{
+    static bool has_said_so;
+    struct reason why;
+    if (!tracker_has_overflowed() || attempt.pause < LONG_PAUSE || has_said_so)
+        return;
+    fail(&why, 0,
+         "the job has stood still for %ld s, since its memory changes faster than it can be stored; a larger "
+         "--buffer shortens that",
+         attempt.pause / SECOND);
+    notify(why.text);
+    has_said_so = true;
+}
+
 /* With the last image, all claims are in. */
 static void on_image(struct control_message *message)
 {
     struct reason why;
     struct rank_ties ties;
     if (--attempt.uncaptured == 0) {
+        attempt.pause = clock_now() - attempt.paused_at;
+        explain_long_pause();
         int error = claims_judge(attempt.deposit.trees, &ties, &why);
         if (!attempt.is_paused && !attempt.stops)
             helpers_release();
@@ -232,6 +264,10 @@ static void ask_for_commit(void)
         answer_daemon(CONTROL_COMMITTED, error, why.text);
         return;
     }
+    int64_t pause = attempt.is_paused ? clock_now() - attempt.paused_at : attempt.pause;
+    int64_t lost = pause + (cpu_time() - attempt.cpu_at_start) / (job.end_rank - job.first_rank);
+    tell_run(CHANNEL_COST, (int)attempt.number, &(struct channel_cost){lost / MILLISECOND + 1, attempt.stops},
+             sizeof(struct channel_cost));
     tell_run(CHANNEL_STORED, (int)attempt.number, attempt.files.parts,
              attempt.files.count * sizeof(*attempt.files.parts));
 }
@@ -242,6 +278,7 @@ static void on_worker_finished(struct ev_loop *loop, ev_async *watcher, int even
     (void)watcher;
     (void)events;
     local_copies_report();
+    tracker_poll();
     for (uint32_t i = 0; attempt.active && i < attempt.deposit.sink_count; i++) {
         struct worker *worker = &attempt.workers[i];
         if (!worker->running || !worker->finished)
@@ -263,10 +300,12 @@ static void on_heartbeat(struct ev_loop *loop, ev_timer *timer, int events)
     (void)timer;
     (void)events;
     /* A node that stores slowly answers for that itself. */
-    bool awaits_others =
-        job.layout->node_count > 1 && attempt.stored > 0 && attempt.stored == attempt.deposit.sink_count;
-    if (atomic_exchange(&job.bytes_stored, 0) > 0 || awaits_others)
+    bool has_others = job.layout->node_count > 1;
+    if (atomic_exchange(&job.bytes_stored, 0) > 0 ||
+        (has_others && attempt.stored > 0 && attempt.stored == attempt.deposit.sink_count))
         answer_daemon(CONTROL_STORING, 0, "");
+    else if (has_others && attempt.is_prepared && job.greeting.protocol >= PROTOCOL_WITH_TRACKING)
+        answer_daemon(CONTROL_WAITING, 0, "");
 }
 
 static void wake_main_thread(void)
@@ -279,6 +318,13 @@ int checkpoint_init(struct reason *why)
     ev_async_init(&worker_finished, on_worker_finished);
     ev_async_start(EV_DEFAULT, &worker_finished);
     ev_timer_init(&heartbeat, on_heartbeat, 0, HEARTBEAT_SECONDS);
+    tracker_init(wake_main_thread);
+    const char *tracking = getenv("BELAY_WRITE_TRACKING");
+    job.tracking = !tracking || strcasecmp(tracking, "on") == 0 ? TRACKING_ON
+                   : strcasecmp(tracking, "off") == 0           ? TRACKING_OFF
+                                                                : TRACKING_CHECKED;
+    if (job.tracking == TRACKING_CHECKED && strcasecmp(tracking, "check") != 0)
+        return fail(why, -EINVAL, "BELAY_WRITE_TRACKING is \"%s\"; it must be on, off or check", tracking);
     return local_copies_open(wake_main_thread, why);
 }
 
@@ -346,13 +392,18 @@ void checkpoint_on_daemon(struct control_message *message)
     bool is_current = attempt.active && !attempt.ended && message->attempt == attempt.number;
     if (message->type == CONTROL_PREPARE && attempt.active) {
         next_attempt = message->attempt;
+        next_stops = message->checkpoint.is_paused;
     } else if (message->type == CONTROL_PREPARE && !has_given_up) {
-        begin(message->attempt);
+        begin(message->attempt, message->checkpoint.is_paused);
+    } else if (message->type == CONTROL_STAND_STILL && is_current) {
+        tracker_on_count(message->rank);
     } else if (message->type == CONTROL_SPAWNED && is_current) {
         helpers_note_spawned(message->process.pid, message->rank);
     } else if (message->type == CONTROL_FLUSH && is_current) {
         attempt.stops = message->checkpoint.is_paused;
+        attempt.paused_at = clock_now();
         pause_if_memory_is_tight();
+        tracker_note_paused(attempt.is_paused || attempt.stops);
         helpers_capture(attempt.is_paused || attempt.stops, on_helpers_captured);
     } else if (message->type == CONTROL_IMAGE && is_current && attempt.own_sinks &&
                attempt.own_sinks[message->rank] != 0) {
@@ -362,6 +413,21 @@ void checkpoint_on_daemon(struct control_message *message)
     } else if (message->type == CONTROL_OUTCOME) {
         on_outcome(message);
     }
+}
+
+static void on_prepared(int error, const struct reason *why)
+{
+    attempt.is_prepared = true;
+    answer_daemon(CONTROL_PREPARED, error, why->text);
+}
+
+/* Release 0.2 does not know the order. */
+static bool ranks_can_stand_still(void)
+{
+    bool can = job.greeting.protocol >= PROTOCOL_WITH_TRACKING;
+    for (uint32_t rank = job.first_rank; rank < job.end_rank; rank++)
+        can &= board_desk(rank)->facts.attached != 0;
+    return can;
 }
 
 void checkpoint_on_run(const struct channel_frame *frame)
@@ -383,6 +449,9 @@ void checkpoint_on_run(const struct channel_frame *frame)
     if (frame->type == CHANNEL_PREPARED && answer->result > 0) {
         attempt.deposit.generation = attempt.generation = (uint32_t)answer->result;
         job_keep_lock(answer->lock_token);
+        if (!attempt.ended)
+            tracker_begin(&attempt.deposit, attempt.stops || !ranks_can_stand_still(), on_prepared);
+        return;
     }
     if (frame->type == CHANNEL_COMMITTED && answer->result == 0) {
         job.description.generation = attempt.generation; /* for a new daemon */

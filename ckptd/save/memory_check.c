@@ -2,6 +2,7 @@
 
 #include "ckptd/files/watch/board.h"
 #include "ckptd/job.h"
+#include "ckptd/pages/tracker.h"
 #include "ckptd/ranks/descendants.h"
 #include "ckptd/ranks/table.h"
 #include "proto/base/io.h"
@@ -68,9 +69,11 @@ static bool add_need(const struct process *process, void *needed)
 {
     char directory[32];
     snprintf(directory, sizeof(directory), "/proc/%d", process->pid);
+    uint64_t own = 0;
     for (const char *const *label = (const char *[]){"RssAnon:", "RssShmem:", "HugetlbPages:", NULL}; *label;
          label++)
-        *(uint64_t *)needed += read_number(directory, "status", *label, 0) * KIB;
+        own += read_number(directory, "status", *label, 0) * KIB;
+    *(uint64_t *)needed += own - min_u64(own, tracker_savings(process->pid));
     return true;
 }
 

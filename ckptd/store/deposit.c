@@ -37,7 +37,7 @@ static void build_on_base(struct deposit *deposit)
     manifest_free(&manifest);
 }
 
-static int open_once(struct deposit *deposit, struct reason *why)
+int deposit_open(struct deposit *deposit, struct reason *why)
 {
     pthread_mutex_lock(&deposit->opening);
     struct pack_id id = {deposit->generation, deposit->first_rank};
@@ -100,7 +100,7 @@ int deposit_store_scratch(struct deposit *deposit, const struct scratch_path *pa
 int deposit_store(struct deposit *deposit, struct image_sink *sink)
 {
     int error = image_sink_begin(sink);
-    if (error == 0 && (error = open_once(deposit, &sink->why)) == 0 &&
+    if (error == 0 && (error = deposit_open(deposit, &sink->why)) == 0 &&
         ++deposit->begun == deposit->sink_count)
         error = deposit->on_prologues(deposit, &sink->why);
     if (error == 0) {

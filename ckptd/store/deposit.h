@@ -39,6 +39,8 @@ struct deposit {
 };
 
 void deposit_init(struct deposit *deposit);
+/* Makes the pack ready, unless that has been done. Any thread may call it, once it has its generation. */
+int deposit_open(struct deposit *deposit, struct reason *why);
 /* On a thread of the sink's own. It closes the sink's pipe. The last makes everything durable. */
 int deposit_store(struct deposit *deposit, struct image_sink *sink);
 /* For `on_prologues`. */

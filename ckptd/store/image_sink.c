@@ -92,6 +92,12 @@ static int copy_region(struct cutter *cutter, const struct image_record *record)
     return 0;
 }
 
+static int put_tracked(struct cutter *cutter, const struct image_record *record)
+{
+    int error = end_chunk(cutter);
+    return error < 0 ? error : cutter->sink->put_tracked(record, cutter->recipe, &cutter->sink->why);
+}
+
 /* Only END shows that the snapshot did not die on the way. */
 static int cut_image(struct cutter *cutter)
 {
@@ -101,9 +107,10 @@ static int cut_image(struct cutter *cutter)
     struct image_record record;
     int error = 0;
     while (error == 0 && (error = take(cutter, &record, sizeof(record))) == 0 && record.type != IMAGE_END)
-        error = record.type == IMAGE_DATA     ? cut_data(cutter, &record)
-                : record.type == IMAGE_REGION ? copy_region(cutter, &record)
-                                              : snapshot_lost(cutter->sink);
+        error = record.type == IMAGE_DATA      ? cut_data(cutter, &record)
+                : record.type == IMAGE_REGION  ? copy_region(cutter, &record)
+                : record.type == IMAGE_TRACKED ? put_tracked(cutter, &record)
+                                               : snapshot_lost(cutter->sink);
     return error < 0 ? error : end_chunk(cutter);
 }
 

@@ -5,11 +5,14 @@
 #include "ckptd/store/pack_writer.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
 
 struct image_sink {
     uint32_t rank;
     int pipe;
     _Atomic uint64_t *bytes_stored; /* counted up as it goes */
+    /* Writes the CHUNK records for an IMAGE_TRACKED. */
+    int (*put_tracked)(const struct image_record *record, FILE *recipe, struct reason *why);
 
     /* Results. image_sink_free() frees them. */
     struct prologue prologue;

@@ -12,7 +12,7 @@
 
 #define ZSTD_LEVEL 1
 #define SAMPLE_BYTES (4 * KIB)
-#define COUNTED ((uint64_t)1 << 63) /* in the index, on the offset of a chunk that has been used again */
+#define COUNTED ((uint64_t)1 << 63) /* in the index, on the offset of a chunk that has been used */
 
 static int cannot_write(const struct pack_writer *writer, struct reason *why)
 {
@@ -22,8 +22,9 @@ static int cannot_write(const struct pack_writer *writer, struct reason *why)
 int pack_writer_open(struct pack_writer *writer, const char *directory, struct pack_id id, struct reason *why)
 {
     static const struct pack_header header = {PACK_MAGIC, PACK_VERSION};
-    *writer = (struct pack_writer){PTHREAD_MUTEX_INITIALIZER,
-                                   .packs = {{id, sizeof(header), .used_bytes = 0}}, .pack_count = 1};
+    *writer =
+        (struct pack_writer){PTHREAD_MUTEX_INITIALIZER,
+                             .packs = {{id, sizeof(header), .used_bytes = sizeof(header)}}, .pack_count = 1};
     if ((writer->fd = pack_create(directory, id, writer->path, why)) < 0)
         return writer->fd;
     int error = write_fully(writer->fd, &header, sizeof(header));
@@ -81,17 +82,28 @@ void pack_writer_build_on(struct pack_writer *writer, const struct recipes *base
 }
 
 /* With the lock held. */
-static bool reuse(struct pack_writer *writer, struct chunk *chunk)
+static struct pack_use *pack_of(struct pack_writer *writer, const struct chunk *known)
 {
-    struct chunk *known = chunk_index_find(&writer->index, chunk->hash);
-    struct pack_use *pack = known ? find_use(writer->packs, writer->pack_count, known->pack) : NULL;
-    if (pack) {
-        pack->used_bytes += known->offset & COUNTED ? 0 : known->stored_bytes;
-        *chunk = *known;
-        chunk->offset &= ~COUNTED;
-        known->offset |= COUNTED;
-    }
-    return pack != NULL;
+    return known ? find_use(writer->packs, writer->pack_count, known->pack) : NULL;
+}
+
+bool pack_writer_has(struct pack_writer *writer, const uint64_t hash[2])
+{
+    pthread_mutex_lock(&writer->lock);
+    bool has = pack_of(writer, chunk_index_find(&writer->index, hash));
+    pthread_mutex_unlock(&writer->lock);
+    return has;
+}
+
+struct chunk pack_writer_use(struct pack_writer *writer, const uint64_t hash[2])
+{
+    pthread_mutex_lock(&writer->lock);
+    struct chunk *known = chunk_index_find(&writer->index, hash), chunk = *known;
+    pack_of(writer, known)->used_bytes += known->offset & COUNTED ? 0 : known->stored_bytes;
+    known->offset |= COUNTED;
+    pthread_mutex_unlock(&writer->lock);
+    chunk.offset &= ~COUNTED;
+    return chunk;
 }
 
 /* Returns the frame's length, or 0 unless it saves an eighth. */
@@ -102,36 +114,42 @@ static size_t squeeze(struct compressor *compressor, const char *bytes, size_t l
     return ZSTD_isError(result) ? 0 : result;
 }
 
-int pack_writer_put(struct pack_writer *writer, struct compressor *compressor, const void *pages,
-                    uint32_t bytes, struct chunk *chunk, struct reason *why)
+int pack_writer_add(struct pack_writer *writer, struct compressor *compressor, const void *pages,
+                    uint32_t bytes, uint64_t hash[2], struct reason *why)
 {
-    *chunk = (struct chunk){.pack = writer->packs[0].id, .bytes = bytes};
-    chunk_hash(pages, bytes, chunk->hash);
-    pthread_mutex_lock(&writer->lock);
-    bool is_known = reuse(writer, chunk);
-    pthread_mutex_unlock(&writer->lock);
-    if (is_known)
+    chunk_hash(pages, bytes, hash);
+    if (pack_writer_has(writer, hash))
         return 0;
     bool may_pay =
         bytes <= 4 * SAMPLE_BYTES || squeeze(compressor, (const char *)pages + bytes / 2, SAMPLE_BYTES) > 0;
     size_t squeezed = may_pay ? squeeze(compressor, pages, bytes) : 0;
-    chunk->stored_bytes = squeezed > 0 ? (uint32_t)squeezed : bytes;
+    struct chunk chunk = {
+        {hash[0], hash[1]}, writer->packs[0].id, 0, bytes, squeezed > 0 ? (uint32_t)squeezed : bytes};
 
     pthread_mutex_lock(&writer->lock);
-    if (!(is_known = reuse(writer, chunk))) { /* another rank may have had the same meanwhile */
-        chunk->offset = writer->packs[0].bytes;
-        writer->packs[0].bytes += chunk->stored_bytes;
-        chunk_index_add(&writer->index, chunk);
-    }
+    bool is_known =
+        pack_of(writer, chunk_index_find(&writer->index, hash)); /* another rank may have had it meanwhile */
+    chunk.offset = writer->packs[0].bytes;
+    writer->packs[0].bytes += is_known ? 0 : chunk.stored_bytes;
+    bool is_noted = is_known || chunk_index_add(&writer->index, &chunk);
     pthread_mutex_unlock(&writer->lock);
+    if (is_known || !is_noted)
+        return is_noted ? 0 : fail(why, -ENOMEM, "out of memory");
     const unsigned char *stored = squeezed > 0 ? compressor->output : pages;
-    for (ssize_t done = 0, written; !is_known && done < chunk->stored_bytes; done += written)
-        if ((written = pwrite(writer->fd, stored + done, chunk->stored_bytes - (size_t)done,
-                              (off_t)chunk->offset + done)) < 0)
+    for (ssize_t done = 0, written; done < chunk.stored_bytes; done += written)
+        if ((written = pwrite(writer->fd, stored + done, chunk.stored_bytes - (size_t)done,
+                              (off_t)chunk.offset + done)) < 0)
             return cannot_write(writer, why);
-    return !is_known && write_behind(writer->fd, chunk->offset, chunk->stored_bytes) < 0
-               ? cannot_write(writer, why)
-               : 0;
+    return write_behind(writer->fd, chunk.offset, chunk.stored_bytes) < 0 ? cannot_write(writer, why) : 0;
+}
+
+int pack_writer_put(struct pack_writer *writer, struct compressor *compressor, const void *pages,
+                    uint32_t bytes, struct chunk *chunk, struct reason *why)
+{
+    uint64_t hash[2];
+    int error = pack_writer_add(writer, compressor, pages, bytes, hash, why);
+    *chunk = error < 0 ? (struct chunk){0} : pack_writer_use(writer, hash);
+    return error;
 }
 
 int pack_writer_seal(struct pack_writer *writer, struct manifest_part parts[1 + OLD_PACKS_MAX],
@@ -139,7 +157,6 @@ int pack_writer_seal(struct pack_writer *writer, struct manifest_part parts[1 + 
 {
     if (fsync(writer->fd) < 0)
         return cannot_write(writer, why);
-    writer->packs[0].used_bytes = writer->packs[0].bytes;
     int count = 0;
     for (const struct pack_use *pack = writer->packs; pack < writer->packs + writer->pack_count; pack++) {
         if (pack->used_bytes > 0) {

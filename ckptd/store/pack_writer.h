@@ -42,6 +42,13 @@ struct compressor {
     unsigned char output[CHUNK_BYTES_MAX];
 };
 
+/* Hashes the pages, and writes them unless it has them. After a failure, the pack is of no use. */
+int pack_writer_add(struct pack_writer *writer, struct compressor *compressor, const void *pages,
+                    uint32_t bytes, uint64_t hash[2], struct reason *why);
+bool pack_writer_has(struct pack_writer *writer, const uint64_t hash[2]);
+/* For a chunk that it has, and that a recipe is to name. */
+struct chunk pack_writer_use(struct pack_writer *writer, const uint64_t hash[2]);
+/* Adds and uses. */
 int pack_writer_put(struct pack_writer *writer, struct compressor *compressor, const void *pages,
                     uint32_t bytes, struct chunk *chunk, struct reason *why);
 

@@ -5,6 +5,7 @@
 #include "libclient/core/layer.h"
 #include "libclient/core/session.h"
 #include "proto/base/io.h"
+#include "proto/process/tracking.h"
 
 #include <pthread.h>
 #include <sys/mman.h>
@@ -28,6 +29,7 @@ static struct arena {
     int fd;
     uint64_t address, length;
     uint64_t *backed;  /* a bit for each granule, once another node has reached it */
+    uint64_t *exposed; /* see struct tracked_range */
     struct iovec copy; /* during a fork */
     uint64_t copied_from;
 } arenas[ARENAS_MAX];
@@ -127,6 +129,20 @@ static void forget_backing(struct arena *arena)
     arena->backed = NULL;
 }
 
+static size_t exposed_bytes(const struct arena *arena)
+{
+    return round_up(arena->length / EXPOSED_BYTES + 1, 64) / 8;
+}
+
+static void expose(struct arena *arena, uint64_t offset, uint64_t length)
+{
+    if (!arena->exposed && !(arena->exposed = pool_alloc_zeroed(exposed_bytes(arena))))
+        arena->exposed = (uint64_t *)EXPOSED_ALL;
+    for (uint64_t bit = offset / EXPOSED_BYTES;
+         bit * EXPOSED_BYTES < offset + length && arena->exposed != (uint64_t *)EXPOSED_ALL; bit++)
+        arena->exposed[bit / 64] |= 1ULL << bit % 64;
+}
+
 static struct arena *find_shown(uint32_t id)
 {
     for (struct arena *arena = arenas, *end = arenas + used_count; arena < end && id != 0; arena++)
@@ -177,6 +193,9 @@ int arenas_update_daemon(struct reason *why)
             lanes_forget_arena(arena->id);
             tell_daemon(CONTROL_ARENA_REMOVE, arena, &ignored);
             forget_backing(arena);
+            if (arena->exposed != (uint64_t *)EXPOSED_ALL)
+                pool_free(arena->exposed, exposed_bytes(arena));
+            arena->exposed = NULL;
             close(arena->fd);
             arena->state = FREE;
         }
@@ -205,10 +224,13 @@ struct frame_place arena_place_of(const struct belay_buffer *buffer)
     if (unlikely(has_news))
         arenas_update_daemon(&ignored);
     struct frame_place place = {.address = (uintptr_t)buffer->base};
-    for (const struct arena *arena = arenas, *end = arenas + used_count; arena < end; arena++)
+    for (struct arena *arena = arenas, *end = arenas + used_count; arena < end; arena++) {
         if (arena->state == SHOWN &&
-            range_fits(place.address - arena->address, buffer->length, arena->length))
+            range_fits(place.address - arena->address, buffer->length, arena->length)) {
             place.arena = arena->id;
+            expose(arena, place.address - arena->address, buffer->length);
+        }
+    }
     return place;
 }
 
@@ -218,6 +240,18 @@ static bool is_forked;
 static bool is_mapped(const struct arena *arena)
 {
     return arena->state == UNSHOWN || arena->state == SHOWN;
+}
+
+bool belay_layer_arena_next(unsigned *handle, struct tracked_range *range)
+{
+    while (*handle < used_count) {
+        const struct arena *arena = &arenas[(*handle)++];
+        *range = (struct tracked_range){arena->address, arena->address + arena->length, TRACKED_HEAP,
+                                        arena->fd, .exposed = (uintptr_t)arena->exposed};
+        if (is_mapped(arena))
+            return true;
+    }
+    return false;
 }
 
 /* A child must have this memory as it was at the fork, and to itself. The copy is read from the file, since

@@ -5,6 +5,7 @@
 #include "libclient/core/core.h"
 
 /* How a peer would find this buffer. */
+/* Nothing but this process may write to the heap, except where this has named. Checkpoints count on that. */
 struct frame_place arena_place_of(const struct belay_buffer *buffer);
 
 /* The part of the granule at this address that the arena holds. It is empty if that does not hold the

@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #define RETRY_FIRST (100 * MICROSECOND)
+#define STANDING_PATIENCE (100 * MILLISECOND)
 #define RETRY_LONGEST (50 * MILLISECOND)
 
 static const struct imager *imager;
@@ -186,6 +187,20 @@ static void on_drain(const struct control_message *message)
     checkpoint_drain();
 }
 
+static void on_stand_still(void)
+{
+    struct reason why;
+    if (gate_take(clock_now() + STANDING_PATIENCE) < 0) {
+        imager->stand_still(-EAGAIN);
+        return;
+    }
+    int error = try_to_park(&why);
+    imager->stand_still(error < 0 ? -EAGAIN : 0);
+    if (error == 0)
+        imager->unpark();
+    gate_give_back();
+}
+
 static void conclude_own_request(int result, const char *text)
 {
     own.answered = own.asked;
@@ -288,6 +303,8 @@ void checkpoint_on_message(const struct control_message *message)
     }
     if (message->type == CONTROL_STOP && !stopped)
         on_stop(message);
+    else if (message->type == CONTROL_STAND_STILL && !stopped && imager)
+        on_stand_still();
     else if (message->type == CONTROL_DRAIN && stopped)
         on_drain(message);
     else if (message->type == CONTROL_CAPTURE && stopped)

@@ -20,13 +20,15 @@ struct capture {
     char daemon_address[SOCKET_ADDRESS_MAX]; /* where a restored process attaches */
 };
 
-/* The service thread calls these, with the gate held for the first three. */
+/* The service thread calls these, with the gate held for the first four. */
 struct imager {
     /* Parks every other thread. -EAGAIN means that they run on, and a later try may work. */
     int (*park)(struct reason *why);
     /* Returns a capture_result, a second time in a restored process; or a negative errno. */
     int (*capture)(struct capture *capture, struct reason *why);
     void (*unpark)(void);
+    /* Shows ckptd its memory, and returns when that has looked. An error says that it could not be parked. */
+    void (*stand_still)(int error);
     /* The checkpoint is over, committed or not. */
     void (*finish)(void);
     /* Any thread calls these two: this process has attached; and belay_layer_stay_on_node(). */
@@ -72,6 +74,10 @@ EXPORT void belay_layer_assume_rank(uint64_t job, uint32_t rank, uint32_t size);
  * call them at any time. `length` is a multiple of the page size. */
 EXPORT int belay_layer_arena_add(uint64_t length, void **memory);
 EXPORT void belay_layer_arena_remove(int handle);
+
+struct tracked_range;
+/* For an imager. Describes the arena with the next handle from `*handle` on, but for its stamp. */
+EXPORT bool belay_layer_arena_next(unsigned *handle, struct tracked_range *range);
 
 /* From the first of these calls on, peers reach only the parts of the region that are attached. They take the
  * gate. */

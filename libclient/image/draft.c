@@ -2,6 +2,7 @@
 
 #include "proto/base/clock.h"
 #include "proto/base/io.h"
+#include "proto/process/tracking.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -127,6 +128,16 @@ static struct region *add_graft(struct draft *draft, void *target, const void *s
 int draft_graft(struct draft *draft, void *target, const void *source, size_t size)
 {
     return add_graft(draft, target, source, size) ? 0 : -E2BIG;
+}
+
+int draft_graft_range(struct draft *draft, void *target, uint32_t range)
+{
+    const struct tracked_range *source = &draft->ranges[range - 1];
+    struct region *region =
+        add_graft(draft, target, (const void *)source->start, source->end - source->start);
+    if (region)
+        region->range = range;
+    return region ? 0 : -E2BIG;
 }
 
 int draft_graft_file(struct draft *draft, void *target, int fd, off_t offset, size_t size)

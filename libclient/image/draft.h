@@ -18,6 +18,7 @@ struct region {
     struct image_backing backing;
     uint64_t source; /* for a graft, which is data for the region before it; else 0 */
     bool owns_source;
+    uint32_t range; /* the tracked range that has its data, plus one; or 0 */
 };
 
 struct draft {
@@ -30,6 +31,8 @@ struct draft {
     size_t prologue_bytes;
     unsigned char *scratch;
     size_t scratch_used;
+    struct tracked_range *ranges; /* NULL unless ckptd tracks this process */
+    uint32_t range_count, tracking_id;
 };
 
 int draft_open(struct draft *draft, struct reason *why);
@@ -48,6 +51,8 @@ char *draft_keep_text(struct draft *draft, const char *text);
  * no room. Its grafts must come before anything else is added. All are whole pages. */
 void *draft_keep_for_grafts(struct draft *draft, size_t size);
 int draft_graft(struct draft *draft, void *target, const void *source, size_t size);
+/* Grafts a tracked range, which any draft may. */
+int draft_graft_range(struct draft *draft, void *target, uint32_t range);
 /* Maps a part of a file for as long as the draft is open, and grafts that. */
 int draft_graft_file(struct draft *draft, void *target, int fd, off_t offset, size_t size);
 /* Frees all kept memory, in either process. */
@@ -62,12 +67,3 @@ struct region *draft_add_region(struct draft *draft, uint64_t start, uint64_t en
 void *draft_add_record(struct draft *draft, struct image_record record);
 /* Notes a file that the process needs, for ckptd to sync and check. */
 int draft_add_file(struct draft *draft, const char *path, const struct stat *status, uint32_t flags);
-
-static inline bool page_is_zero(const void *page)
-{
-    const uint64_t *words = page;
-    for (size_t i = 0; i < PAGE_BYTES / sizeof(*words); i += 4)
-        if (words[i] | words[i + 1] | words[i + 2] | words[i + 3])
-            return false;
-    return true;
-}

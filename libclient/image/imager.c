@@ -18,6 +18,7 @@
 #include "libclient/image/termination.h"
 #include "libclient/image/threads.h"
 #include "libclient/image/timers.h"
+#include "libclient/image/tracking.h"
 #include "libclient/image/unnamed.h"
 #include "libclient/image/x86_64/marked_call.h"
 #include "libclient/image/x86_64/registers.h"
@@ -155,6 +156,7 @@ static int describe(struct draft *draft)
     unnamed_forget_all();
     char *smaps = draft_read(draft, "/proc/self/smaps");
     int error = smaps ? process_save(draft) : -EIO;
+    tracking_begin(draft);
     if (error < 0 || (error = timers_save(draft)) < 0 ||
         (error = descriptors_save(draft, &descriptors)) < 0 || (error = segments_save_all(draft)) < 0 ||
         (error = mappings_save(draft, smaps)) < 0)
@@ -188,7 +190,7 @@ static NOINLINE int take_image(const struct capture *capture, struct reason *why
         .thread_pointer = main_thread->thread_pointer,
     };
     result = describe(&draft);
-    if (result == 0)
+    if (result == 0 && (result = tracking_hand_over(&draft)) == 0)
         result = snapshot_take(&draft, &header, capture);
     draft_close(&draft);
     return result;
@@ -213,7 +215,8 @@ static int capture(struct capture *capture, struct reason *why)
     return result < 0 ? result : CAPTURE_TAKEN;
 }
 
-static const struct imager imager = {park, capture, threads_unpark, snapshot_finish, attached, stay_on_node};
+static const struct imager imager = {
+    park, capture, threads_unpark, tracking_stand_still, snapshot_finish, attached, stay_on_node};
 
 static bool on_park_signal(const siginfo_t *info, ucontext_t *context)
 {

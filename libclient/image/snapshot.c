@@ -2,9 +2,9 @@
 
 #include "libclient/image/ids/ids.h"
 #include "libclient/image/mappings/mappings.h"
-#include "libclient/image/mappings/page_scan.h"
 #include "libclient/image/x86_64/marked_call.h"
 #include "proto/base/io.h"
+#include "proto/base/page_scan.h"
 #include "proto/base/proc.h"
 #include "proto/process/tree.h"
 
@@ -132,12 +132,15 @@ static void put_region_record(struct writer *writer, const struct region *region
 
 static void put_region(struct writer *writer, const struct region *region)
 {
-    if (region->source != 0) {
+    struct image_record tracked = {IMAGE_TRACKED, writer->draft.tracking_id, region->start, region->range - 1,
+                                   0};
+    if (region->source == 0)
+        put_region_record(writer, region);
+    if (region->range != 0)
+        put(writer, &tracked, sizeof(tracked));
+    else if (region->source != 0)
         put_data_from(writer, region->source, region->start, region->end);
-        return;
-    }
-    put_region_record(writer, region);
-    if (!region->has_data)
+    if (region->range != 0 || region->source != 0 || !region->has_data)
         return;
     uint64_t length = region->end - region->start;
     if (!(region->flags & REGION_READ) &&

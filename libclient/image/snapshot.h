@@ -1,5 +1,5 @@
-/* The snapshot: a child that shares the rank's memory copy-on-write, and writes it out while the rank goes
- * on. */
+/* The snapshot: a child that shares the rank's memory copy-on-write, and writes out whatever ckptd does not
+ * track, while the rank goes on. */
 #pragma once
 
 #include "libclient/core/layer.h"

@@ -1,6 +1,7 @@
 #include "libclient/image/unnamed.h"
 
 #include "libclient/image/sharing.h"
+#include "libclient/image/tracking.h"
 #include "proto/base/io.h"
 #include "proto/base/maps.h"
 #include "proto/files/file_calls.h"
@@ -50,10 +51,13 @@ int reopen_fd(int fd, int flags)
 static int copy_contents(struct draft *draft, struct unnamed *file, int original)
 {
     off_t size = file->status.st_size;
-    file->contents =
-        (draft->is_paused ? draft_keep_for_grafts : draft_keep)(draft, round_up((uint64_t)size, PAGE_BYTES));
+    uint32_t range = tracking_take_file(draft, original, &file->status);
+    file->contents = (draft->is_paused || range != 0 ? draft_keep_for_grafts : draft_keep)(
+        draft, round_up((uint64_t)size, PAGE_BYTES));
     if (!file->contents)
         return -ENOMEM;
+    if (range != 0)
+        return draft_graft_range(draft, file->contents, range);
     int fd = reopen_fd(original, O_RDONLY);
     if (fd < 0)
         return fail_errno(draft->why, "cannot read %s", file->name);

@@ -35,7 +35,7 @@ enum control_type {
     CONTROL_RANK_EXITED,  /* rank */
     CONTROL_PREPARED,     /* checkpoint.generation, or error */
     CONTROL_FLUSHED,      /* or error */
-    CONTROL_STORING,      /* the commit is getting on */
+    CONTROL_STORING,      /* the storing is getting on */
     CONTROL_COMMITTED,    /* or error */
 
     /* To a host. */
@@ -131,6 +131,11 @@ enum control_type {
     CONTROL_LANE_UP,     /* it has heard from its peer */
     CONTROL_LANE_NUDGE,  /* have the peer's service thread look at it */
     CONTROL_LANE_CLOSED, /* or declined. With an error and its text, the next is not granted soon. */
+
+    /* While a checkpoint is prepared: from the host to each process that will be saved, and then back to the
+     * host with their number in `rank`. See proto/process/tracking.h. */
+    CONTROL_STAND_STILL,
+    CONTROL_WAITING, /* from a host, now and then: it is prepared, and other nodes may still be storing */
 
     CONTROL_TYPE_END,
 };

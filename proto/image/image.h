@@ -11,6 +11,7 @@
 #pragma once
 
 #include "proto/base/environment.h"
+#include "proto/base/macros.h"
 
 #include <stdint.h>
 
@@ -61,6 +62,9 @@ enum image_record_type {
     IMAGE_END,
     IMAGE_CHUNK,  /* in the store only: see recipe.h */
     IMAGE_LOADED, /* from ckptd to the restorer only, whose reading it shows that all before it is in place */
+    /* From a rank to ckptd only, in the place of DATA: the bytes are those of a tracked range. address;
+     * flags: the id that ckptd gave its ranges; length: the range's index. */
+    IMAGE_TRACKED,
 };
 
 enum image_file_flag {
@@ -132,3 +136,12 @@ struct image_handoff {
     uint32_t area_count; /* this kernel's, inside the restorer, if the image's are foreign */
     struct image_area areas[KERNEL_AREAS_MAX];
 };
+
+static inline bool page_is_zero(const void *page)
+{
+    const uint64_t *words = page;
+    for (size_t i = 0; i < PAGE_BYTES / sizeof(*words); i += 4)
+        if (words[i] | words[i + 1] | words[i + 2] | words[i + 3])
+            return false;
+    return true;
+}

@@ -129,6 +129,13 @@ char *manifest_format(const struct manifest *manifest)
                                   settings->restarts_max, "log_bytes", (json_int_t)settings->log_bytes));
     json_object_set_new(root, "arguments_xxh128", json_string(manifest->arguments_checksum));
     json_object_set_new(root, "longest_commit_ms", json_integer(manifest->longest_commit_ms));
+    const struct job_history *history = &manifest->history;
+    json_object_set_new(root, "interval",
+                        json_pack("{sb sI sI sI sI sb}", "auto", settings->chooses_interval, "mtbf_ms",
+                                  (json_int_t)settings->mtbf_ms, "run_ms", (json_int_t)history->run_ms,
+                                  "failures", (json_int_t)history->failures, "cost_ms",
+                                  (json_int_t)history->cost_ms, "stopped", history->has_stopped));
+    json_object_set_new(root, "buffer_bytes", json_integer((json_int_t)settings->buffer_bytes));
     if (manifest->files.start != 0)
         json_object_set_new(root, "undo", format_files(&manifest->files));
     format_choices(root, settings);
@@ -288,6 +295,21 @@ static int parse_ties(const json_t *root, struct manifest *manifest, struct reas
     return 0;
 }
 
+/* Manifests of version 2 have none of these. */
+static int64_t amount_in(const json_t *object, const char *key)
+{
+    return (int64_t)min_u64((uint64_t)json_integer_value(json_object_get(object, key)), (uint64_t)1 << 48);
+}
+
+static void parse_interval(const json_t *interval, struct manifest *manifest)
+{
+    manifest->settings.chooses_interval = json_is_true(json_object_get(interval, "auto"));
+    manifest->settings.mtbf_ms = amount_in(interval, "mtbf_ms");
+    manifest->history = (struct job_history){amount_in(interval, "run_ms"), amount_in(interval, "failures"),
+                                             amount_in(interval, "cost_ms"),
+                                             !json_is_false(json_object_get(interval, "stopped"))};
+}
+
 static int parse_root(json_t *root, struct manifest *manifest, struct reason *why)
 {
     json_int_t version = json_integer_value(json_object_get(root, "version"));
@@ -328,6 +350,8 @@ static int parse_root(json_t *root, struct manifest *manifest, struct reason *wh
     escape_text(manifest->command, sizeof(manifest->command), command);
     copy_text(manifest->arguments_checksum, sizeof(manifest->arguments_checksum), arguments);
     manifest->longest_commit_ms = (int64_t)min_u64((uint64_t)longest_commit_ms, MANIFEST_EVERY_MS_MAX);
+    manifest->settings.buffer_bytes = (uint64_t)amount_in(root, "buffer_bytes");
+    parse_interval(json_object_get(root, "interval"), manifest);
     json_t *copies = json_object_get(root, "copies");
     int error = copies ? parse_copies(copies, manifest, why) : 0;
     if (error == 0 && version > MANIFEST_VERSION_OLDEST)

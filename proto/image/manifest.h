@@ -34,7 +34,10 @@ enum recovery_kind {
 /* What a restart takes over from the job's last start. */
 struct job_settings {
     uint32_t keep;
-    int64_t every_ms; /* or 0 */
+    int64_t every_ms;      /* or 0 */
+    bool chooses_interval; /* so `every_ms` is its last choice */
+    int64_t mtbf_ms;       /* or 0 to go by the job's history */
+    uint64_t buffer_bytes; /* or 0 for the default */
     enum recovery_kind recovery;
     uint32_t restarts_max;
     uint64_t log_bytes;   /* or 0 for the default */
@@ -68,6 +71,14 @@ struct job_site {
     char original[PATH_MAX];
 };
 
+/* Over all of the job's starts. */
+struct job_history {
+    int64_t run_ms;
+    int64_t failures;
+    int64_t cost_ms;  /* what a checkpoint has lately cost it, or 0 */
+    bool has_stopped; /* at this checkpoint, so a restart from it follows no failure */
+};
+
 struct manifest {
     struct control_job job; /* id, name, size, epoch and generation */
     int64_t created;        /* seconds since 1970 */
@@ -75,6 +86,7 @@ struct manifest {
     char arguments_checksum[CHECKSUM_TEXT];
     struct job_settings settings;
     int64_t longest_commit_ms; /* of the job's so far, or 0 */
+    struct job_history history;
     size_t part_count;
     struct manifest_part *parts;
     /* With --local-dir: where nodes have copies of files that may not have reached the job's directory. */

@@ -62,6 +62,7 @@ enum channel_type {
     CHANNEL_NOTICE,       /* value: channel_scope; text for the user */
     CHANNEL_PREPARE, /* value: the attempt. Once all have asked, make a directory for the next generation. */
     CHANNEL_TIES,    /* value: the attempt; rank_ties, before STORED */
+    CHANNEL_COST,    /* value: the attempt; channel_cost, before STORED */
     CHANNEL_STORED,  /* value: the attempt; a manifest_part for each file that its ranks need, all of them
                         durable */
     CHANNEL_ENDED,   /* value: the attempt. Its part in the checkpoint is over, committed or not */
@@ -139,6 +140,7 @@ struct channel_start {
     struct job_site site;
     struct rank_ties ties;  /* of the generation to restore */
     uint64_t log_bytes;     /* for each rank of a job with JOB_LOGGED; 0 leaves it to the node */
+    uint64_t buffer_bytes;  /* for each process's changed pages; 0 for the default */
     struct control_job job; /* on a restart, `generation` is the one to restore */
 };
 
@@ -154,6 +156,11 @@ struct channel_loading {
 /* How many files have been put back, restored, cut back and removed; and how many that has displaced. */
 struct channel_changes {
     uint32_t counts[4], displaced;
+};
+
+struct channel_cost {
+    int64_t lost_ms; /* by each of the node's ranks: the pause, and its share of ckptd's time on the CPUs */
+    uint32_t stops;
 };
 
 struct channel_answer {

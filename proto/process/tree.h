@@ -46,6 +46,10 @@ enum tree_type {
     TREE_RESTORED, /* -> REPLY, once all on the node have said so */
 
     TREE_GET_PMI, /* outside any checkpoint -> REPLY with the rank's descriptor, unless that is in use */
+
+    /* See tracking.h. */
+    TREE_TRACK,  /* the descriptors; offset: any address that it can read -> REPLY */
+    TREE_RANGES, /* offset and length of an array in its memory; flags; or error -> REPLY with id */
     TREE_TYPE_END,
 };
 
@@ -59,6 +63,7 @@ enum tree_flag {
     TREE_WAITS = 64,    /* it offers nothing */
     TREE_IS_FIRST =
         128, /* in a REPLY: the contents are this process's to save, or its offer has been taken */
+    TREE_IS_EARLY = 256, /* the ranges are not a capture's */
 };
 
 struct tree_message {

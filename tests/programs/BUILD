@@ -33,6 +33,7 @@ NATIVE = [
     "api_memory",
     "api_messages",
     "api_network",
+    "page_writers",
     "process_clocks",
     "process_files",
     "process_identity",

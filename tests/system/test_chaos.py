@@ -55,7 +55,7 @@ def small_disk(box, cluster):
     """The job runs as root, for `ip netns exec`. Its nodes' sockets are paths, so that the test can reach them."""
     box.uid = 0
     box.socket = str(box.root / "node")
-    box.environment.update(PATH="/usr/sbin:/usr/bin:/bin", BELAY_TEST=box.socket)
+    box.environment.update(PATH="/usr/sbin:/usr/bin:/bin", BELAY_TEST=box.socket, BELAY_WRITE_TRACKING="check")
     box.environment.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
     disk = box.root / "disk"
     disk.mkdir()
@@ -201,6 +201,7 @@ class Chaos:
         self.counts["checkpoints"] += max(int(path.name[4:]) for path in self.disk.glob("ck/gen-*"))
         for kind, text in (("rollbacks", "rolling the whole job"), ("replays", "has caught up")):
             self.counts[kind] += sum(job.stderr.count(text) for job in self.jobs)
+        assert not any("write tracking has missed" in job.stderr for job in self.jobs)
         outputs = [job.stdout for job in self.jobs]
         if name == "mpi_race":  # no two runs are alike, so it checks itself
             assert outputs[-1].count("passed") == RANKS

@@ -30,7 +30,10 @@ cc_library(
         "scale.h",
         "workplace.h",
     ],
-    linkopts = ["-lhwloc"],
+    linkopts = [
+        "-lhwloc",
+        "-lm",
+    ],
     visibility = ["//tools/bench:__subpackages__"],
     deps = [
         "//proto/base",

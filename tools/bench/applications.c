@@ -1,5 +1,6 @@
 /* Real programs on two ranks, over Belay and over Open MPI's own transports. */
 #include "proto/base/clock.h"
+#include "proto/base/io.h"
 #include "tools/bench/command.h"
 #include "tools/bench/duels.h"
 #include "tools/bench/samples.h"
@@ -60,6 +61,24 @@ static int measure_hpcc(const struct duel *duel, unsigned side, double *seconds,
     command_add(&line, duel->arguments);
     return error < 0 ? error : time_command(&line, seconds, why);
 }
+
+/* About a minute. */
+static int measure_saved_lammps(const struct duel *duel, unsigned side, double *seconds, struct reason *why)
+{
+    struct command_line line = {0};
+    remove_tree("ck");
+    int error = sample_melt("run 10000\n", why);
+    command_start_belay(&line,
+                        WORDS("run", "-n", "2", "--dir", "ck", "--every", duel->sides[side], "lmp", "-log",
+                              "none", "-nocite", "-in", "in.melt"),
+                        false);
+    return error < 0 ? error : duel_finish(duel, &line, seconds, why);
+}
+
+const struct duel periodic_duels[] = {
+    {"LAMMPS", "s", 1, {"10s", "never"}, measure_saved_lammps, WORDS("-echo", "none"), "Loop time of "},
+    {0},
+};
 
 #define MDRUN WORDS("gmx_mpi", "-quiet", "-nobackup", "mdrun", "-ntomp", "1", "-noconfout", "-notunepme")
 

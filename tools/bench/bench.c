@@ -104,12 +104,13 @@ enum part {
     PART_APPLICATIONS = 64,
     PART_SCALE = 128,
     PART_FILES = 256,
+    PART_PERIODIC = 512,
 };
 
 static unsigned choose_parts(const char *only, bool sweep, bool has_hosts)
 {
     static const char *const names[] = {"messages",   "collectives",  "io",    "checkpoints", "recovery",
-                                        "interfaces", "applications", "scale", "files"};
+                                        "interfaces", "applications", "scale", "files",       "periodic"};
     if (!only)
         return sweep || has_hosts ? PART_MESSAGES : PART_APPLICATIONS - 1;
     unsigned parts = 0;
@@ -117,7 +118,7 @@ static unsigned choose_parts(const char *only, bool sweep, bool has_hosts)
         parts |= strcasecmp(only, names[i]) == 0 ? 1U << i : 0;
     if (parts == 0)
         usage_error("--only is \"messages\", \"collectives\", \"io\", \"checkpoints\", \"recovery\", "
-                    "\"interfaces\", \"applications\", \"scale\" or \"files\", and not \"%s\"",
+                    "\"interfaces\", \"applications\", \"scale\", \"files\" or \"periodic\", and not \"%s\"",
                     only);
     if (parts != PART_MESSAGES &&
         ((has_hosts && parts != PART_SCALE) || (sweep && parts != PART_CHECKPOINTS)))
@@ -165,6 +166,8 @@ static int measure_parts(struct results *results, unsigned parts, bool sweep, co
         (parts & PART_APPLICATIONS &&
          duels_run(application_duels, directory, rounds, &results->applications, why) < 0) ||
         (parts & PART_FILES && duels_run(file_duels, directory, rounds, &results->watched, why) < 0) ||
+        (parts & PART_PERIODIC &&
+         duels_run(periodic_duels, directory, rounds, &results->periodic, why) < 0) ||
         (parts & PART_SCALE &&
          bench_scale(&results->scale, results->two_nodes.network, directory, rounds, why) < 0);
     return has_failed ? -1 : 0;
@@ -191,7 +194,8 @@ static int run_bench(int argc, char **argv)
         .recovery.title = "Message logging. The death is of one of 4 ranks with 256 MiB each.",
         .interfaces.title = "Other interfaces, the shared heap, and long queues.",
         .applications.title = "Applications on two ranks.",
-        .watched.title = "Using files after a checkpoint."};
+        .watched.title = "Using files after a checkpoint.",
+        .periodic.title = "A job of two ranks, by its --every."};
     unsigned rounds = ROUNDS_DEFAULT;
     bool sweep = false, as_json = false;
     const char *only = NULL, *directory = getenv("TMPDIR");
@@ -242,7 +246,8 @@ const struct command bench_command = {
     "  --rounds N        how many (default: 15, and at most 7 of checkpoints and 5 of scale)\n"
     "  --only PART       messages, collectives, io, checkpoints, recovery or interfaces; or one that runs\n"
     "                    only when asked for: applications (LAMMPS, GROMACS, hpcc), scale (256 ranks,\n"
-    "                    64 nodes), or files (the cost of being able to put them back)\n"
+    "                    64 nodes), files (the cost of being able to put them back), or periodic\n"
+    "                    (LAMMPS with a checkpoint every 10 s)\n"
     "  --against BELAY   for files: compare with the same runs under this `belay`, such as another\n"
     "                    release's (default: with runs that are never saved)\n"
     "  --dir DIR         where it writes (default: $TMPDIR, or /tmp)\n"

@@ -3,12 +3,15 @@
 #include "proto/base/clock.h"
 #include "proto/base/io.h"
 #include "proto/base/maps.h"
+#include "proto/base/proc.h"
 #include "tools/bench/command.h"
 #include "tools/bench/workplace.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <math.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,12 +20,14 @@
 #include <unistd.h>
 
 #define RANKS 2
+#define SAMPLE_MS 5
 #define FDS_FOR_A_WALK 8
 
 struct job {
     pid_t pid;
     FILE *output;
     double longest_step, lost, ckptd_kib; /* its last answer */
+    double extra_kib;                     /* at most, during its last checkpoint */
 };
 
 struct figure_name figure_name(enum figure figure)
@@ -36,8 +41,10 @@ struct figure_name figure_name(enum figure figure)
         {"plain read", "s"},
         {"restart / plain read", ""},
         {"size with 1% changed", "%"},
+        {"commit with 1% changed", "%"},
         {"ckptd's memory", "MiB"},
-        {"lost by a write-heavy job", "s"},
+        {"lost by a write-heavy job", "s/GiB"},
+        {"its extra memory", "%"},
         {"pause with the shared heap", "ms"},
     };
     return names[figure];
@@ -87,6 +94,18 @@ static void job_end(struct job *job)
     *job = (struct job){0};
 }
 
+/* Of the whole machine: all that cannot be dropped at once. */
+static double memory_in_use(void)
+{
+    char text[8 * KIB] = "";
+    read_text_file("/proc/meminfo", text, sizeof(text));
+    double kib = 0;
+    for (const char *const *label = WORDS("\nAnonPages:", "\nShmem:", "\nDirty:", "\nWriteback:"); *label;
+         label++)
+        kib += (double)proc_field(text, *label, 10);
+    return kib;
+}
+
 /* Then the job's answer is of the time that it took. */
 static int checkpoint(struct job *job, const char *store, double *seconds, struct reason *why)
 {
@@ -94,7 +113,13 @@ static int checkpoint(struct job *job, const char *store, double *seconds, struc
     char output[COMMAND_OUTPUT_MAX];
     command_start_belay(&line, WORDS("checkpoint", store), false);
     int64_t start = clock_now();
-    int error = command_run(&line, output, why);
+    pid_t pid = 0;
+    double before = memory_in_use();
+    int fd = command_spawn(&line, &pid, why);
+    for (job->extra_kib = 0;
+         fd >= 0 && poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, SAMPLE_MS) == 0;)
+        job->extra_kib = fmax(job->extra_kib, memory_in_use() - before);
+    int error = fd < 0 ? fd : command_finish(&line, pid, fd, output, why);
     *seconds = seconds_since(start);
     return error < 0 ? error : job_ask(job, "report", why);
 }
@@ -143,15 +168,16 @@ static int measure_plainly(unsigned mib, double *figures, struct reason *why)
 
 static int measure_private(struct job *job, unsigned mib, double *figures, struct reason *why)
 {
-    double unused;
+    double seconds;
     int error = job_start(job, WORDS("run", "-n", "2", "--dir", "private"), mib, why);
     if (error < 0 || (error = job_ask(job, "report", why)) < 0 ||
         (error = checkpoint(job, "private", &figures[FIGURE_COMMIT], why)) < 0)
         return error;
     figures[FIGURE_PAUSE] = job->longest_step * 1e3;
     double first = size_of("private");
-    if ((error = job_ask(job, "change", why)) < 0 || (error = checkpoint(job, "private", &unused, why)) < 0)
+    if ((error = job_ask(job, "change", why)) < 0 || (error = checkpoint(job, "private", &seconds, why)) < 0)
         return error;
+    figures[FIGURE_SECOND_TIME] = 100 * seconds / figures[FIGURE_COMMIT];
     figures[FIGURE_CKPTD_MEMORY] = job->ckptd_kib / KIB;
     job_end(job);
     figures[FIGURE_SECOND_SIZE] = 100 * (size_of("private") - first) / first;
@@ -160,9 +186,11 @@ static int measure_private(struct job *job, unsigned mib, double *figures, struc
         (error = job_ask(job, "report", why)) < 0)
         return error;
     figures[FIGURE_RESTART] = seconds_since(start);
-    if ((error = job_ask(job, "churn", why)) == 0 && (error = checkpoint(job, "private", &unused, why)) == 0)
-        figures[FIGURE_CHURN_LOSS] = job->lost;
-    return error;
+    if ((error = job_ask(job, "churn", why)) < 0 || (error = checkpoint(job, "private", &seconds, why)) < 0)
+        return error;
+    figures[FIGURE_CHURN_LOSS] = job->lost * KIB / (RANKS * mib);
+    figures[FIGURE_CHURN_MEMORY] = 100 * job->extra_kib / KIB / (RANKS * mib);
+    return 0;
 }
 
 static int measure_heap(struct job *job, unsigned mib, double *figures, struct reason *why)

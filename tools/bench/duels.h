@@ -31,7 +31,8 @@ struct duel_results {
 };
 
 /* Each list ends with one that has no name. */
-extern const struct duel recovery_duels[], interface_duels[], application_duels[], file_duels[];
+extern const struct duel recovery_duels[], interface_duels[], application_duels[], file_duels[],
+    periodic_duels[];
 /* Their peer is then the same run under that `belay`, and otherwise a run that is never saved. */
 void file_duels_against(const char *belay);
 

@@ -1,7 +1,7 @@
 /* Guard pages within a mapping, which glibc 2.42 puts below each thread's stack. The mapping itself is
  * another kind's. */
 #include "libclient/image/mappings/kind.h"
-#include "libclient/image/mappings/page_scan.h"
+#include "proto/base/page_scan.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -16,6 +16,9 @@ struct mapping {
     struct stat file;     /* of a private one, if its name leads to it; or else zeros */
 };
 
+/* Makes it the next in the process's list, but for its flags and its private pages. It starts as zeros. */
+void mapping_move_on(struct mapping *mapping, const struct maps_line *next);
+
 /* One that the restorer does not load. A kind's own state begins with it. */
 struct kept_mapping {
     struct kept_mapping *next;

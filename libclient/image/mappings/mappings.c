@@ -41,12 +41,14 @@ static int save_mapping(struct draft *draft, const struct mapping *mapping)
 }
 
 /* A library has several mappings in a row, and on a shared file system each look can be a round trip. */
-static void look_at_file(struct mapping *mapping, const struct maps_line *next)
+void mapping_move_on(struct mapping *mapping, const struct maps_line *next)
 {
     bool is_same = mapping->file.st_mode != 0 && mapping->line.inode == next->inode &&
                    strcmp(mapping->line.name, next->name) == 0;
     if (next->shared || (!is_same && !find_file(next, &mapping->file)))
         mapping->file = (struct stat){0};
+    mapping->line = *next;
+    mapping->private_kib = 0;
 }
 
 int mappings_save(struct draft *draft, char *smaps)
@@ -58,9 +60,7 @@ int mappings_save(struct draft *draft, char *smaps)
     for (char *line; error == 0 && (line = next_line(&smaps));) {
         struct maps_line next;
         if (maps_parse(line, &next)) {
-            look_at_file(&mapping, &next);
-            mapping.line = next;
-            mapping.private_kib = 0;
+            mapping_move_on(&mapping, &next);
         } else if (starts_with(line, "Anonymous:") || starts_with(line, "Swap:") ||
                    strstr(line, "_Hugetlb:")) {
             mapping.private_kib += proc_field(line, ":", 10);

@@ -2,6 +2,8 @@
 #include "libclient/image/ids/proc_paths.h"
 #include "libclient/image/mappings/kind.h"
 #include "libclient/image/mappings/mappings.h"
+#include "libclient/image/tracking.h"
+#include "libclient/image/x86_64/marked_call.h"
 #include "proto/base/clock.h"
 
 #include <errno.h>
@@ -25,6 +27,7 @@ static int save(struct draft *draft, const struct mapping *mapping, struct kept_
     region->anonymous = line->inode == 0 || strcmp(line->name, "/dev/zero") == 0;
     region->flags |= region->anonymous ? 0 : REGION_OF_FILE;
     region->has_data = mapping->private_kib > 0 || (!region->anonymous && line->readable);
+    region->range = region->has_data ? tracking_take_mapping(draft, mapping) : 0;
     const struct stat *file = &mapping->file;
     if (!region->anonymous &&
         (starts_with(line->name, "/memfd:" PROGRAM_COPY_NAME) ||
@@ -43,11 +46,21 @@ static int save(struct draft *draft, const struct mapping *mapping, struct kept_
     return 0;
 }
 
+/* The snapshot needs its stack guard's value, and one word of this library's. */
+static bool is_of_no_use_to_snapshot(const struct region *region)
+{
+    uint64_t length = region->end - region->start;
+    return region->range != 0 && region->anonymous && (uintptr_t)&parkings - region->start >= length &&
+           (uintptr_t)__builtin_thread_pointer() + PAGE_BYTES - region->start >= length + PAGE_BYTES;
+}
+
 void mappings_open_to_fork(const struct draft *draft, bool open)
 {
     for (const struct region *region = draft->regions; region; region = region->next) {
-        if (region->flags & REGION_DONT_FORK)
-            madvise((void *)region->start, region->end - region->start, open ? MADV_DOFORK : MADV_DONTFORK);
+        bool is_forked = !is_of_no_use_to_snapshot(region);
+        if (is_forked == !!(region->flags & REGION_DONT_FORK))
+            madvise((void *)region->start, region->end - region->start,
+                    open == is_forked ? MADV_DOFORK : MADV_DONTFORK);
         if (region->flags & REGION_WIPE_ON_FORK)
             madvise((void *)region->start, region->end - region->start,
                     open ? MADV_KEEPONFORK : MADV_WIPEONFORK);

@@ -231,6 +231,9 @@ void options_override(struct launch *launch)
 {
     struct job_settings *settings = &launch->manifest.settings, *given = &launch->given.settings;
     settings->keep = given->keep != 0 ? given->keep : settings->keep;
+    settings->chooses_interval = given->every_ms >= 0 ? given->chooses_interval : settings->chooses_interval;
+    settings->mtbf_ms = given->mtbf_ms != 0 ? given->mtbf_ms : settings->mtbf_ms;
+    settings->buffer_bytes = given->buffer_bytes != 0 ? given->buffer_bytes : settings->buffer_bytes;
     settings->every_ms = given->every_ms >= 0 ? given->every_ms : settings->every_ms;
     settings->recovery = given->recovery != RECOVERY_KINDS ? given->recovery : settings->recovery;
     settings->restarts_max = given->restarts_max != UINT32_MAX ? given->restarts_max : settings->restarts_max;
@@ -242,6 +245,8 @@ void options_override(struct launch *launch)
         settings->binding = given->binding;
     if (given->requires_checkpoints && settings->every_ms == 0)
         usage_error("--require-checkpoints needs --every");
+    if (given->mtbf_ms != 0 && !settings->chooses_interval)
+        usage_error("--mtbf needs --every auto");
     if (launch->spares.count > 0 && settings->recovery == RECOVERY_NONE)
         usage_error("--spare needs --recovery restart or replay");
 }

@@ -3,7 +3,19 @@
 #include "tools/belay/options/ranks.h"
 #include "tools/belay/options/tables.h"
 
+#include <strings.h>
+
 #define BOTH (OF_RUN | OF_RESTART)
+
+#define AUTO_FIRST_MS 60000 /* any, until the job chooses */
+
+static void read_interval(const struct given_option *option)
+{
+    struct job_settings *settings = &option->launch->given.settings;
+    settings->every_ms = AUTO_FIRST_MS;
+    if (!(settings->chooses_interval = strcasecmp(option->value, "auto") == 0))
+        read_time(option);
+}
 
 const struct row own_rows[] = {
     {"-n -np", "N", OF_RUN | IS_REHEARSED | OF_MPIRUN | OF_SRUN, read_ranks,
@@ -36,8 +48,14 @@ const struct row own_rows[] = {
     {"--stretch", "TIME", OF_REHEARSE, read_time, AT(given.stretch_ms), 1, MANIFEST_EVERY_MS_MAX,
      "let it go on this long before it is killed (default: 30s)"},
 
-    {"--every", "TIME", BOTH, read_time, AT(given.settings.every_ms), 0, MANIFEST_EVERY_MS_MAX,
-     "checkpoint this long after the start, and after each checkpoint: 90s, 10m, 2h, never"},
+    {"--every", "TIME", BOTH, read_interval, AT(given.settings.every_ms), 0, MANIFEST_EVERY_MS_MAX,
+     "checkpoint this long after the start, and after each checkpoint: 90s, 10m, 2h, never;\n"
+     "or auto, to go by what a checkpoint costs and how often the job fails"},
+    {"--mtbf", "TIME", BOTH, read_time, AT(given.settings.mtbf_ms), 1000, MANIFEST_EVERY_MS_MAX,
+     "for --every auto: the job's mean time between failures (default: as observed)"},
+    {"--buffer", "SIZE", BOTH | IS_REHEARSED, read_size, AT(given.settings.buffer_bytes), MIB, SIZE_LIMIT,
+     "how much of a rank's changed memory may be copied, and stored while it runs on\n"
+     "(default: under a tenth of its memory, or 64M)"},
     {"--require-checkpoints", NULL, BOTH, read_flag, AT(given.settings.requires_checkpoints),
      .help = "end the job when it has gone two intervals of --every without a checkpoint"},
     {"--keep", "N", BOTH, read_number, AT(given.settings.keep), 1, INT32_MAX,

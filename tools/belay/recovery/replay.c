@@ -3,6 +3,7 @@
 #include "proto/base/clock.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/supervisor/commit.h"
+#include "tools/belay/supervisor/interval.h"
 #include "tools/belay/supervisor/stdin.h"
 #include "tools/belay/supervisor/supervisor.h"
 
@@ -66,6 +67,7 @@ static int take_step(struct node *node, const struct channel_frame *frame, struc
     if (!replay.node)
         return 0;
     if (frame->type == CHANNEL_REPLAYED) {
+        interval_note_failure();
         complain(0, "job \"%s\": rank %d has caught up after %.2f s; the others ran on", job->name,
                  replay.rank, (double)(clock_now() - replay.began) / SECOND);
         replay.node = NULL;

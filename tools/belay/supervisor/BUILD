@@ -8,6 +8,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     linkopts = [
         "-lev",
+        "-lm",
         "-lsodium",
     ],
     deps = [

@@ -7,6 +7,7 @@
 #include "proto/base/clock.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/supervisor/directory.h"
+#include "tools/belay/supervisor/interval.h"
 #include "tools/belay/supervisor/job_files.h"
 #include "tools/belay/supervisor/schedule.h"
 #include "tools/belay/supervisor/stdin.h"
@@ -24,6 +25,7 @@ static struct {
     uint32_t generation;
     bool is_over, is_committed;
     int64_t began;
+    struct channel_cost cost;
     struct rank_ties ties;
     size_t part_count;
     struct manifest_part parts[JOB_RANKS_MAX * DEPOSIT_PARTS_MAX + 1];
@@ -85,6 +87,7 @@ static void commit_generation(void)
     int64_t *longest = &launch->manifest.longest_commit_ms,
             took = (clock_now() - attempt.began) / MILLISECOND + 1;
     *longest = took > *longest ? took : *longest;
+    interval_note_checkpoint(&attempt.cost);
     struct manifest manifest = launch->manifest;
     manifest.job.generation = attempt.generation;
     manifest.created = time(NULL);
@@ -123,6 +126,7 @@ static void on_prepare(struct node *node, const struct channel_frame *frame)
     if ((uint32_t)frame->value > attempt.number) {
         attempt.number = (uint32_t)frame->value;
         attempt.part_count = 0;
+        attempt.cost = (struct channel_cost){0};
         attempt.ties = (struct rank_ties){0};
         attempt.is_over = attempt.is_committed = is_waiting = false;
         attempt.began = clock_now();
@@ -137,6 +141,15 @@ static void on_ties(struct node *node, const struct channel_frame *frame)
     for (size_t i = 0;
          (uint32_t)frame->value == attempt.number && i < min_u64(frame->length, sizeof(attempt.ties)); i++)
         ((uint8_t *)&attempt.ties)[i] |= (uint8_t)frame->body[i];
+}
+
+static void on_cost(struct node *node, const struct channel_frame *frame)
+{
+    (void)node;
+    const struct channel_cost *cost = (const void *)frame->body;
+    if ((uint32_t)frame->value == attempt.number && frame->length == sizeof(*cost) &&
+        cost->lost_ms > attempt.cost.lost_ms)
+        attempt.cost = *cost;
 }
 
 static void on_stored(struct node *node, const struct channel_frame *frame)
@@ -172,6 +185,7 @@ void commit_begin(void)
     schedule_begin();
     nodes.on_frame[CHANNEL_PREPARE] = on_prepare;
     nodes.on_frame[CHANNEL_TIES] = on_ties;
+    nodes.on_frame[CHANNEL_COST] = on_cost;
     nodes.on_frame[CHANNEL_STORED] = on_stored;
     nodes.on_frame[CHANNEL_ENDED] = on_ended;
 }

@@ -1,6 +1,7 @@
 #include "tools/belay/supervisor/schedule.h"
 
 #include "tools/belay/cli.h"
+#include "tools/belay/supervisor/interval.h"
 #include "tools/belay/supervisor/supervisor.h"
 
 #include <string.h>
@@ -69,8 +70,11 @@ static void show(bool has_committed, time_t due)
 
 void schedule_next(bool has_committed)
 {
-    int64_t every_ms = start.launch->manifest.settings.every_ms,
-            due = every_ms > 0 ? time(NULL) + (every_ms + 500) / 1000 : 0;
+    const struct job_settings *settings = &start.launch->manifest.settings;
+    interval_choose();
+    int64_t due = settings->every_ms > 0 ? time(NULL) + (settings->every_ms + 500) / 1000 : 0;
+    interval.repeat = (double)settings->every_ms / 1e3;
+    requirement.repeat = settings->requires_checkpoints ? INTERVALS_UNPROTECTED * interval.repeat : 0;
     is_held = false;
     is_overdue &= !has_committed;
     if (is_overdue)
@@ -91,13 +95,11 @@ void schedule_hold(void)
 
 void schedule_begin(void)
 {
-    const struct job_settings *settings = &start.launch->manifest.settings;
-    double every = (double)settings->every_ms / 1e3;
+    interval_begin();
     is_held = is_overdue = false;
     obstacle.text[0] = '\0';
-    ev_timer_init(&interval, on_interval, 0, every);
-    ev_timer_init(&requirement, on_requirement, 0,
-                  settings->requires_checkpoints ? INTERVALS_UNPROTECTED * every : 0);
+    ev_init(&interval, on_interval);
+    ev_init(&requirement, on_requirement);
     nodes.on_frame[CHANNEL_OBSTACLE] = on_obstacle;
 }
 

@@ -132,6 +132,7 @@ static void send_start(struct node *node)
                        (launch->is_forced ? FILES_FORCED : 0),
         .lock_token = lock_token(),
         .site = launch->site,
+        .buffer_bytes = launch->manifest.settings.buffer_bytes,
         .log_bytes = launch->manifest.settings.log_bytes,
         .job = launch->manifest.job,
     };

@@ -58,6 +58,7 @@ void print_results(const struct results *results)
     bench_print_duels(&results->interfaces);
     bench_print_duels(&results->applications);
     bench_print_duels(&results->watched);
+    bench_print_duels(&results->periodic);
     bench_print_scale(&results->scale);
 }
 
@@ -84,12 +85,13 @@ json_t *describe_results(const struct results *results)
         json_array_append_new(works, json_pack("{ss so? so?}", "name", work->name, "belay",
                                                json_real(work->belay), "mpirun", json_real(work->mpirun)));
     return json_pack(
-        "{si so s{ss so so so} so so so so so so so so}", "rounds", results->two_nodes.rounds, "points",
+        "{si so s{ss so so so} so so so so so so so so so}", "rounds", results->two_nodes.rounds, "points",
         bench_describe(&results->one_node), "network", "driver", driver_kind_name(results->costs.driver),
         "points", bench_describe(&results->two_nodes), "costs", costs, "work", works, "collectives",
         describe_by_ranks(results->collectives), "io", describe_by_ranks(results->files), "checkpoints",
         bench_describe_checkpoints(&results->checkpoints), "recovery",
         bench_describe_duels(&results->recovery), "interfaces", bench_describe_duels(&results->interfaces),
         "applications", bench_describe_duels(&results->applications), "files",
-        bench_describe_duels(&results->watched), "scale", bench_describe_scale(&results->scale));
+        bench_describe_duels(&results->watched), "periodic", bench_describe_duels(&results->periodic),
+        "scale", bench_describe_scale(&results->scale));
 }

@@ -11,7 +11,7 @@ struct results {
     struct bench one_node, two_nodes, collectives[2], files[2];
     struct costs costs;
     struct checkpoint_results checkpoints;
-    struct duel_results recovery, interfaces, applications, watched;
+    struct duel_results recovery, interfaces, applications, watched, periodic;
     struct scale_results scale;
 };
 

@@ -1,0 +1,51 @@
+/* A process whose writes ckptd tracks, from one checkpoint to the next. One thread at a time works on each.
+ */
+#pragma once
+
+#include "ckptd/pages/view.h"
+#include "ckptd/store/deposit.h"
+
+#include <ev.h>
+
+struct tracked {
+    struct tracked *next;
+    struct view view;
+    int userfaults;
+    ev_io heap_events;
+    _Atomic uint64_t removed_start, removed_end; /* around all that those have named since it was looked at */
+    uint64_t untracked_bytes;                    /* of its resident memory, when it was last looked at */
+    /* At a capture: the pieces that are still to be stored, one after another. */
+    unsigned char *buffer;
+    size_t buffer_bytes;
+};
+
+/* What the threads of one checkpoint share. */
+struct storing {
+    struct deposit *deposit;
+    _Atomic bool is_cancelled;
+    bool is_paused; /* the job waits for the commit anyway, so a buffer would gain nothing */
+};
+
+/* For the main thread. The first takes both descriptors. */
+struct tracked *tracked_new(pid_t pid, const int userfaults[2]);
+void tracked_free(struct tracked *process);
+
+/* How much of what has changed may be stored after the process has gone on. */
+uint64_t tracked_buffer_max(const struct tracked *process);
+/* While it runs: about how much a capture would have to read. */
+uint64_t tracked_estimate(const struct tracked *process, struct storing *storing);
+
+/* While the node stands still. The first reads the process's array of ranges, and looks at their pages. */
+int tracked_look(struct tracked *process, uint64_t ranges, size_t count, struct storing *storing,
+                 struct reason *why);
+void tracked_protect(struct tracked *process);
+/* Stores or copies all that is not known, so that the process may go on. */
+int tracked_capture(struct tracked *process, struct storing *storing, struct reason *why);
+
+/* While it runs, after tracked_protect(): stores what is not known, unless it is already being written again.
+ */
+int tracked_store_ahead(struct tracked *process, struct storing *storing, struct reason *why);
+/* After tracked_capture(): as `put_tracked` in struct image_sink. */
+int tracked_put(struct tracked *process, const struct image_record *record, FILE *recipe,
+                struct storing *storing, struct reason *why);
+void tracked_drop_buffer(struct tracked *process);

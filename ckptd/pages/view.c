@@ -1,0 +1,315 @@
+#include "ckptd/pages/view.h"
+
+#include "ckptd/job.h"
+#include "proto/base/io.h"
+#include "proto/base/page_scan.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#define RUNS_PER_QUERY 512
+#define HAS_PAGE (SCAN_PRESENT | SCAN_SWAPPED)
+
+static int open_of(pid_t pid, const char *name, int number)
+{
+    char path[64];
+    snprintf(path, sizeof(path), number < 0 ? "/proc/%d/%s" : "/proc/%d/%s/%d", pid, name, number);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+static uint64_t first_page(const struct piece *piece)
+{
+    return piece->window + (uint64_t)__builtin_ctzl(piece->present) * PAGE_BYTES;
+}
+
+static uint64_t end_of(const struct piece *piece)
+{
+    return piece->window + (uint64_t)(CHUNK_PAGES - __builtin_clzl(piece->present)) * PAGE_BYTES;
+}
+
+static uint64_t mask_of(uint64_t window, uint64_t start, uint64_t end)
+{
+    start = max_u64(start, window);
+    end = min_u64(end, window + CHUNK_BYTES_MAX);
+    return start >= end
+               ? 0
+               : UINT64_MAX >> (CHUNK_PAGES - (end - start) / PAGE_BYTES) << (start - window) / PAGE_BYTES;
+}
+
+/* Scanning. Until a piece is judged, its `stored` is the pages that are seen to be unwritten. */
+
+struct scan {
+    struct view *view;
+    uint32_t range;
+    int pagemap;
+    size_t cursor;
+};
+
+static void add_pages(struct scan *scan, uint64_t start, uint64_t end, bool is_unwritten)
+{
+    struct view *view = scan->view;
+    const struct view_range *range = &view->ranges[scan->range];
+    /* A file's pages make the same chunks wherever they are mapped. */
+    uint64_t origin = range->shown.kind == TRACKED_PRIVATE ? 0 : range->shown.start;
+    for (uint64_t window = start - (start - origin) % CHUNK_BYTES_MAX; window < end;
+         window += CHUNK_BYTES_MAX) {
+        if (view->count == range->first || view->pieces[view->count - 1].window != window) {
+            if (view->count == view->capacity) {
+                struct piece *more = must_allocate(view->capacity = 2 * view->capacity + 1024, sizeof(*more));
+                if (view->pieces)
+                    memcpy(more, view->pieces, view->count * sizeof(*more));
+                free(view->pieces);
+                view->pieces = more;
+            }
+            view->pieces[view->count++] = (struct piece){window, .stamp = range->shown.stamp, scan->range};
+        }
+        view->pieces[view->count - 1].present |= mask_of(window, start, end);
+        view->pieces[view->count - 1].stored |= is_unwritten ? mask_of(window, start, end) : 0;
+    }
+}
+
+/* For an arena, whose file has said which pages it has. */
+static void mark_pages(struct scan *scan, uint64_t start, uint64_t end, bool is_unwritten)
+{
+    struct view *view = scan->view;
+    while (scan->cursor < view->count && view->pieces[scan->cursor].window + CHUNK_BYTES_MAX <= start)
+        scan->cursor++;
+    for (size_t i = scan->cursor; is_unwritten && i < view->count && view->pieces[i].window < end; i++)
+        view->pieces[i].stored |= mask_of(view->pieces[i].window, start, end);
+}
+
+static int walk(struct scan *scan,
+                void (*visit)(struct scan *scan, uint64_t start, uint64_t end, bool is_unwritten))
+{
+    const struct tracked_range *range = &scan->view->ranges[scan->range].shown;
+    struct page_run runs[RUNS_PER_QUERY];
+    struct page_query query = {.walk_end = range->start,
+                               .end = range->end,
+                               .runs = (uintptr_t)runs,
+                               .capacity = RUNS_PER_QUERY,
+                               .any_of = HAS_PAGE,
+                               .returned = SCAN_WATCHED | SCAN_WRITTEN};
+    for (uint64_t done = range->start; query.walk_end < range->end;) {
+        query.start = query.walk_end;
+        long count = page_query(scan->pagemap, &query);
+        if (count < 0)
+            return (int)count;
+        /* Some kernels leave `walk_end` short of the last run. */
+        for (long i = 0; i < count; done = max_u64(done, runs[i++].end))
+            if (runs[i].end > done)
+                visit(scan, max_u64(runs[i].start, done), runs[i].end, runs[i].kinds == SCAN_WATCHED);
+    }
+    return 0;
+}
+
+static void mark_exposed(struct scan *scan)
+{
+    const struct view_range *range = &scan->view->ranges[scan->range];
+    size_t bytes = round_up((range->shown.end - range->shown.start) / EXPOSED_BYTES + 1, 64) / 8;
+    uint64_t *bits = must_allocate(1, bytes);
+    if (range->shown.exposed != 0 &&
+        process_vm_readv(scan->view->pid, &(struct iovec){bits, bytes}, 1,
+                         &(struct iovec){(void *)range->shown.exposed, bytes}, 1, 0) != (ssize_t)bytes)
+        memset(bits, 0xff, bytes);
+    _Static_assert(EXPOSED_BYTES == CHUNK_BYTES_MAX, "a bit is a window");
+    for (size_t i = range->first; i < scan->view->count; i++) {
+        uint64_t bit = (scan->view->pieces[i].window - range->shown.start) / EXPOSED_BYTES;
+        scan->view->pieces[i].is_exposed = bits[bit / 64] >> bit % 64 & 1;
+    }
+    free(bits);
+}
+
+static int scan_heap(struct scan *scan)
+{
+    const struct tracked_range *range = &scan->view->ranges[scan->range].shown;
+    int fd = open_of(scan->view->pid, "fd", range->fd);
+    if (fd < 0)
+        return -errno;
+    scan->cursor = scan->view->count;
+    off_t length = (off_t)(range->end - range->start);
+    for (off_t at = 0, end; (at = lseek(fd, at, SEEK_DATA)) >= 0 && at < length; at = end) {
+        end = (off_t)min_u64((uint64_t)lseek(fd, at, SEEK_HOLE), (uint64_t)length);
+        add_pages(scan, range->start + (uint64_t)at, range->start + round_up((uint64_t)end, PAGE_BYTES),
+                  false);
+    }
+    close(fd);
+    mark_exposed(scan);
+    return walk(scan, mark_pages);
+}
+
+static int scan_code(struct scan *scan)
+{
+    const struct tracked_range *range = &scan->view->ranges[scan->range].shown;
+    struct page_query own_pages = {.start = range->start,
+                                   .end = range->end,
+                                   .runs = (uintptr_t) & (struct page_run){0},
+                                   .capacity = 1,
+                                   .pages_max = 1,
+                                   .inverted = SCAN_OF_FILE,
+                                   .all_of = SCAN_OF_FILE,
+                                   .any_of = HAS_PAGE,
+                                   .returned = SCAN_OF_FILE};
+    size_t first = scan->view->count;
+    long found = page_query(scan->pagemap, &own_pages);
+    add_pages(scan, range->start, range->end, found == 0);
+    for (size_t i = first; i < scan->view->count && found != 0; i++)
+        scan->view->pieces[i].stamp = 1; /* so that nothing takes these for the file's */
+    return found < 0 ? (int)found : 0;
+}
+
+static void judge(struct view *view, const struct view *last, struct pack_writer *pack)
+{
+    const struct piece *old = last->pieces, *end = old + last->count;
+    for (struct piece *piece = view->pieces; piece < view->pieces + view->count; piece++) {
+        while (old < end && first_page(old) < first_page(piece))
+            old++;
+        piece->is_known = old < end && old->is_known && !piece->is_exposed && old->window == piece->window &&
+                          old->present == piece->present && old->stamp == piece->stamp &&
+                          (piece->present & ~piece->stored) == 0 &&
+                          (old->stored == 0 || pack_writer_has(pack, old->hash));
+        piece->stored = piece->is_known ? old->stored : 0;
+        if (piece->is_known)
+            memcpy(piece->hash, old->hash, sizeof(piece->hash));
+        view->bytes += view->ranges[piece->range].shown.kind == TRACKED_CODE ? 0 : piece_bytes(piece);
+        view->unknown_bytes += piece->is_known ? 0 : piece_bytes(piece);
+    }
+}
+
+static int compare_starts(const void *left, const void *right, void *ranges)
+{
+    uint64_t a = ((struct view_range *)ranges)[*(const uint32_t *)left].shown.start;
+    uint64_t b = ((struct view_range *)ranges)[*(const uint32_t *)right].shown.start;
+    return (a > b) - (a < b);
+}
+
+int view_scan(struct view *view, const struct view *last, struct pack_writer *pack, struct reason *why)
+{
+    struct scan scan = {view, .pagemap = open_of(view->pid, "pagemap", -1)};
+    int error = scan.pagemap < 0 ? -errno : 0;
+    uint32_t *order = must_allocate(view->range_count + 1, sizeof(*order));
+    for (uint32_t i = 0; i < view->range_count; i++)
+        order[i] = i;
+    qsort_r(order, view->range_count, sizeof(*order), compare_starts, view->ranges);
+    for (size_t i = 0; i < view->range_count && error == 0; i++) {
+        struct view_range *range = &view->ranges[scan.range = order[i]];
+        range->first = view->count;
+        error = (range->shown.start | range->shown.end) % PAGE_BYTES != 0 ? -EINVAL
+                : range->shown.kind == TRACKED_HEAP                       ? scan_heap(&scan)
+                : range->shown.kind == TRACKED_CODE                       ? scan_code(&scan)
+                                                                          : walk(&scan, add_pages);
+        range->end = view->count;
+    }
+    free(order);
+    close_fd(&scan.pagemap);
+    if (error < 0)
+        return fail(why, error, "cannot list the pages of pid %d: %s", view->pid, errno_text(error));
+    judge(view, last, pack);
+    return 0;
+}
+
+/* What cannot be protected is never seen to be unwritten, so failures cost only time. */
+void view_protect(const struct view *view, int of_private, int of_heap)
+{
+    int pagemap = open_of(view->pid, "pagemap", -1);
+    for (const struct view_range *range = view->ranges; range < view->ranges + view->range_count; range++) {
+        const struct tracked_range *shown = &range->shown;
+        int userfaults = shown->kind == TRACKED_HEAP ? of_heap : of_private;
+        /* All of it, since the program may count on its staying one mapping. */
+        struct uffdio_register whole = {{shown->start, shown->end - shown->start},
+                                        .mode = UFFDIO_REGISTER_MODE_WP};
+        if (shown->kind == TRACKED_CODE || ioctl(userfaults, UFFDIO_REGISTER, &whole) < 0)
+            continue;
+        for (size_t i = range->first, end; i < range->end; i = end + 1) {
+            for (end = i; end < range->end && !view->pieces[end].is_known && !view->pieces[end].is_exposed;)
+                end++;
+            if (end == i)
+                continue;
+            uint64_t start = first_page(&view->pieces[i]), stop = end_of(&view->pieces[end - 1]);
+            /* An arena may have pages that are not mapped yet. In private memory, holes are to stay holes. */
+            if (shown->kind == TRACKED_HEAP)
+                ioctl(userfaults, UFFDIO_WRITEPROTECT,
+                      &(struct uffdio_writeprotect){{start, stop - start}, UFFDIO_WRITEPROTECT_MODE_WP});
+            else
+                page_query(pagemap,
+                           &(struct page_query){
+                               .flags = SCAN_PROTECTS, .start = start, .end = stop, .any_of = HAS_PAGE});
+        }
+    }
+    close_fd(&pagemap);
+}
+
+void view_free(struct view *view)
+{
+    free(view->ranges);
+    free(view->pieces);
+    *view = (struct view){.pid = view->pid};
+}
+
+/* Reading */
+
+struct reader reader_open(const struct view *view)
+{
+    return (struct reader){view, open_of(view->pid, "pagemap", -1), .file = -1};
+}
+
+void reader_close(struct reader *reader)
+{
+    close_fd(&reader->pagemap);
+    close_fd(&reader->file);
+}
+
+bool reader_finds_unwritten(const struct reader *reader, const struct piece *piece)
+{
+    struct page_query query = {.start = first_page(piece),
+                               .end = end_of(piece),
+                               .runs = (uintptr_t) & (struct page_run){0},
+                               .capacity = 1,
+                               .pages_max = 1,
+                               .all_of = SCAN_WRITTEN,
+                               .any_of = HAS_PAGE,
+                               .returned = SCAN_WRITTEN};
+    return piece->is_exposed || reader->view->ranges[piece->range].shown.kind == TRACKED_CODE ||
+           page_query(reader->pagemap, &query) == 0;
+}
+
+/* An arena is read from its file, which needs no page to be mapped or pinned. */
+static int get_from_file(struct reader *reader, const struct piece *piece, const struct iovec *runs,
+                         size_t count, unsigned char *pages)
+{
+    const struct tracked_range *range = &reader->view->ranges[piece->range].shown;
+    if (reader->file < 0 || reader->range != piece->range) {
+        close_fd(&reader->file);
+        reader->file = open_of(reader->view->pid, "fd", range->fd);
+        reader->range = piece->range;
+    }
+    for (size_t i = 0; i < count; pages += runs[i++].iov_len)
+        if (pread(reader->file, pages, runs[i].iov_len,
+                  (off_t)((uintptr_t)runs[i].iov_base - range->start)) != (ssize_t)runs[i].iov_len)
+            return -EIO;
+    return 0;
+}
+
+int reader_get(struct reader *reader, const struct piece *piece, unsigned char *pages)
+{
+    struct iovec runs[CHUNK_PAGES / 2];
+    size_t count = 0, bytes = piece_bytes(piece);
+    for (unsigned first = 0, end; first < CHUNK_PAGES; first = end + 1) {
+        for (end = first; end < CHUNK_PAGES && piece->present >> end & 1;)
+            end++;
+        if (end > first)
+            runs[count++] =
+                (struct iovec){(void *)(piece->window + first * PAGE_BYTES), (end - first) * PAGE_BYTES};
+    }
+    uint32_t kind = reader->view->ranges[piece->range].shown.kind;
+    if (kind == TRACKED_HEAP)
+        return get_from_file(reader, piece, runs, count, pages);
+    ssize_t got = process_vm_readv(reader->view->pid, &(struct iovec){pages, bytes}, 1, runs, count, 0);
+    if (got == (ssize_t)bytes)
+        return 0;
+    return got < 0 ? -errno : -EFAULT;
+}
