@@ -2,6 +2,7 @@
 
 #include "ckptd/job.h"
 #include "ckptd/store/packs.h"
+#include "proto/base/clock.h"
 #include "proto/base/io.h"
 #include "proto/base/proc.h"
 
@@ -13,8 +14,11 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#define BUFFER_SHARE 11 /* with all else that a checkpoint takes, a tenth */
+#define BUFFER_SHARE 12 /* with all else that a checkpoint takes, a tenth */
 #define BUFFER_MIN (64 * MIB)
+#define SAMPLE_STRIDE 32
+#define TRIAL_NANOSECONDS_PER_KIB 200
+#define TRIAL_MAX SECOND
 
 /* The process waits until this has been read, and may then be stopped at once. But that too is this thread's
  * doing. */
@@ -42,6 +46,7 @@ void tracked_free(struct tracked *process)
     ev_io_stop(EV_DEFAULT, &process->heap_events);
     close(process->heap_events.fd);
     close(process->userfaults);
+    munmap(process->buffer, process->buffer_capacity);
     view_free(&process->view);
     free(process);
 }
@@ -75,7 +80,22 @@ static uint64_t untracked_bytes(const struct view *view)
     return resident - min_u64(resident, view->bytes);
 }
 
-uint64_t tracked_estimate(const struct tracked *process, struct storing *storing)
+/* Returns how much of that it has room for. */
+static uint64_t make_buffer(struct tracked *process, uint64_t bytes)
+{
+    if (bytes > process->buffer_capacity) {
+        munmap(process->buffer, process->buffer_capacity);
+        process->buffer_capacity = round_up(bytes, BUFFER_MIN);
+        process->buffer = mmap(NULL, process->buffer_capacity, PROT_READ | PROT_WRITE,
+                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        process->buffer_capacity *= process->buffer != MAP_FAILED;
+        madvise(process->buffer, process->buffer_capacity, MADV_HUGEPAGE);
+        madvise(process->buffer, process->buffer_capacity, MADV_DONTFORK);
+    }
+    return min_u64(bytes, process->buffer_capacity);
+}
+
+uint64_t tracked_estimate(struct tracked *process, struct storing *storing)
 {
     const struct view *last = &process->view;
     struct view now = {last->pid, must_allocate(last->range_count + 1, sizeof(*last->ranges)),
@@ -88,6 +108,9 @@ uint64_t tracked_estimate(const struct tracked *process, struct storing *storing
         bytes = now.unknown_bytes + untracked - min_u64(untracked, process->untracked_bytes);
     }
     view_free(&now);
+    uint64_t room = make_buffer(process, bytes <= tracked_buffer_max(process) ? bytes : 0);
+    for (uint64_t at = 0; at < room; at += PAGE_BYTES)
+        process->buffer[at] = 0;
     return bytes;
 }
 
@@ -114,12 +137,13 @@ int tracked_look(struct tracked *process, uint64_t ranges, size_t count, struct 
     return error;
 }
 
-void tracked_protect(struct tracked *process)
+void tracked_protect(struct tracked *process, bool only_samples)
 {
     /* A device may write to pinned pages at any time. They count as written for as long as they are left
      * alone. */
     if (status_bytes(process->view.pid, "\nVmPin:", NULL) == 0)
-        view_protect(&process->view, process->userfaults, process->heap_events.fd);
+        view_protect(&process->view, only_samples ? SAMPLE_STRIDE : 1, process->userfaults,
+                     process->heap_events.fd);
 }
 
 /* Storing */
@@ -194,6 +218,23 @@ int tracked_store_ahead(struct tracked *process, struct storing *storing, struct
     return error;
 }
 
+bool tracked_outruns_store(struct tracked *process, const struct storing *storing)
+{
+    const struct view *view = &process->view;
+    int64_t end =
+        clock_now() + (int64_t)min_u64(view->unknown_bytes / KIB * TRIAL_NANOSECONDS_PER_KIB, TRIAL_MAX);
+    while (!storing->is_cancelled && clock_now() < end)
+        clock_nap(5 * MILLISECOND);
+    struct reader reader = reader_open(view);
+    size_t samples = 0, written = 0;
+    for (size_t i = 0; i < view->count; i += SAMPLE_STRIDE) {
+        samples += !view->pieces[i].is_known;
+        written += !view->pieces[i].is_known && !reader_finds_unwritten(&reader, &view->pieces[i]);
+    }
+    reader_close(&reader);
+    return 3 * written > 2 * samples;
+}
+
 static int get(struct tools *tools, const struct piece *piece, unsigned char *pages, struct reason *why)
 {
     int error = reader_get(&tools->reader, piece, pages);
@@ -216,32 +257,22 @@ static int check_known(struct tools *tools, const struct piece *piece, struct re
                       piece->window);
 }
 
-static void make_buffer(struct tracked *process, uint64_t bytes)
-{
-    void *buffer =
-        mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    process->buffer = buffer == MAP_FAILED ? NULL : buffer;
-    process->buffer_bytes = process->buffer ? bytes : 0;
-    madvise(process->buffer, process->buffer_bytes, MADV_HUGEPAGE);
-    madvise(process->buffer, process->buffer_bytes, MADV_DONTFORK);
-}
-
 int tracked_capture(struct tracked *process, struct storing *storing, struct reason *why)
 {
     struct view *view = &process->view;
-    uint64_t left = view->unknown_bytes, copied = 0;
+    uint64_t left = view->unknown_bytes;
     /* Memory that changes this fast would only take a fault for each page. */
     if (left <= max_u64(tracked_buffer_max(process), view->bytes / 2))
-        tracked_protect(process);
-    make_buffer(process, storing->is_paused ? 0 : min_u64(left, tracked_buffer_max(process)));
+        tracked_protect(process, false);
+    uint64_t room = make_buffer(process, storing->is_paused ? 0 : min_u64(left, tracked_buffer_max(process)));
     struct tools *tools = take_tools(process, storing);
     int error = 0;
     for (struct piece *piece = view->pieces; piece < view->pieces + view->count && error == 0; piece++) {
         if (piece->is_known) {
             error = job.tracking == TRACKING_CHECKED ? check_known(tools, piece, why) : 0;
-        } else if (left <= process->buffer_bytes) {
-            error = get(tools, piece, process->buffer + copied, why);
-            copied += piece_bytes(piece);
+        } else if (left <= room) {
+            error = get(tools, piece, process->buffer + process->buffered_bytes, why);
+            process->buffered_bytes += piece_bytes(piece);
         } else if ((error = get(tools, piece, tools->pages, why)) == 0) {
             left -= piece_bytes(piece);
             error = store(tools, piece, tools->pages, why);
@@ -251,12 +282,12 @@ int tracked_capture(struct tracked *process, struct storing *storing, struct rea
     return error;
 }
 
+/* The kernel takes the pages if it needs them. Otherwise the next pause is spared their faults. */
 void tracked_drop_buffer(struct tracked *process)
 {
-    if (process->buffer)
-        munmap(process->buffer, process->buffer_bytes);
-    process->buffer = NULL;
-    process->buffer_bytes = 0;
+    if (process->buffer_capacity > 0)
+        madvise(process->buffer, process->buffer_capacity, MADV_FREE);
+    process->buffered_bytes = 0;
 }
 
 static int store_buffer(struct tracked *process, struct storing *storing, struct reason *why)
@@ -279,7 +310,7 @@ static int store_buffer(struct tracked *process, struct storing *storing, struct
 int tracked_put(struct tracked *process, const struct image_record *record, FILE *recipe,
                 struct storing *storing, struct reason *why)
 {
-    int error = process->buffer ? store_buffer(process, storing, why) : 0;
+    int error = process->buffered_bytes > 0 ? store_buffer(process, storing, why) : 0;
     if (error < 0 || record->length >= process->view.range_count)
         return error < 0 ? error : fail(why, -EBADMSG, "an image names memory that was not captured");
     const struct view_range *range = &process->view.ranges[record->length];

@@ -12,15 +12,20 @@
 #include <unistd.h>
 
 #define ROUNDS_MAX 5
+#define SAMPLED_MIN (256 * MIB)
 #define GATHERING_SECONDS 0.25
 #define FUTILE_PAUSE 3 /* attempts that do without storing ahead, after it has gained nothing */
 
-/*  ESTIMATING -> GATHERING -> LOOKING -> STORING -> ESTIMATING ... -> READY */
+/*  ESTIMATING -> GATHERING -> LOOKING -> STORING -> ESTIMATING ... -> READY
+ *
+ * The first LOOKING of much memory leads to SAMPLING instead, and that to GATHERING or READY. Protecting
+ * every page of a job that outruns the store would cost it a fault for each, and gain nothing. */
 enum stage {
     IDLE,
     ESTIMATING,
     GATHERING,
     LOOKING,
+    SAMPLING,
     STORING,
     READY,
 };
@@ -53,6 +58,7 @@ static struct {
     void (*on_ready)(int error, const struct reason *why);
     struct task *tasks;
     unsigned rounds;
+    bool has_sampled;
     uint32_t expected, gathered;
     uint64_t last_estimate;
 } own;
@@ -154,11 +160,23 @@ static int estimate(struct task *task)
     return error;
 }
 
+static bool is_to_be_sampled(const struct tracked *process)
+{
+    return !own.has_sampled && process->view.unknown_bytes > SAMPLED_MIN;
+}
+
 static int look_and_protect(struct task *task)
 {
     int error = tracked_look(task->process, task->ranges, task->range_count, &own.storing, &task->why);
-    tracked_protect(task->process);
+    tracked_protect(task->process, is_to_be_sampled(task->process));
     return error;
+}
+
+static int sample(struct task *task)
+{
+    bool outruns = is_to_be_sampled(task->process) && tracked_outruns_store(task->process, &own.storing);
+    task->estimate = outruns ? task->process->view.unknown_bytes : 0;
+    return 0;
 }
 
 static int store_ahead(struct task *task)
@@ -194,6 +212,19 @@ static void do_without(void)
     get_ready(0, &(struct reason){""});
 }
 
+static void gather(void)
+{
+    drop_tasks();
+    own.stage = GATHERING;
+    own.expected = UINT32_MAX;
+    own.gathered = 0;
+    struct control_message message;
+    control_init(&message, CONTROL_STAND_STILL);
+    message.attempt = job.attempt;
+    tell_daemon(&message);
+    ev_timer_again(EV_DEFAULT, &gathering);
+}
+
 static void on_estimates(void)
 {
     uint64_t total = 0, count = 0;
@@ -207,19 +238,22 @@ static void on_estimates(void)
     if (own.rounds == 1 && !has_gained && overflows)
         attempts_to_skip = FUTILE_PAUSE;
     overflows |= own.rounds == 0 && count < job.end_rank - job.first_rank;
-    drop_tasks();
-    if (!overflows || !has_gained || own.rounds++ == ROUNDS_MAX) {
+    if (!overflows || !has_gained || own.rounds++ == ROUNDS_MAX)
         do_without();
-        return;
-    }
-    own.stage = GATHERING;
-    own.expected = UINT32_MAX;
-    own.gathered = 0;
-    struct control_message message;
-    control_init(&message, CONTROL_STAND_STILL);
-    message.attempt = job.attempt;
-    tell_daemon(&message);
-    ev_timer_again(EV_DEFAULT, &gathering);
+    else
+        gather();
+}
+
+static void on_samples(void)
+{
+    uint64_t outrunning = 0;
+    for (const struct task *task = own.tasks; task; task = task->next)
+        outrunning += task->estimate;
+    own.has_sampled = true;
+    if (3 * outrunning > 2 * own.last_estimate)
+        do_without();
+    else
+        gather();
 }
 
 static void begin_round(void)
@@ -232,12 +266,15 @@ static void begin_round(void)
 
 static void on_looks(void)
 {
+    bool samples = false;
     own.last_estimate = 0;
     for (struct task *task = own.tasks; task; task = task->next) {
         own.last_estimate += task->process->view.unknown_bytes;
+        samples |= is_to_be_sampled(task->process);
         release(task);
     }
-    start_all(STORING, store_ahead);
+    own.has_sampled = !samples;
+    start_all(samples ? SAMPLING : STORING, samples ? sample : store_ahead);
 }
 
 void tracker_poll(void)
@@ -254,6 +291,8 @@ void tracker_poll(void)
         on_estimates();
     else if (own.stage == LOOKING)
         on_looks();
+    else if (own.stage == SAMPLING)
+        on_samples();
     else
         begin_round();
 }

@@ -47,7 +47,9 @@ struct scan {
     struct view *view;
     uint32_t range;
     int pagemap;
-    size_t cursor;
+    /* Of an arena: its file, and the last run of data that was found in that. */
+    int file;
+    uint64_t data_start, data_end;
 };
 
 static void add_pages(struct scan *scan, uint64_t start, uint64_t end, bool is_unwritten)
@@ -73,18 +75,24 @@ static void add_pages(struct scan *scan, uint64_t start, uint64_t end, bool is_u
     }
 }
 
-/* For an arena, whose file has said which pages it has. */
-static void mark_pages(struct scan *scan, uint64_t start, uint64_t end, bool is_unwritten)
+/* What is not mapped may be in an arena's file all the same. */
+static void add_unmapped_pages(struct scan *scan, uint64_t start, uint64_t end, bool is_unwritten)
 {
-    struct view *view = scan->view;
-    while (scan->cursor < view->count && view->pieces[scan->cursor].window + CHUNK_BYTES_MAX <= start)
-        scan->cursor++;
-    for (size_t i = scan->cursor; is_unwritten && i < view->count && view->pieces[i].window < end; i++)
-        view->pieces[i].stored |= mask_of(view->pieces[i].window, start, end);
+    uint64_t base = scan->view->ranges[scan->range].shown.start;
+    for (; scan->file >= 0 && start < end; start = scan->data_end) {
+        if (scan->data_end <= start) {
+            off_t data = lseek(scan->file, (off_t)(start - base), SEEK_DATA);
+            scan->data_start = data < 0 ? UINT64_MAX : base + (uint64_t)data;
+            scan->data_end = data < 0
+                                 ? UINT64_MAX
+                                 : base + round_up((uint64_t)lseek(scan->file, data, SEEK_HOLE), PAGE_BYTES);
+        }
+        if (scan->data_start < end)
+            add_pages(scan, max_u64(start, scan->data_start), min_u64(end, scan->data_end), is_unwritten);
+    }
 }
 
-static int walk(struct scan *scan,
-                void (*visit)(struct scan *scan, uint64_t start, uint64_t end, bool is_unwritten))
+static int walk(struct scan *scan)
 {
     const struct tracked_range *range = &scan->view->ranges[scan->range].shown;
     struct page_run runs[RUNS_PER_QUERY];
@@ -93,17 +101,23 @@ static int walk(struct scan *scan,
                                .runs = (uintptr_t)runs,
                                .capacity = RUNS_PER_QUERY,
                                .any_of = HAS_PAGE,
-                               .returned = SCAN_WATCHED | SCAN_WRITTEN};
-    for (uint64_t done = range->start; query.walk_end < range->end;) {
+                               .returned = SCAN_WATCHED | SCAN_WRITTEN | SCAN_PRESENT};
+    uint64_t done = range->start;
+    while (query.walk_end < range->end) {
         query.start = query.walk_end;
         long count = page_query(scan->pagemap, &query);
         if (count < 0)
             return (int)count;
-        /* Some kernels leave `walk_end` short of the last run. */
-        for (long i = 0; i < count; done = max_u64(done, runs[i++].end))
-            if (runs[i].end > done)
-                visit(scan, max_u64(runs[i].start, done), runs[i].end, runs[i].kinds == SCAN_WATCHED);
+        for (const struct page_run *run = runs; run < runs + count; done = max_u64(done, run++->end)) {
+            if (run->end <= done) /* some kernels leave `walk_end` short of the last run */
+                continue;
+            add_unmapped_pages(scan, done, run->start, false);
+            (scan->file < 0 || run->kinds & SCAN_PRESENT ? add_pages : add_unmapped_pages)(
+                scan, max_u64(run->start, done), run->end,
+                (run->kinds & ~(uint64_t)SCAN_PRESENT) == SCAN_WATCHED);
+        }
     }
+    add_unmapped_pages(scan, done, range->end, false);
     return 0;
 }
 
@@ -126,20 +140,13 @@ static void mark_exposed(struct scan *scan)
 
 static int scan_heap(struct scan *scan)
 {
-    const struct tracked_range *range = &scan->view->ranges[scan->range].shown;
-    int fd = open_of(scan->view->pid, "fd", range->fd);
-    if (fd < 0)
+    if ((scan->file = open_of(scan->view->pid, "fd", scan->view->ranges[scan->range].shown.fd)) < 0)
         return -errno;
-    scan->cursor = scan->view->count;
-    off_t length = (off_t)(range->end - range->start);
-    for (off_t at = 0, end; (at = lseek(fd, at, SEEK_DATA)) >= 0 && at < length; at = end) {
-        end = (off_t)min_u64((uint64_t)lseek(fd, at, SEEK_HOLE), (uint64_t)length);
-        add_pages(scan, range->start + (uint64_t)at, range->start + round_up((uint64_t)end, PAGE_BYTES),
-                  false);
-    }
-    close(fd);
+    scan->data_end = 0;
+    int error = walk(scan);
+    close_fd(&scan->file);
     mark_exposed(scan);
-    return walk(scan, mark_pages);
+    return error;
 }
 
 static int scan_code(struct scan *scan)
@@ -189,7 +196,7 @@ static int compare_starts(const void *left, const void *right, void *ranges)
 
 int view_scan(struct view *view, const struct view *last, struct pack_writer *pack, struct reason *why)
 {
-    struct scan scan = {view, .pagemap = open_of(view->pid, "pagemap", -1)};
+    struct scan scan = {view, .pagemap = open_of(view->pid, "pagemap", -1), .file = -1};
     int error = scan.pagemap < 0 ? -errno : 0;
     uint32_t *order = must_allocate(view->range_count + 1, sizeof(*order));
     for (uint32_t i = 0; i < view->range_count; i++)
@@ -201,7 +208,7 @@ int view_scan(struct view *view, const struct view *last, struct pack_writer *pa
         error = (range->shown.start | range->shown.end) % PAGE_BYTES != 0 ? -EINVAL
                 : range->shown.kind == TRACKED_HEAP                       ? scan_heap(&scan)
                 : range->shown.kind == TRACKED_CODE                       ? scan_code(&scan)
-                                                                          : walk(&scan, add_pages);
+                                                                          : walk(&scan);
         range->end = view->count;
     }
     free(order);
@@ -213,7 +220,7 @@ int view_scan(struct view *view, const struct view *last, struct pack_writer *pa
 }
 
 /* What cannot be protected is never seen to be unwritten, so failures cost only time. */
-void view_protect(const struct view *view, int of_private, int of_heap)
+void view_protect(const struct view *view, size_t stride, int of_private, int of_heap)
 {
     int pagemap = open_of(view->pid, "pagemap", -1);
     for (const struct view_range *range = view->ranges; range < view->ranges + view->range_count; range++) {
@@ -225,7 +232,8 @@ void view_protect(const struct view *view, int of_private, int of_heap)
         if (shown->kind == TRACKED_CODE || ioctl(userfaults, UFFDIO_REGISTER, &whole) < 0)
             continue;
         for (size_t i = range->first, end; i < range->end; i = end + 1) {
-            for (end = i; end < range->end && !view->pieces[end].is_known && !view->pieces[end].is_exposed;)
+            for (end = i; end < range->end && end % stride == 0 && !view->pieces[end].is_known &&
+                          !view->pieces[end].is_exposed;)
                 end++;
             if (end == i)
                 continue;

@@ -42,8 +42,9 @@ static inline uint32_t piece_bytes(const struct piece *piece)
 /* Fills in the pieces, for the pid and the ranges that `view` has. A piece is known if it was in `last`, has
  * not been written since, and the pack has it. */
 int view_scan(struct view *view, const struct view *last, struct pack_writer *pack, struct reason *why);
-/* While the node stands still: has writes to the pieces that are not known seen from now on. */
-void view_protect(const struct view *view, int of_private, int of_heap);
+/* While the node stands still: has writes to the pieces that are not known seen from now on; or to those of
+ * them whose index is a multiple of `stride`. */
+void view_protect(const struct view *view, size_t stride, int of_private, int of_heap);
 void view_free(struct view *view);
 
 /* One thread's way into a process. */

@@ -14,7 +14,7 @@
 void deposit_init(struct deposit *deposit)
 {
     pthread_mutex_init(&deposit->opening, NULL);
-    deposit->pack.fd = -1;
+    deposit->pack.file.fd = -1;
     sem_init(&deposit->turns, 0, TURNS);
 }
 

@@ -1,7 +1,6 @@
 #include "ckptd/store/pack_writer.h"
 
 #include "ckptd/store/packs.h"
-#include "ckptd/store/write_behind.h"
 #include "proto/base/io.h"
 
 #include <errno.h>
@@ -14,21 +13,21 @@
 #define SAMPLE_BYTES (4 * KIB)
 #define COUNTED ((uint64_t)1 << 63) /* in the index, on the offset of a chunk that has been used */
 
-static int cannot_write(const struct pack_writer *writer, struct reason *why)
+static int check_written(const struct pack_writer *writer, int error, struct reason *why)
 {
-    return fail_errno(why, "cannot write %s", writer->path);
+    return error < 0 ? fail(why, error, "cannot write %s: %s", writer->path, errno_text(error)) : 0;
 }
 
 int pack_writer_open(struct pack_writer *writer, const char *directory, struct pack_id id, struct reason *why)
 {
     static const struct pack_header header = {PACK_MAGIC, PACK_VERSION};
-    *writer =
-        (struct pack_writer){PTHREAD_MUTEX_INITIALIZER,
-                             .packs = {{id, sizeof(header), .used_bytes = sizeof(header)}}, .pack_count = 1};
-    if ((writer->fd = pack_create(directory, id, writer->path, why)) < 0)
-        return writer->fd;
-    int error = write_fully(writer->fd, &header, sizeof(header));
-    return error < 0 ? fail(why, error, "cannot write %s: %s", writer->path, errno_text(error)) : 0;
+    *writer = (struct pack_writer){PTHREAD_MUTEX_INITIALIZER, .packs = {{id, .used_bytes = sizeof(header)}},
+                                   .pack_count = 1, .file.fd = -1};
+    int fd = pack_create(directory, id, writer->path, why);
+    if (fd < 0)
+        return fd;
+    appender_open(&writer->file, fd);
+    return check_written(writer, appender_add(&writer->file, &header, sizeof(header)), why);
 }
 
 static struct pack_use *find_use(struct pack_use *packs, size_t count, struct pack_id id)
@@ -126,21 +125,17 @@ int pack_writer_add(struct pack_writer *writer, struct compressor *compressor, c
     struct chunk chunk = {
         {hash[0], hash[1]}, writer->packs[0].id, 0, bytes, squeezed > 0 ? (uint32_t)squeezed : bytes};
 
+    int error = 0;
     pthread_mutex_lock(&writer->lock);
-    bool is_known =
-        pack_of(writer, chunk_index_find(&writer->index, hash)); /* another rank may have had it meanwhile */
-    chunk.offset = writer->packs[0].bytes;
-    writer->packs[0].bytes += is_known ? 0 : chunk.stored_bytes;
-    bool is_noted = is_known || chunk_index_add(&writer->index, &chunk);
+    chunk.offset = writer->file.bytes;
+    /* Another rank may have had the same meanwhile. */
+    if (!pack_of(writer, chunk_index_find(&writer->index, hash)) &&
+        (error = appender_add(&writer->file, squeezed > 0 ? compressor->output : pages,
+                              chunk.stored_bytes)) == 0 &&
+        !chunk_index_add(&writer->index, &chunk))
+        error = -ENOMEM;
     pthread_mutex_unlock(&writer->lock);
-    if (is_known || !is_noted)
-        return is_noted ? 0 : fail(why, -ENOMEM, "out of memory");
-    const unsigned char *stored = squeezed > 0 ? compressor->output : pages;
-    for (ssize_t done = 0, written; done < chunk.stored_bytes; done += written)
-        if ((written = pwrite(writer->fd, stored + done, chunk.stored_bytes - (size_t)done,
-                              (off_t)chunk.offset + done)) < 0)
-            return cannot_write(writer, why);
-    return write_behind(writer->fd, chunk.offset, chunk.stored_bytes) < 0 ? cannot_write(writer, why) : 0;
+    return check_written(writer, error, why);
 }
 
 int pack_writer_put(struct pack_writer *writer, struct compressor *compressor, const void *pages,
@@ -155,8 +150,10 @@ int pack_writer_put(struct pack_writer *writer, struct compressor *compressor, c
 int pack_writer_seal(struct pack_writer *writer, struct manifest_part parts[1 + OLD_PACKS_MAX],
                      struct reason *why)
 {
-    if (fsync(writer->fd) < 0)
-        return cannot_write(writer, why);
+    int error = check_written(writer, appender_seal(&writer->file), why);
+    if (error < 0)
+        return error;
+    writer->packs[0].bytes = writer->file.bytes;
     int count = 0;
     for (const struct pack_use *pack = writer->packs; pack < writer->packs + writer->pack_count; pack++) {
         if (pack->used_bytes > 0) {
@@ -169,6 +166,6 @@ int pack_writer_seal(struct pack_writer *writer, struct manifest_part parts[1 + 
 
 void pack_writer_close(struct pack_writer *writer)
 {
-    close_fd(&writer->fd);
+    appender_close(&writer->file);
     chunk_index_free(&writer->index);
 }

@@ -2,6 +2,7 @@
  * it nor the base generation has. */
 #pragma once
 
+#include "ckptd/store/appender.h"
 #include "ckptd/store/chunk_index.h"
 #include "ckptd/store/recipes.h"
 #include "ckptd/store/scratch.h"
@@ -24,7 +25,7 @@ struct pack_writer {
     struct chunk_index index;
     struct pack_use packs[1 + OLD_PACKS_MAX]; /* the first is its own */
     size_t pack_count;
-    int fd;
+    struct appender file;
     char path[PATH_MAX];
 };
 

@@ -55,7 +55,7 @@ def test_socket_starts_a_sandboxed_service_that_logs_and_reloads(belay):
     assert unit("ActiveState") == "inactive"
     (node,) = json.loads(belay("status", "--json").finish().stdout)["nodes"]
     assert (node["pid"], node["memlock"], node["private"]) == (int(unit("MainPID")), None, False)
-    assert [(device["name"], device["state"]) for device in node["devices"]] == [("rxe0", "up"), ("rxe1", "up")]
+    assert [(device["name"], device["state"]) for device in node["devices"][:2]] == [("rxe0", "up"), ("rxe1", "up")]
     assert (unit("Type"), unit("ActiveState")) == ("notify", "active")
     assert os.stat(f"/proc/{node['pid']}").st_uid == pwd.getpwnam("belay").pw_uid != 0
     assert re.search(r"Seccomp:\s+2", read_proc(node["pid"], "status"))

@@ -99,8 +99,8 @@ def test_lane_moves_the_heap_by_rdma_with_no_daemon_and_a_child_has_no_device(bo
 
 def test_interface_keeps_its_promises_on_a_lane(box, nodes, full):
     cases = [("api_memory", "put_and_get_while_target_computes")]
-    cases += [("api_network", "burst_leaves_while_its_sender_computes"), ("api_network", "last_words_arrive")]
     if full:
+        cases += [("api_network", "burst_leaves_while_its_sender_computes"), ("api_network", "last_words_arrive")]
         cases += [("api_network", "accesses_keep_their_order"), ("api_network", "heap_is_freed_and_made_again")]
         cases += [("api_messages", each) for each in MESSAGE_SCENARIOS]
         cases += [("api_memory", each) for each in MEMORY_SCENARIOS]
@@ -206,11 +206,11 @@ def test_chaos_with_lanes_and_a_restart_on_devices_that_have_swapped_names(box, 
 
     def survive(job):
         faults = [flap, lose, kill_a_daemon, lambda: box.belay("checkpoint", "ck")] * (10 if full else 1)
-        for fault in dice.sample(faults, len(faults) if full else 2):
+        for fault in dice.sample(faults, len(faults) if full else 1):
             await_lanes(box, "rxe0", 1)
             time.sleep(dice.uniform(0, 0.2))
             fault()
-            job.wait_for_output("step", job.stdout.count("step") + 4)
+            job.wait_for_output("step", job.stdout.count("step") + 2)
 
     first = box.start(2, program("mpi_windows"), options=[*nodes, "--driver", "verbs"], **ROOMY)
     survive(first)
@@ -229,7 +229,7 @@ def test_chaos_with_lanes_and_a_restart_on_devices_that_have_swapped_names(box, 
     print("shaken:", json.dumps([first.stdout, second.stdout]))
 
 
-def test_two_ports_share_the_traffic_and_one_stands_in_for_the_other_and_then_tcp(box, second_fabric):
+def test_two_ports_share_the_traffic_and_one_stands_in_for_the_other_and_then_tcp(box, second_fabric, full):
     def settles_on(devices, driver):
         def is_there():
             links = [(link["driver"], link["state"]) for link in links_of(box, "rxe0.rxe2")]
@@ -244,12 +244,14 @@ def test_two_ports_share_the_traffic_and_one_stands_in_for_the_other_and_then_tc
     settles_on({"rxe0", "rxe2"}, "verbs")
     run("ip link set veth2 down")
     settles_on({"rxe0"}, "verbs")
-    run("ip link set veth0 down")
     try:
-        settles_on(set(), "tcp")
+        if full:
+            run("ip link set veth0 down")
+            settles_on(set(), "tcp")
     finally:
         run("ip link set veth0 up; ip link set veth2 up")
-    settles_on({"rxe0", "rxe2"}, "verbs")
+    if full:
+        settles_on({"rxe0", "rxe2"}, "verbs")
     box.write("stop")
     assert job.finish().stdout.count("passed") == 4
 

@@ -33,7 +33,8 @@ def test_put_and_get_complete_while_the_target_computes(box):
 
 
 def test_receiver_finishes_while_its_sender_computes(box):
-    if int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text()) > 1:
+    yama = Path("/proc/sys/kernel/yama/ptrace_scope")
+    if yama.exists() and int(yama.read_text()) > 1:
         pytest.skip("this kernel forbids cross-memory attach")
     job = box.start(2, program("api_network"), "receiver_finishes_while_its_sender_computes")
     assert job.finish().stdout == "passed\n" * 2

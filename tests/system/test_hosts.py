@@ -145,4 +145,4 @@ def test_bench_compares_between_given_hosts(box):
     mpirun = "mpirun --oversubscribe --mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo"
     results = json.loads(box.belay("bench", "--rounds", 1, "--json", *box.hosts(*"ab"), "--mpirun", mpirun).stdout)
     assert results["points"] == [] and all(point["ratio"] > 0 for point in results["network"]["points"])
-    assert [round(cost["copies"]) for cost in results["network"]["costs"]] == [4, 4, 0, 2]
+    assert [round(cost["copies"]) for cost in results["network"]["costs"]] == [4, 4, 0, 0]

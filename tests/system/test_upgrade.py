@@ -63,7 +63,8 @@ def test_daemon_replaced_before_each_step_of_attaching_loses_nothing(box, occasi
     armed, stalled = box.work / "armed", box.work / "stalled"
 
     def start():
-        return box.start(2, program("api_memory"), "churn", options=hosts, env={"LD_PRELOAD": program("stalls.so")})
+        settings = {"LD_PRELOAD": program("stalls.so"), "BELAY_LANES": "0"}  # a lane's messages never end
+        return box.start(2, program("api_memory"), "churn", options=hosts, env=settings)
 
     def ranks_there():
         status = box.belay("status", "--json", status=None, env=box.on_node("b"))
@@ -249,4 +250,4 @@ def test_peer_of_another_protocol_is_named_with_both_versions(box, service):
                     call.sendall(struct.pack("<IBBB153x", 0x77796C62, 8, 9, 1))
             except TimeoutError:
                 pass
-    assert re.search(r"node b is lost: .*it speaks wire protocols 8 to 9, and belayd \S+ here 1 to 2", job.stderr)
+    assert re.search(r"node b is lost: .*it speaks wire protocols 8 to 9, and belayd \S+ here 1 to 3", job.stderr)
