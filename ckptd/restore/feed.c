@@ -25,7 +25,6 @@
 /* Of the 64 MiB that a user's pipes may usually take. The ranks' own must find room when they come back. */
 #define ALL_PIPES_BYTES (16 * MIB)
 #define LOOK_EVERY (200 * MICROSECOND)
-#define READ_AHEAD (16 * MIB)
 
 static struct {
     const struct recipes *recipes;
@@ -34,7 +33,7 @@ static struct {
     pthread_t threads[THREADS_MAX];
     uint32_t thread_count;
     _Atomic uint32_t next, threads_left;
-    _Atomic uint64_t done;
+    _Atomic uint64_t done, mended;
     uint64_t total;
     _Atomic bool has_failed;
     _Atomic int error; /* stored after `why` */
@@ -103,6 +102,7 @@ static int put_chunk(struct feeder *feeder, const struct recipe_entry *entry, st
     if (feeder->ring_used + entry->chunk.bytes > RING_BYTES)
         feeder->ring_used = 0;
     int error = pack_reader_get(feeder->reader, &entry->chunk, feeder->ring + feeder->ring_used, why);
+    feed.mended += feeder->reader->has_mended;
     uint64_t mask = entry->record.length;
     for (unsigned first = 0, end; error == 0 && first < CHUNK_PAGES; first = end + 1) {
         for (end = first; end < CHUNK_PAGES && mask >> end & 1;)
@@ -165,19 +165,19 @@ static int put_image(struct feeder *feeder, const struct recipe *recipe, struct 
         fcntl(feeder->pipe, F_SETPIPE_SZ, PIPE_BYTES); /* only faster */
     put_head(feeder, &recipe->prologue);
     struct recipe_entry entry, later;
-    int64_t expected = 0; /* bytes that the kernel has been asked for, and that we have not taken */
+    unsigned expected = 0;
     int error = 0;
     for (uint64_t cursor = 0, ahead = 0;
          error == 0 && !feed.has_failed && !feeder->is_cut_off && recipe_next(recipe, &cursor, &entry);) {
-        while (expected < (int64_t)READ_AHEAD && recipe_next(recipe, &ahead, &later)) {
+        while (expected < READS_AHEAD && recipe_next(recipe, &ahead, &later)) {
             if (later.record.type == IMAGE_CHUNK) {
                 pack_reader_expect(feeder->reader, &later.chunk);
-                expected += later.chunk.stored_bytes;
+                expected++;
             }
         }
         if (entry.record.type == IMAGE_CHUNK) {
             error = put_chunk(feeder, &entry, why);
-            expected -= entry.chunk.stored_bytes;
+            expected--;
         } else {
             put_region(feeder, &entry);
         }
@@ -234,7 +234,7 @@ int feed_start(struct reason *why)
 
 int feed_result(struct feed_progress *progress, struct reason *why)
 {
-    *progress = (struct feed_progress){feed.done, feed.total};
+    *progress = (struct feed_progress){feed.done, feed.total, feed.mended};
     return feed.error < 0 ? fail(why, feed.error, "%s", feed.why.text) : feed.threads_left > 0;
 }
 

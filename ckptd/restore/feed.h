@@ -15,6 +15,7 @@ int feed_start(struct reason *why);
 
 struct feed_progress {
     uint64_t done, total; /* bytes of memory */
+    uint64_t mended;      /* chunks, from their packs' parity */
 };
 
 /* Returns 1 while it is under way, and 0 once every restorer has taken all in. Or it returns the first error:

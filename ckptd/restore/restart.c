@@ -78,6 +78,14 @@ static int load_images(const struct recipes *recipes, struct reason *why)
            (result = handshake_wait()) == 0)
         continue;
     ev_timer_stop(EV_DEFAULT, &progress);
+    struct feed_progress end;
+    struct reason warning;
+    if (feed_result(&end, &warning) == 0 && end.mended > 0) {
+        fail(&warning, 0,
+             "warning: %s is damaged, and its parity has made up for that; `belay verify --repair` mends it",
+             job.directory);
+        notify(warning.text);
+    }
     return result;
 }
 

@@ -1,6 +1,8 @@
 #include "ckptd/store/pack_reader.h"
 
 #include "ckptd/store/packs.h"
+#include "ckptd/store/parity.h"
+#include "proto/base/io.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -19,57 +21,85 @@ struct pack_reader *pack_reader_new(const char *directory)
     return reader;
 }
 
+static void close_pack(struct open_pack *pack)
+{
+    close(pack->fd);
+    close_fd(&pack->direct_fd);
+}
+
 void pack_reader_free(struct pack_reader *reader)
 {
     if (!reader)
         return;
+    read_ahead_end(&reader->ahead);
     for (size_t i = 0; i < min_u64(reader->opened, ARRAY_LENGTH(reader->packs)); i++)
-        close(reader->packs[i].fd);
+        close_pack(&reader->packs[i]);
     ZSTD_freeDCtx(reader->context);
     free(reader);
 }
 
-static int fd_of(struct pack_reader *reader, struct pack_id id, struct reason *why)
+static int find_pack(struct pack_reader *reader, struct pack_id id, struct open_pack **pack,
+                     struct reason *why)
 {
-    for (size_t i = 0; i < min_u64(reader->opened, ARRAY_LENGTH(reader->packs)); i++)
-        if (pack_ids_match(reader->packs[i].id, id))
-            return reader->packs[i].fd;
+    for (*pack = reader->packs; *pack < reader->packs + min_u64(reader->opened, ARRAY_LENGTH(reader->packs));
+         ++*pack)
+        if (pack_ids_match((*pack)->id, id))
+            return 0;
     char path[PATH_MAX];
     int fd = pack_open(reader->directory, id, path, why);
     if (fd < 0)
         return fd;
-    struct open_pack *slot = &reader->packs[reader->opened % ARRAY_LENGTH(reader->packs)];
+    *pack = &reader->packs[reader->opened % ARRAY_LENGTH(reader->packs)];
     if (reader->opened++ >= ARRAY_LENGTH(reader->packs))
-        close(slot->fd);
-    *slot = (struct open_pack){id, fd};
-    return fd;
+        close_pack(*pack);
+    **pack = (struct open_pack){id, fd, open(path, O_RDONLY | O_DIRECT | O_NONBLOCK | O_CLOEXEC)};
+    return 0;
 }
 
+/* Frames go through the page cache, since ranks share their libraries. */
 void pack_reader_expect(struct pack_reader *reader, const struct chunk *chunk)
 {
-    posix_fadvise(fd_of(reader, chunk->pack, &(struct reason){""}), (off_t)chunk->offset, chunk->stored_bytes,
-                  POSIX_FADV_WILLNEED);
+    struct open_pack *pack;
+    if (find_pack(reader, chunk->pack, &pack, &(struct reason){""}) < 0)
+        return;
+    if (chunk->stored_bytes == chunk->bytes && pack->direct_fd >= 0)
+        read_ahead_begin(&reader->ahead, pack->direct_fd, chunk);
+    else
+        posix_fadvise(pack->fd, (off_t)chunk->offset, chunk->stored_bytes, POSIX_FADV_WILLNEED);
+}
+
+static bool unpack(struct pack_reader *reader, const struct chunk *chunk, const void *stored, void *pages)
+{
+    uint64_t hash[2];
+    if (chunk->stored_bytes == chunk->bytes)
+        memcpy(pages, stored, chunk->bytes);
+    else if (ZSTD_decompressDCtx(reader->context, pages, chunk->bytes, stored, chunk->stored_bytes) !=
+             chunk->bytes)
+        return false;
+    chunk_hash(pages, chunk->bytes, hash);
+    return memcmp(hash, chunk->hash, sizeof(hash)) == 0;
 }
 
 int pack_reader_get(struct pack_reader *reader, const struct chunk *chunk, void *pages, struct reason *why)
 {
-    int fd = fd_of(reader, chunk->pack, why);
-    if (fd < 0)
-        return fd;
-    bool is_frame = chunk->stored_bytes < chunk->bytes;
-    ssize_t length = pread(fd, is_frame ? reader->frame : pages, chunk->stored_bytes, (off_t)chunk->offset);
-    int error = length < 0 ? -errno : 0;
-    /* Or the page cache would grow as much as the job. Frames stay, since ranks share their libraries. */
-    if (!is_frame)
-        posix_fadvise(fd, (off_t)chunk->offset, chunk->stored_bytes, POSIX_FADV_DONTNEED);
-    uint64_t hash[2];
-    if (length == chunk->stored_bytes &&
-        (!is_frame || ZSTD_decompressDCtx(reader->context, pages, chunk->bytes, reader->frame,
-                                          (size_t)length) == chunk->bytes)) {
-        chunk_hash(pages, chunk->bytes, hash);
-        if (memcmp(hash, chunk->hash, sizeof(hash)) == 0)
-            return 0;
-    }
+    const void *stored = read_ahead_take(&reader->ahead, chunk);
+    reader->has_mended = false;
+    if (stored && unpack(reader, chunk, stored, pages))
+        return 0;
+    struct open_pack *pack;
+    int error = find_pack(reader, chunk->pack, &pack, why);
+    if (error < 0)
+        return error;
+    ssize_t length = pread(pack->fd, reader->stored, chunk->stored_bytes, (off_t)chunk->offset);
+    error = length < 0 ? -errno : 0;
+    if (chunk->stored_bytes == chunk->bytes)
+        posix_fadvise(pack->fd, (off_t)chunk->offset, chunk->stored_bytes, POSIX_FADV_DONTNEED);
+    if (length == chunk->stored_bytes && unpack(reader, chunk, reader->stored, pages))
+        return 0;
+    reader->has_mended = parity_rebuild(pack->fd, chunk->offset, chunk->stored_bytes, reader->stored) == 0 &&
+                         unpack(reader, chunk, reader->stored, pages);
+    if (reader->has_mended)
+        return 0;
     char name[PART_NAME_MAX];
     pack_name(name, chunk->pack);
     return error < 0

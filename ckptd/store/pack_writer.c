@@ -1,6 +1,7 @@
 #include "ckptd/store/pack_writer.h"
 
 #include "ckptd/store/packs.h"
+#include "ckptd/store/parity.h"
 #include "proto/base/io.h"
 
 #include <errno.h>
@@ -18,6 +19,31 @@ static int check_written(const struct pack_writer *writer, int error, struct rea
     return error < 0 ? fail(why, error, "cannot write %s: %s", writer->path, errno_text(error)) : 0;
 }
 
+static int add_parity(struct pack_writer *writer)
+{
+    uint64_t length = writer->file.bytes % PACK_STRIPE_BYTES;
+    size_t column = length < PACK_ROW_BYTES ? 0 : length % PACK_ROW_BYTES;
+    appender_add(&writer->file, writer->sums + column, min_u64(length, PACK_ROW_BYTES) - column);
+    int error = appender_add(&writer->file, writer->sums, column);
+    memset(writer->sums, 0, PACK_ROW_BYTES);
+    return error;
+}
+
+/* Gives where it has put them. */
+static int append(struct pack_writer *writer, const void *bytes, size_t length, uint64_t *offset)
+{
+    static const unsigned char zeros[PAGE_BYTES];
+    size_t room = PACK_STRIPE_BYTES - PACK_ROW_BYTES - writer->file.bytes % PACK_STRIPE_BYTES;
+    if (length > room) {
+        for (size_t at = 0; at < room; at += sizeof(zeros))
+            appender_add(&writer->file, zeros, min_u64(room - at, sizeof(zeros)));
+        add_parity(writer);
+    }
+    *offset = writer->file.bytes;
+    parity_add(writer->sums, PACK_ROW_BYTES, *offset, bytes, length);
+    return appender_add(&writer->file, bytes, length);
+}
+
 int pack_writer_open(struct pack_writer *writer, const char *directory, struct pack_id id, struct reason *why)
 {
     static const struct pack_header header = {PACK_MAGIC, PACK_VERSION};
@@ -27,7 +53,9 @@ int pack_writer_open(struct pack_writer *writer, const char *directory, struct p
     if (fd < 0)
         return fd;
     appender_open(&writer->file, fd);
-    return check_written(writer, appender_add(&writer->file, &header, sizeof(header)), why);
+    writer->sums = calloc(1, PACK_ROW_BYTES);
+    return check_written(
+        writer, writer->sums ? append(writer, &header, sizeof(header), &(uint64_t){0}) : -ENOMEM, why);
 }
 
 static struct pack_use *find_use(struct pack_use *packs, size_t count, struct pack_id id)
@@ -61,7 +89,8 @@ void pack_writer_build_on(struct pack_writer *writer, const struct recipes *base
     size_t count = 0;
     for (size_t i = 0; uses && i < manifest->part_count; i++)
         if (pack_id_of(manifest->parts[i].name, &uses[count].id) &&
-            2 * manifest->parts[i].used_bytes >= manifest->parts[i].bytes)
+            2 * manifest->parts[i].used_bytes + min_u64(manifest->parts[i].bytes / 2, PACK_ROW_BYTES) >=
+                manifest->parts[i].bytes)
             uses[count++].bytes = manifest->parts[i].bytes;
     struct recipe_entry entry;
     RECIPES_FOR_EACH (recipe, base)
@@ -127,11 +156,10 @@ int pack_writer_add(struct pack_writer *writer, struct compressor *compressor, c
 
     int error = 0;
     pthread_mutex_lock(&writer->lock);
-    chunk.offset = writer->file.bytes;
     /* Another rank may have had the same meanwhile. */
     if (!pack_of(writer, chunk_index_find(&writer->index, hash)) &&
-        (error = appender_add(&writer->file, squeezed > 0 ? compressor->output : pages,
-                              chunk.stored_bytes)) == 0 &&
+        (error = append(writer, squeezed > 0 ? compressor->output : pages, chunk.stored_bytes,
+                        &chunk.offset)) == 0 &&
         !chunk_index_add(&writer->index, &chunk))
         error = -ENOMEM;
     pthread_mutex_unlock(&writer->lock);
@@ -150,6 +178,7 @@ int pack_writer_put(struct pack_writer *writer, struct compressor *compressor, c
 int pack_writer_seal(struct pack_writer *writer, struct manifest_part parts[1 + OLD_PACKS_MAX],
                      struct reason *why)
 {
+    add_parity(writer);
     int error = check_written(writer, appender_seal(&writer->file), why);
     if (error < 0)
         return error;
@@ -167,5 +196,6 @@ int pack_writer_seal(struct pack_writer *writer, struct manifest_part parts[1 + 
 void pack_writer_close(struct pack_writer *writer)
 {
     appender_close(&writer->file);
+    free(writer->sums);
     chunk_index_free(&writer->index);
 }

@@ -26,6 +26,7 @@ struct pack_writer {
     struct pack_use packs[1 + OLD_PACKS_MAX]; /* the first is its own */
     size_t pack_count;
     struct appender file;
+    unsigned char *sums; /* of the columns of its last stripe */
     char path[PATH_MAX];
 };
 

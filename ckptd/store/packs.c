@@ -1,6 +1,7 @@
 #include "ckptd/store/packs.h"
 
 #include "ckptd/store/hash_avx2.h"
+#include "ckptd/store/parity.h"
 #include "ckptd/store/part.h"
 #include "ckptd/store/store.h"
 #include "proto/base/io.h"
@@ -40,7 +41,7 @@ bool pack_id_of(const char *name, struct pack_id *id)
     return strcmp(name, canonical) == 0;
 }
 
-static void pack_path(char path[PATH_MAX], const char *directory, struct pack_id id)
+void pack_path(char path[PATH_MAX], const char *directory, struct pack_id id)
 {
     char name[PART_NAME_MAX];
     pack_name(name, id);
@@ -61,21 +62,30 @@ int pack_open(const char *directory, struct pack_id id, char path[PATH_MAX], str
     return part_open(path, why);
 }
 
+int pack_version(int fd, bool *is_damaged)
+{
+    struct pack_header header = {0};
+    bool is_read = pread(fd, &header, sizeof(header), 0) == sizeof(header);
+    *is_damaged = !is_read || header.magic != PACK_MAGIC || header.version < PACK_VERSION_OLDEST ||
+                  header.version > PACK_VERSION;
+    if (*is_damaged && (parity_rebuild(fd, 0, sizeof(header), &header) < 0 || header.magic != PACK_MAGIC ||
+                        header.version != PACK_VERSION))
+        return 0;
+    return (int)header.version;
+}
+
 int pack_check(const char *directory, struct pack_id id, uint64_t bytes, struct reason *why)
 {
     char path[PATH_MAX];
     int fd = pack_open(directory, id, path, why);
     if (fd < 0)
         return fd;
-    struct pack_header header = {0};
-    read_fully(fd, &header, sizeof(header));
+    int version = pack_version(fd, &(bool){false});
     off_t length = lseek(fd, 0, SEEK_END);
     close(fd);
     if ((uint64_t)length != bytes)
         return fail(why, -EBADMSG, "%s has %ld bytes, and should have %lu", path, length, bytes);
-    return header.magic == PACK_MAGIC && header.version == PACK_VERSION
-               ? 0
-               : fail(why, -EBADMSG, "%s has a damaged header", path);
+    return version > 0 ? 0 : fail(why, -EBADMSG, "%s has a damaged header", path);
 }
 
 static int is_pack(const struct dirent *entry)

@@ -21,6 +21,10 @@ bool pack_id_of(const char *name, struct pack_id *id);
 int pack_create(const char *directory, struct pack_id id, char path[PATH_MAX], struct reason *why);
 int pack_open(const char *directory, struct pack_id id, char path[PATH_MAX], struct reason *why);
 
+void pack_path(char path[PATH_MAX], const char *directory, struct pack_id id);
+
+/* By its header, or by what its parity says that was. 0 if neither is a pack's. */
+int pack_version(int fd, bool *is_damaged);
 /* Of its owner, length and header alone. */
 int pack_check(const char *directory, struct pack_id id, uint64_t bytes, struct reason *why);
 

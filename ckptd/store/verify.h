@@ -10,7 +10,13 @@ int verify_files(const char *directory, const struct manifest *manifest, struct 
 struct verification {
     struct chunk_index whole; /* so that what generations share is read once */
     void (*on_progress)(uint64_t bytes_read);
+    bool repairs;
+    /* Of damage that parity makes up for. `error` is of the repair, if there was one. */
+    void (*on_damage)(const char *path, const char *where, int error);
 };
 
 int verify_chunks(struct verification *verification, const char *directory, const struct manifest *manifest,
                   struct reason *why);
+/* The pack's header and parity. A repair takes its chunks to be right, so all that are in use must have
+ * passed. */
+void verify_parity(const struct verification *verification, const char *directory, struct pack_id id);

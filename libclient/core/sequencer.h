@@ -31,7 +31,8 @@ struct sequencer {
     /* Whether a pass could do something, apart from delivering frames. */
     bool (*has_work)(void);
 
-    /* For a peer with a log. A payload that is not inline follows the frame. */
+    /* For a peer with a log. A payload that is not inline follows the frame, unless it is built in the ring.
+     */
     struct frame *(*reserve)(struct peer *peer, unsigned kind, size_t length, unsigned spare);
     void (*publish)(struct peer *peer, unsigned kind, size_t length);
 
@@ -56,4 +57,10 @@ static inline void sequencer_note_one_sided(void)
 {
     core.is_one_sided = true;
     sequencer_spoil("uses one-sided access");
+}
+
+/* A long payload is logged from the ring, where it is in the cache. */
+static ALWAYS_INLINE bool sequencer_builds_in_ring(size_t length)
+{
+    return length >= 4 * KIB && !attachment.is_replaying;
 }

@@ -28,7 +28,8 @@ static ALWAYS_INLINE void *transmit_payload(struct peer *peer, struct frame *fra
 {
     if (frame_payload_is_inline(kind, length))
         return frame->bytes;
-    return unlikely(peer->log) ? (void *)(frame + 1) : ring_payload(&peer->out, kind, length);
+    return unlikely(peer->log) && !sequencer_builds_in_ring(length) ? (void *)(frame + 1)
+                                                                    : ring_payload(&peer->out, kind, length);
 }
 
 /* What its peer may know of the place of an operation's buffer. */

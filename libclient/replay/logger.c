@@ -136,7 +136,8 @@ static struct frame *reserve(struct peer *peer, unsigned kind, size_t length, un
     return begin_entry(kind, length);
 }
 
-static ALWAYS_INLINE struct frame *end_entry(const struct peer *peer, unsigned kind, size_t length)
+static ALWAYS_INLINE struct frame *end_entry(const struct peer *peer, unsigned kind, size_t length,
+                                             bool is_in_ring)
 {
     struct frame *entry = (struct frame *)sent_log.next;
     size_t bytes = sent_entry_bytes(kind, length);
@@ -145,14 +146,23 @@ static ALWAYS_INLINE struct frame *end_entry(const struct peer *peer, unsigned k
         peer->log->name | (uint64_t)kind << 32 | (uint64_t)entry->flags << 40 | (uint64_t)length << 48;
     sent_log.next += bytes;
     course.frames_sent++;
-    course.digest = digest_words(course.digest, (const uint64_t *)entry, bytes / sizeof(uint64_t));
+    size_t head = min_u64(bytes, sizeof(*entry)) / sizeof(uint64_t), rest = bytes / sizeof(uint64_t) - head;
+    course.digest = digest_short(course.digest, (const uint64_t *)entry, head);
+    if (is_in_ring) {
+        unsigned char *payload = ring_payload(&peer->out, kind, length);
+        memset(payload + length, 0, rest * sizeof(uint64_t) - length);
+        course.digest =
+            digest_and_copy(course.digest, (const uint64_t *)payload, rest, (uint64_t *)(entry + 1));
+    } else {
+        course.digest = digest_words(course.digest, (const uint64_t *)(entry + 1), rest);
+    }
     return entry;
 }
 
 static ALWAYS_INLINE void copy_to_ring(struct peer *peer, const struct frame *entry, unsigned kind,
-                                       size_t length)
+                                       size_t length, bool is_in_ring)
 {
-    if (!frame_payload_is_inline(kind, length))
+    if (!frame_payload_is_inline(kind, length) && !is_in_ring)
         copy_bytes(ring_payload(&peer->out, kind, length), entry + 1, length);
     /* All at once, since the consumer takes the line back whenever it looks. */
     struct frame *slot = ring_slot(&peer->out);
@@ -163,12 +173,13 @@ static ALWAYS_INLINE void copy_to_ring(struct peer *peer, const struct frame *en
 
 static void publish(struct peer *peer, unsigned kind, size_t length)
 {
-    const struct frame *entry = end_entry(peer, kind, length);
+    bool is_in_ring = sequencer_builds_in_ring(length);
+    const struct frame *entry = end_entry(peer, kind, length, is_in_ring);
     if (likely(!attachment.is_replaying))
         journal_count_frame();
     else if (successor_check_frame(peer, entry))
         return;
-    copy_to_ring(peer, entry, kind, length);
+    copy_to_ring(peer, entry, kind, length, is_in_ring);
 }
 
 static bool has_work(void)
@@ -220,7 +231,7 @@ static int on_inject(struct belay_endpoint *endpoint, const struct belay_envelop
     entry->tag = envelope->tag;
     *(uint64_t *)&entry->data = envelope->data;
     copy_small(entry->bytes, bytes, length);
-    end_entry(peer, FRAME_EAGER, length);
+    end_entry(peer, FRAME_EAGER, length, false);
     journal_count_frame();
     struct frame *slot = ring_slot(&peer->out);
     slot->tag = envelope->tag;

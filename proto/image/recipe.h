@@ -3,7 +3,7 @@
  *
  *     a node's recipes:  recipes_header, a length for each rank, then the ranks
  *     a rank:            tree_header, its tree_members, then their recipes. In version 1, one recipe alone
- *     a pack:            pack_header, then chunks with nothing between them
+ *     a pack:            pack_header, then chunks, in stripes. In version 1, with nothing between them
  */
 #pragma once
 
@@ -13,7 +13,15 @@
 #define PACK_MAGIC 0x6b636170796c62ULL      /* "blypack" */
 #define RECIPES_VERSION 2
 #define RECIPES_VERSION_OLDEST 1
-#define PACK_VERSION 1
+#define PACK_VERSION 2
+#define PACK_VERSION_OLDEST 1
+
+/* A pack is cut into stripes, of which the last is shorter, and a stripe into rows. Its last row's worth of
+ * bytes is parity: the bytes of each column add up to 0 by XOR. A stripe of less than two rows has rows of
+ * half its length. No chunk lies in two stripes. A row is as long as two chunks, so damage across their
+ * border can be mended too. */
+#define PACK_STRIPE_BYTES (32 * MIB)
+#define PACK_ROW_BYTES (512 * KIB)
 
 /* A CHUNK record's `address` is its window's, and its `length` has a bit for each page that it holds. */
 #define CHUNK_PAGES 64

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from harness import program, read_proc, wait_until
-from test_store import flip_a_byte
+from test_store import ruin
 
 MEMORY = program("process_memory")
 MIB = 1 << 20
@@ -117,7 +117,7 @@ def test_damage_on_one_node_makes_all_fall_back_before_any_rank_runs(box, dice):
         box.belay("checkpoint", "job", *(["--stop"] if number == 2 else []), env=box.on_node("a"))
     job.finish(75)
     for name in ("000003-1.pack", "000002-0.pack"):
-        flip_a_byte(box.work / "ck/packs" / name, dice)
+        ruin(box.work / "ck/packs" / name, dice)
     (box.work / "ck/gen-000002/launch").write_text("")
     (box.work / "change-1").unlink()
     notices = comes_back_whole(box, 2, *box.hosts("c", "d")).stderr
@@ -213,3 +213,20 @@ def test_long_work_shows_progress_on_a_terminal_and_nowhere_else(box):
     os.close(its_end)
     box.write("stop")
     job.finish()
+
+
+def test_each_stripe_of_a_long_pack_mends_its_own_chunks(box, dice):
+    job = start(box, 1, 100, "random")
+    box.belay("checkpoint", "job", "--stop")
+    job.finish(75)
+    pack = box.work / "ck/packs/000001-0.pack"
+    whole = pack.read_bytes()
+    damaged = bytearray(whole)
+    for stripe in range(0, 96 << 20, 32 << 20):
+        at = stripe + dice.randrange(1 << 20, 30 << 20)
+        damaged[at:at + 200000] = dice.randbytes(200000)
+    damaged[-(1 << 20)] ^= 0xFF
+    pack.write_bytes(damaged)
+    assert "its parity has made up for that" in comes_back_whole(box, 1).stderr
+    box.belay("verify", "ck", "--repair")
+    assert pack.read_bytes() == whole

@@ -22,9 +22,10 @@ def saved(box):
     return box
 
 
-def flip_a_byte(path, dice):
+def ruin(path, dice):
     contents = bytearray(path.read_bytes())
-    # Past a pack's header; and a whole byte, since zstd's frames have bits that mean nothing.
+    if path.suffix == ".pack":  # past its header, and more than its parity can mend
+        contents[16:] = dice.randbytes(len(contents) - 16)
     contents[dice.randrange(16, len(contents))] ^= 0xFF
     path.write_bytes(contents)
 
@@ -52,13 +53,34 @@ def test_restart_goes_on_from_the_generation_that_is_asked_for(saved):
 
 @pytest.mark.parametrize("name", ["packs/000002-0.pack", "gen-000002/ranks-0-1.recipes", "gen-000002/launch"])
 def test_restart_skips_corrupt_generation(saved, dice, name):
-    flip_a_byte(saved.work / "ck" / name, dice)
+    ruin(saved.work / "ck" / name, dice)
     assert f"{name} fails its checksum" in saved.belay("verify", "ck", status=1).stderr
     saved.belay("verify", "ck", "--generation", 1)
     assert "fails its checksum" in saved.restart("--generation", 2).finish(125).stderr
     fallen_back = saved.restart().finish()
     assert f"{name} fails" in fallen_back.stderr
     assert "Trying checkpoint 1" in fallen_back.stderr and first_step(fallen_back) <= saved.last_step
+
+
+@pytest.mark.parametrize("where", ["header", "a byte", "a page", "parity"])
+def test_damage_to_what_all_generations_share_loses_none_and_is_repaired(saved, dice, where):
+    pack = saved.work / "ck/packs/000001-0.pack"
+    whole = pack.read_bytes()
+    anywhere = dice.randrange(16, len(whole) - (1 << 20))
+    spans = {"header": (0, 4096), "a byte": (anywhere, 1), "a page": (anywhere, 4096), "parity": (len(whole) - 9, 9)}
+    at, length = spans[where]
+    pack.write_bytes(whole[:at] + bytes(byte ^ 0xFF for byte in whole[at:][:length]) + whole[at + length:])
+    report = saved.belay("verify", "ck")
+    assert report.stdout.count("it can be restored") == 2 and f"{pack} is damaged" in report.stderr
+    restarts = [saved.restart("--generation", 2).finish(), saved.rerun("--generation", 1).finish()]
+    assert not any("Trying" in each.stderr for each in restarts) and first_step(restarts[0]) == saved.last_step + 1
+    pack.chmod(0o400)
+    assert "cannot be mended: Permission denied" in saved.belay("verify", "ck", "--repair", status=1).stderr
+    pack.chmod(0o600)
+    assert "mended" in saved.belay("verify", "ck", "--repair").stdout
+    assert saved.belay("verify", "ck").stderr == ""
+    # Bytes that no generation uses stay as they are, and the parity is made to fit them.
+    assert pack.read_bytes() == whole or where != "parity"
 
 
 def test_each_kind_of_damage_is_named(saved):

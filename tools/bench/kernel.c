@@ -22,6 +22,7 @@
 #define WINDOW 64
 #define HALO_BYTES 4096
 #define SCALE_ROUND_TRIPS 10000
+#define AGE_ROUNDS 1024 /* more than a measurement sends */
 #define AGE_BYTES (1 << 20)
 
 void ping_pong(int bytes, int count)
@@ -139,7 +140,7 @@ static void run_scale(void)
 static void age(void)
 {
     allocate(AGE_BYTES, 0);
-    ping_pong(AGE_BYTES, 256);
+    ping_pong(AGE_BYTES, AGE_ROUNDS);
     for (size_t before = count_checkpoints(); count_checkpoints() == before;)
         usleep(1000);
     usleep(50000); /* the ranks hear of it last */

@@ -26,7 +26,7 @@ static void start_pair(struct command_line *line, unsigned side, const char *eve
 static int measure_kernel(const struct duel *duel, unsigned side, double *seconds, struct reason *why)
 {
     struct command_line line = {0};
-    start_pair(&line, side, strcmp(duel->arguments[0], "aged") == 0 ? "1s" : "never", true);
+    start_pair(&line, side, strcmp(duel->arguments[0], "aged") == 0 ? "3s" : "never", true);
     return duel_finish(duel, &line, seconds, why);
 }
 
