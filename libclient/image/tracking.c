@@ -5,33 +5,19 @@
 #include "libclient/image/sharing.h"
 #include "proto/base/clock.h"
 #include "proto/base/io.h"
-#include "proto/base/raw_syscall.h"
 #include "proto/process/tracking.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/userfaultfd.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define PRIVATE_MIN (4 * MIB)
-#define USER_MODE_ONLY 1                              /* which needs no privilege */
-#define PROTECTS_SHARED_AND_ASYNC (1 << 12 | 1 << 15) /* Linux 6.7 */
-
-static int open_userfaults(uint64_t features)
-{
-    int fd = (int)raw_syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | USER_MODE_ONLY, 0, 0);
-    if (fd >= 0 &&
-        ioctl(fd, UFFDIO_API,
-              &(struct uffdio_api){UFFD_API, .features = PROTECTS_SHARED_AND_ASYNC | features}) < 0)
-        close_fd(&fd);
-    return fd;
-}
 
 static int offer_tracking(struct draft *draft)
 {
-    struct tree_message offer = {TREE_TRACK, .offset = (uintptr_t)draft, .fd_count = 2,
-                                 .fds = {open_userfaults(0), open_userfaults(UFFD_FEATURE_EVENT_REMOVE)}};
+    struct tree_message offer = {
+        TREE_TRACK, .offset = (uintptr_t)draft, .fd_count = 2,
+        .fds = {tracking_open_userfaults(0), tracking_open_userfaults(UFFD_FEATURE_EVENT_REMOVE)}};
     int error = offer.fds[0] < 0 || offer.fds[1] < 0 ? -ENOTSUP : sharing_tell(&offer);
     close_fd(&offer.fds[0]);
     close_fd(&offer.fds[1]);
@@ -130,7 +116,8 @@ static int list_ranges(struct draft *draft)
     struct maps_line next;
     for (char *line; (line = next_line(&maps)) && maps_parse(line, &next);) {
         mapping_move_on(&mapping, &next);
-        tracking_take_mapping(draft, &mapping);
+        if (!belay_layer_is_transient_mapping(next.start))
+            tracking_take_mapping(draft, &mapping);
     }
     struct tracked_range arena;
     struct stat status;

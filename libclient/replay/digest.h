@@ -10,8 +10,6 @@ static ALWAYS_INLINE uint64_t digest_word(uint64_t digest, uint64_t word)
 }
 
 uint64_t digest_long(uint64_t digest, const uint64_t *words, size_t count);
-/* The same, while it copies them past the cache. */
-uint64_t digest_and_copy(uint64_t digest, const uint64_t *words, size_t count, uint64_t *copy);
 
 static ALWAYS_INLINE uint64_t digest_short(uint64_t digest, const uint64_t *words, size_t count)
 {

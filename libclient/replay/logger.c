@@ -148,14 +148,13 @@ static ALWAYS_INLINE struct frame *end_entry(const struct peer *peer, unsigned k
     course.frames_sent++;
     size_t head = min_u64(bytes, sizeof(*entry)) / sizeof(uint64_t), rest = bytes / sizeof(uint64_t) - head;
     course.digest = digest_short(course.digest, (const uint64_t *)entry, head);
+    unsigned char *payload =
+        is_in_ring ? ring_payload(&peer->out, kind, length) : (unsigned char *)(entry + 1);
     if (is_in_ring) {
-        unsigned char *payload = ring_payload(&peer->out, kind, length);
         memset(payload + length, 0, rest * sizeof(uint64_t) - length);
-        course.digest =
-            digest_and_copy(course.digest, (const uint64_t *)payload, rest, (uint64_t *)(entry + 1));
-    } else {
-        course.digest = digest_words(course.digest, (const uint64_t *)(entry + 1), rest);
+        copy_streaming(entry + 1, payload, length);
     }
+    course.digest = digest_words(course.digest, (const uint64_t *)payload, rest);
     return entry;
 }
 

@@ -36,3 +36,6 @@ struct tracked_range {
 };
 
 #define EXPOSED_ALL 1
+
+/* Returns one that protects asynchronously, with these features besides; or -1. */
+int tracking_open_userfaults(uint64_t features);

@@ -18,8 +18,8 @@ static void start_pair(struct command_line *line, unsigned side, const char *eve
 {
     remove_tree("ck");
     command_start_belay(line,
-                        WORDS("run", "-n", "2", "--dir", "ck", "--every", every, "--keep", "100",
-                              "--recovery", side == 0 ? "replay" : "none"),
+                        WORDS("run", "-n", "2", "--dir", "ck", "--every", every, "--keep", "100", "--log-max",
+                              "4G", "--recovery", side == 0 ? "replay" : "none"),
                         runs_kernel);
 }
 

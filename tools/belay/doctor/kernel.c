@@ -2,6 +2,7 @@
  * them. */
 #include "proto/base/io.h"
 #include "proto/base/raw_syscall.h"
+#include "proto/process/tracking.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/doctor/doctor.h"
 
@@ -112,6 +113,14 @@ static bool has_page_scan(void)
     return result == 0;
 }
 
+static bool has_write_tracking(void)
+{
+    int fd = tracking_open_userfaults(0);
+    bool has = fd >= 0;
+    close_fd(&fd);
+    return has;
+}
+
 void check_kernel(void)
 {
     // clang-format off
@@ -130,6 +139,7 @@ void check_kernel(void)
         {has_populate, HAMPERED, "MADV_POPULATE_WRITE", "Linux 5.14", "restarts load memory more slowly"},
         {has_collapse, HAMPERED, "MADV_COLLAPSE", "Linux 6.1 with transparent huge pages", "large messages between nodes are staged in small pages"},
         {has_page_scan, HAMPERED, "PAGEMAP_SCAN", "Linux 6.7", "a checkpoint takes time for address space that was never touched"},
+        {has_write_tracking, HAMPERED, "asynchronous userfaultfd", "Linux 6.7", "each checkpoint reads all memory, and may double it"},
     };
     // clang-format on
     struct utsname system;
