@@ -32,11 +32,17 @@ void appender_open(struct appender *appender, int fd)
 static void *write_block(void *argument)
 {
     struct block_write *write = argument;
+    bool has_given_up_direct = false;
     for (uint64_t done = 0; done < write->length && write->error == 0;) {
         ssize_t written =
             pwrite(write->fd, write->bytes + done, write->length - done, (off_t)(write->offset + done));
-        write->error = written < 0 ? -errno : 0;
-        done += (uint64_t)written;
+        /* Some take the flag and refuse the write: an overlay on tmpfs, or blocks larger than a page. */
+        bool is_refused = written < 0 && errno == EINVAL && !has_given_up_direct;
+        if (is_refused)
+            has_given_up_direct = fcntl(write->fd, F_SETFL, 0) == 0;
+        if (written < 0 && !(is_refused && has_given_up_direct))
+            write->error = -errno;
+        done += written < 0 ? 0 : (uint64_t)written;
     }
     return NULL;
 }
