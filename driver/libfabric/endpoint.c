@@ -127,8 +127,22 @@ int rdm_open_endpoint(struct rdm *rdm, struct reason *why)
 
 #define CLOSE(object) ((object) ? fi_close(&(object)->fid) : 0, (object) = NULL)
 
+/* RxM crashes if it finds a receive completed while it closes a connection. A read handles one of those,
+ * which need not show as a completion of ours. */
+static void discard_completions(struct rdm *rdm)
+{
+    for (unsigned reads = 0, quiet = 0; quiet < RDM_BUFFERS && reads < 16 * RDM_BUFFERS; reads++) {
+        ssize_t count = fi_cq_read(rdm->completions, &(struct fi_cq_msg_entry){0}, 1);
+        if (count == -FI_EAVAIL)
+            fi_cq_readerr(rdm->completions, &(struct fi_cq_err_entry){0}, 0);
+        quiet = count == -FI_EAGAIN ? quiet + 1 : 0;
+    }
+}
+
 void rdm_close_endpoint(struct rdm *rdm)
 {
+    if (rdm->endpoint && rdm->completions)
+        discard_completions(rdm);
     CLOSE(rdm->endpoint);
     CLOSE(rdm->region);
     CLOSE(rdm->completions);
