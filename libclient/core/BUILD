@@ -21,8 +21,8 @@ cc_library(
     ],
     hdrs = [
         "buffer.h",
-        "claim.h",
         "choice.h",
+        "claim.h",
         "copy.h",
         "extents.h",
         "map.h",

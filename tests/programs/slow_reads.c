@@ -1,4 +1,4 @@
-/* Preloaded into ckptd: holds its reads of packs up until there is a file "read". */
+/* Preloaded into ckptd: holds its reads of chunks up until there is a file "read". */
 #undef _FORTIFY_SOURCE
 
 #include <limits.h>
@@ -11,7 +11,8 @@ __attribute__((visibility("default"))) ssize_t pread(int fd, void *bytes, size_t
 {
     char link[32], path[PATH_MAX] = "";
     snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
-    while (readlink(link, path, sizeof(path) - 1) > 0 && strstr(path, ".pack") && access("read", F_OK) < 0)
+    while (offset > 0 && readlink(link, path, sizeof(path) - 1) > 0 && strstr(path, ".pack") &&
+           access("read", F_OK) < 0)
         usleep(2000);
     return syscall(SYS_pread64, fd, bytes, length, offset);
 }
