@@ -170,13 +170,22 @@ int handshake_learn_job(struct reason *why)
     return 0;
 }
 
+int handshake_gather(int flags)
+{
+    struct channel_frame frame;
+    tell_run(CHANNEL_GATHERED, flags, NULL, 0);
+    int error = await(0, &frame);
+    free(frame.body);
+    return error < 0 ? error : frame.value;
+}
+
 int handshake_report(enum channel_type step)
 {
     struct channel_frame frame;
     tell_run(step, 0, &job.own_ports, sizeof(job.own_ports));
     int error = await(0, &frame);
     if (error == 0 && frame.type == CHANNEL_GO)
-        memcpy(&job.partner_ports, frame.body, min_u64(frame.length, sizeof(job.partner_ports)));
+        memcpy(job.group_ports, frame.body, min_u64(frame.length, sizeof(job.group_ports)));
     free(frame.body);
     return error < 0 ? error : (int)frame.type;
 }

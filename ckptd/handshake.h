@@ -14,6 +14,8 @@ int handshake_learn_job(struct reason *why);
 
 /* Reports a step, and runs the loop until `belay run` gives the next order, whose type it returns. */
 int handshake_report(enum channel_type step);
+/* The same for CHANNEL_GATHERED. Returns the flags of all nodes. */
+int handshake_gather(int flags);
 
 /* CHANNEL_SETUP, START, GATHERED, PUT_BACK and GO. It takes the body. */
 void handshake_on_run(struct channel_frame *frame);

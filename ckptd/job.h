@@ -33,7 +33,7 @@ struct job {
     uint32_t files_flags;           /* see channel_start */
     const char *local_root;         /* or "" */
     uint16_t first_port, last_port; /* that the daemon's settings allow, or zeros for any */
-    struct channel_ports own_ports, partner_ports;
+    struct channel_ports own_ports, group_ports[CODE_GROUP_MAX];
     _Atomic uint64_t bytes_stored; /* or copied, since the last heartbeat */
     struct programs programs;
     const char *tag;     /* a pattern, or "" */

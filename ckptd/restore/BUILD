@@ -40,8 +40,8 @@ genrule(
 
 cc_library(
     name = "restart",
-    srcs = ["restart.c"],
-    hdrs = ["restart.h"],
+    srcs = ["gather.c", "restart.c"],
+    hdrs = ["gather.h", "restart.h"],
     visibility = ["//ckptd:__pkg__"],
     deps = [
         "//ckptd:handshake",

@@ -10,9 +10,9 @@
 #include "ckptd/ranks/reaper.h"
 #include "ckptd/ranks/spawn.h"
 #include "ckptd/restore/feed.h"
+#include "ckptd/restore/gather.h"
 #include "ckptd/restore/preflight.h"
 #include "ckptd/save/launch_state.h"
-#include "ckptd/store/local.h"
 #include "ckptd/store/store.h"
 
 #include <errno.h>
@@ -20,20 +20,6 @@
 #include <sys/wait.h>
 
 #define PROGRESS_SECONDS 0.25
-
-/* What one node cannot copy, another may; `belay run` judges the result. */
-static int gather(struct reason *why)
-{
-    struct manifest manifest;
-    struct mirror mirror = {job.directory, job.description.generation, job.layout->start, &job.bytes_stored};
-    int result = store_read_manifest(job.directory, mirror.generation, &manifest, why);
-    if (result < 0)
-        return result;
-    if (local_gather(&mirror, &manifest, why) < 0)
-        notify(why->text);
-    manifest_free(&manifest);
-    return handshake_report(CHANNEL_GATHERED);
-}
 
 static bool on_restorer_ended(uint32_t rank, pid_t pid, int wait_status)
 {
@@ -166,7 +152,7 @@ int restart_from_images(struct reason *why)
 {
     static struct images images;
     const struct manifest *manifest = &images.manifest;
-    int result = job.gathers ? gather(why) : 0;
+    int result = job.gathers || job.local_root[0] != '\0' ? gather(why) : 0;
     if (result >= 0 &&
         (result = images_open(&images, job.directory, job.description.generation, job.first_rank,
                               job.end_rank, why)) == 0 &&

@@ -9,6 +9,7 @@
 #include "ckptd/save/memory_check.h"
 #include "ckptd/save/old_sharing.h"
 #include "ckptd/save/outlook.h"
+#include "ckptd/store/coding.h"
 #include "ckptd/store/deposit.h"
 #include "ckptd/store/local_copies.h"
 #include "ckptd/store/part.h"
@@ -18,6 +19,7 @@
 #include "ckptd/tree/claims.h"
 #include "ckptd/tree/helpers.h"
 #include "proto/base/clock.h"
+#include "proto/base/io.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -47,7 +49,7 @@ static struct attempt {
     uint32_t uncaptured; /* of the processes that are attached */
 
     _Atomic uint32_t written;
-    bool is_prepared, is_paused, stops;
+    bool is_prepared, is_paused, stops, lacks_parity, is_flushing_first;
     int64_t cpu_at_start, paused_at, pause;
     struct node_files files;
     struct worker *workers; /* one for each sink */
@@ -99,6 +101,7 @@ static void begin(uint32_t number, bool stops)
 static void clear_away_if_over(void)
 {
     if (attempt.active && attempt.ended) {
+        coding_end(attempt.number);
         job_files_thaw();
         helpers_release();
         helpers_forget_spawned();
@@ -128,12 +131,14 @@ static void clear_away_if_over(void)
 static int secure(struct reason *why)
 {
     struct node_files *files = &attempt.files;
-    *files = (struct node_files){attempt.generation, .count = attempt.deposit.part_count};
+    *files = (struct node_files){attempt.generation, .count = (uint32_t)attempt.deposit.part_count};
     memcpy(files->parts, attempt.deposit.parts, sizeof(attempt.deposit.parts));
     if (job.first_rank == 0)
         files->parts[files->count++] = attempt.launch_part;
     int error = job_files_secure(why);
-    return error < 0 ? error : local_copies_secure(files, attempt.stops, why);
+    error = error < 0 ? error : local_copies_secure(files, attempt.stops, why);
+    attempt.lacks_parity = error > 0;
+    return error < 0 ? error : 0;
 }
 
 static void *work(void *argument)
@@ -152,14 +157,24 @@ static void *work(void *argument)
     return NULL;
 }
 
+static void *flush_first(void *argument)
+{
+    struct worker *worker = argument;
+    worker->error = local_copies_flush_now(&attempt.files, &worker->sink->why);
+    worker->finished = true;
+    ev_async_send(EV_DEFAULT, &worker_finished);
+    return NULL;
+}
+
 /* It takes the pipe. */
 static void start_worker(uint32_t index, int pipe)
 {
     struct worker *worker = &attempt.workers[index];
     worker->sink = &attempt.deposit.sinks[index];
     worker->sink->pipe = pipe;
-    if (pthread_create(&worker->thread, NULL, work, worker) != 0) {
-        close(pipe);
+    worker->finished = false;
+    if (pthread_create(&worker->thread, NULL, attempt.is_flushing_first ? flush_first : work, worker) != 0) {
+        close_fd(&pipe);
         answer_daemon(CONTROL_COMMITTED, -EAGAIN, "belay-ckptd cannot start a thread to store an image");
         return;
     }
@@ -256,6 +271,10 @@ static void on_image(struct control_message *message)
 
 static void ask_for_commit(void)
 {
+    if (attempt.is_flushing_first) {
+        tell_run(CHANNEL_STORED, (int)attempt.number, NULL, 0);
+        return;
+    }
     struct reason why;
     int error = attempt.deposit.trees->header.flags & TREE_OF_RELEASE_2
                     ? old_sharing_refuse(&attempt.deposit, &why)
@@ -266,7 +285,8 @@ static void ask_for_commit(void)
     }
     int64_t pause = attempt.is_paused ? clock_now() - attempt.paused_at : attempt.pause;
     int64_t lost = pause + (cpu_time() - attempt.cpu_at_start) / (job.end_rank - job.first_rank);
-    tell_run(CHANNEL_COST, (int)attempt.number, &(struct channel_cost){lost / MILLISECOND + 1, attempt.stops},
+    tell_run(CHANNEL_COST, (int)attempt.number,
+             &(struct channel_cost){lost / MILLISECOND + 1, attempt.stops, attempt.lacks_parity},
              sizeof(struct channel_cost));
     tell_run(CHANNEL_STORED, (int)attempt.number, attempt.files.parts,
              attempt.files.count * sizeof(*attempt.files.parts));
@@ -443,6 +463,12 @@ void checkpoint_on_run(const struct channel_frame *frame)
     }
     if (frame->type == CHANNEL_DUE && frame->length == sizeof(int64_t))
         outlook_set_due(*(const int64_t *)frame->body);
+    if (frame->type == CHANNEL_FLUSH_FIRST && attempt.active && !attempt.ended &&
+        (uint32_t)frame->value == attempt.number) {
+        attempt.is_flushing_first = true;
+        attempt.stored--;
+        start_worker(0, -1);
+    }
     const struct channel_answer *answer = (const void *)frame->body;
     if (!attempt.active || (uint32_t)frame->value != attempt.number || frame->length != sizeof(*answer))
         return;

@@ -1,8 +1,10 @@
 load("@rules_cc//cc:cc_library.bzl", "cc_library")
 
 COPIES = [
+    "code.*",
+    "coding.*",
     "local_copies.*",
-    "partner.*",
+    "sealed.*",
 ]
 
 cc_library(
@@ -42,15 +44,12 @@ cc_library(
 # For ckptd alone.
 cc_library(
     name = "copies",
-    srcs = [
-        "local_copies.c",
-        "partner.c",
+    srcs = glob([name.replace("*", "c") for name in COPIES]),
+    hdrs = glob([name.replace("*", "h") for name in COPIES]),
+    linkopts = [
+        "-lisal",
+        "-lsodium",
     ],
-    hdrs = [
-        "local_copies.h",
-        "partner.h",
-    ],
-    linkopts = ["-lsodium"],
     visibility = ["//ckptd:__subpackages__"],
     deps = [
         "//ckptd:job",

@@ -1,11 +1,13 @@
 #include "ckptd/store/deposit.h"
 
+#include "ckptd/store/mirror.h"
 #include "ckptd/store/part.h"
 #include "ckptd/store/store.h"
 #include "proto/base/io.h"
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 /* Images that are stored at once. It bounds ckptd's memory. */
@@ -26,12 +28,23 @@ static void build_on_base(struct deposit *deposit)
     if (deposit->base == 0 || deposit->base >= deposit->generation ||
         store_read_manifest(deposit->job_directory, deposit->base, &manifest, &ignored) < 0)
         return;
-    struct recipes base = {deposit->directory, &manifest, deposit->first_rank, .end_rank = deposit->end_rank};
-    struct scratch_sets scratch = {deposit->directory, &manifest, deposit->first_rank, deposit->end_rank,
+    /* After a restart, a node's own disk has no recipes. */
+    struct manifest_part *recipes = manifest.parts;
+    char name[PART_NAME_MAX];
+    part_name(name, RECIPES_SUFFIX, deposit->first_rank, deposit->end_rank);
+    while (recipes < manifest.parts + manifest.part_count && strcmp(recipes->name, name) != 0)
+        recipes++;
+    const char *directory = recipes < manifest.parts + manifest.part_count &&
+                                    mirror_has(deposit->directory, deposit->base, recipes)
+                                ? deposit->directory
+                                : deposit->job_directory;
+    struct recipes base = {directory, &manifest, deposit->first_rank, .end_rank = deposit->end_rank};
+    struct scratch_sets scratch = {directory, &manifest, deposit->first_rank, deposit->end_rank,
                                    .takes_near_alone = true};
     scratch_load(&scratch, &ignored);
     if (recipes_load(&base, &ignored) == 0)
-        pack_writer_build_on(&deposit->pack, &base, &scratch);
+        pack_writer_build_on(&deposit->pack, &base, &scratch,
+                             (const char *[]){deposit->directory, deposit->job_directory});
     scratch_free(&scratch);
     recipes_free(&base);
     manifest_free(&manifest);

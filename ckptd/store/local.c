@@ -6,6 +6,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -86,22 +87,72 @@ void local_sweep(const char *directory, const struct manifest *manifest)
     remove_those(directory, STORE_PACKS, manifest, is_unused_pack);
 }
 
-int local_gather(const struct mirror *mirror, const struct manifest *manifest, struct reason *why)
+/* Gives the next of this machine's directories of the manifest's start. `*entries` starts as NULL. */
+static bool next_source(DIR **entries, const struct manifest *manifest, char source[PATH_MAX])
 {
-    char job[PATH_MAX], source[PATH_MAX];
-    snprintf(job, sizeof(job), JOB_FORMAT, manifest->copies_root, manifest->job.id);
-    DIR *entries = opendir(job);
-    int error = 0;
-    for (const struct dirent *entry; entries && error == 0 && (entry = readdir(entries));) {
-        snprintf(source, sizeof(source), "%s/%s", job, entry->d_name);
-        for (size_t i = 0; is_of_start(entry->d_name, manifest) && i < manifest->part_count && error == 0;
-             i++) {
-            if (mirror_has(source, mirror->generation, &manifest->parts[i]))
-                error = mirror_fetch(mirror, &manifest->parts[i], source, why);
-            error = error == -EEXIST ? 0 : error; /* the node with the other copy is at it */
+    int length = snprintf(source, PATH_MAX, JOB_FORMAT, manifest->copies_root, manifest->job.id);
+    *entries = *entries ? *entries : opendir(source);
+    for (const struct dirent *entry; *entries && length < PATH_MAX && (entry = readdir(*entries));) {
+        if (is_of_start(entry->d_name, manifest)) {
+            snprintf(source + length, PATH_MAX - (size_t)length, "/%s", entry->d_name);
+            return true;
         }
+    }
+    if (*entries)
+        closedir(*entries);
+    return false;
+}
+
+static int fetch(const struct mirror *mirror, const struct manifest_part *part, const char *source,
+                 struct reason *why)
+{
+    int error = mirror_has(source, mirror->generation, part) ? mirror_fetch(mirror, part, source, why) : 0;
+    return error == -EEXIST ? 0 : error; /* another node on this machine is at it */
+}
+
+static int fetch_parity(const struct mirror *mirror, const char *source, struct reason *why)
+{
+    char path[PATH_MAX];
+    mirror_path(path, source, mirror->generation, "");
+    DIR *entries = opendir(path);
+    int error = 0;
+    struct stat status;
+    for (const struct dirent *entry; entries && error == 0 && (entry = readdir(entries));) {
+        if (fnmatch("code-*[0-9]-[0-9]", entry->d_name, 0) != 0 || strchr(entry->d_name, '.') ||
+            fstatat(dirfd(entries), entry->d_name, &status, 0) < 0)
+            continue;
+        struct manifest_part part = {.bytes = (uint64_t)status.st_size};
+        copy_text(part.name, sizeof(part.name), entry->d_name);
+        error = fetch(mirror, &part, source, why);
     }
     if (entries)
         closedir(entries);
     return error;
+}
+
+int local_gather(const struct mirror *mirror, const struct manifest *manifest, enum gathering what,
+                 struct reason *why)
+{
+    char source[PATH_MAX];
+    int error = 0;
+    for (DIR *entries = NULL; next_source(&entries, manifest, source);) {
+        if (what == GATHER_PARITY && error == 0)
+            error = fetch_parity(mirror, source, why);
+        for (size_t i = 0; what != GATHER_PARITY && i < manifest->part_count && error == 0; i++)
+            if (pack_id_of(manifest->parts[i].name, &(struct pack_id){0}) == (what == GATHER_PACKS))
+                error = fetch(mirror, &manifest->parts[i], source, why);
+    }
+    return error;
+}
+
+bool local_link(const char *directory, const struct manifest *manifest, const struct manifest_part *pack)
+{
+    char source[PATH_MAX], from[PATH_MAX], to[PATH_MAX];
+    mirror_path(to, directory, 0, pack->name);
+    for (DIR *entries = NULL; next_source(&entries, manifest, source);) {
+        mirror_path(from, source, 0, pack->name);
+        if (mirror_has(source, 0, pack))
+            (void)!link(from, to);
+    }
+    return mirror_has(directory, 0, pack);
 }

@@ -1,12 +1,13 @@
 #include "ckptd/store/local_copies.h"
 
 #include "ckptd/job.h"
+#include "ckptd/store/coding.h"
 #include "ckptd/store/local.h"
 #include "ckptd/store/packs.h"
-#include "ckptd/store/partner.h"
 #include "ckptd/store/store.h"
 #include "proto/base/futex.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 static char directory[PATH_MAX]; /* empty with no --local-dir */
@@ -24,7 +25,7 @@ int local_copies_open(void (*on_news)(void), struct reason *why)
         return 0;
     int error =
         local_open(directory, job.local_root, job.description.id, job.layout->start, job.layout->self, why);
-    return error < 0 || job.layout->node_count == 1 ? error : partner_listen(directory, &job.own_ports, why);
+    return error < 0 || job.layout->node_count == 1 ? error : coding_listen(directory, why);
 }
 
 static void warn(const struct reason *why, const char *consequence)
@@ -65,7 +66,7 @@ const char *local_copies_directory(void)
     return directory[0] != '\0' ? directory : job.directory;
 }
 
-static int copy_to_job_directory(const struct node_files *files, struct reason *why)
+int local_copies_flush_now(const struct node_files *files, struct reason *why)
 {
     struct mirror mirror = {job.directory, files->generation, job.layout->start, &job.bytes_stored};
     int error = 0;
@@ -87,24 +88,28 @@ int local_copies_secure(const struct node_files *files, bool stops, struct reaso
         (error = store_sync_directory(packs, why)) < 0)
         return error;
     if (stops)
-        return copy_to_job_directory(files, why);
-    struct mirror own = {directory, files->generation, .copied = &job.bytes_stored};
-    if (job.layout->node_count == 1 ||
-        partner_send(&job.partner_ports, &own, files->parts, files->count, why) == 0)
-        return 0;
-    warn(why, "This checkpoint waits for --dir instead");
-    return copy_to_job_directory(files, why);
+        return local_copies_flush_now(files, why);
+    static struct node_files load;
+    load = (struct node_files){.generation = files->generation};
+    for (size_t i = 0; i < files->count; i++)
+        if (!mirror_has(job.directory, files->generation, &files->parts[i]))
+            load.parts[load.count++] = files->parts[i];
+    if ((error = coding_run(job.attempt, &load, why)) < 0 && error != -ECANCELED)
+        warn(why, "This checkpoint waits for --dir instead");
+    return error < 0;
 }
 
 static void *flush(void *unused)
 {
     struct manifest manifest;
     struct reason why;
-    if (copy_to_job_directory(&committed, &why) < 0)
+    int error = local_copies_flush_now(&committed, &why);
+    if (error < 0 && error != -EEXIST) /* another node that needs the pack is at it */
         warn(&why,
              "This checkpoint is only on the nodes' own disks, and the last one that is in --dir is kept");
     if (store_read_manifest(job.directory, committed.generation, &manifest, &why) == 0) {
-        local_sweep(directory, &manifest);
+        if (manifest.start == job.layout->start)
+            local_sweep(directory, &manifest);
         manifest_free(&manifest);
     }
     futex_store_and_wake(&is_flushing, 0);

@@ -1,15 +1,8 @@
-/* With --local-dir, a node's files go first to its own disk and its partner's, and after the commit to the
- * job's directory. A generation is not committed until the one before has got there. */
+/* With --local-dir, a node's files go first to its own disk, with parity on its group's, and after the commit
+ * to the job's directory. A generation is not committed until the one before has got there. */
 #pragma once
 
-#include "ckptd/store/deposit.h"
-#include "proto/launch/channel.h"
-
-struct node_files {
-    uint32_t generation;
-    size_t count;
-    struct manifest_part parts[DEPOSIT_PARTS_MAX + 1];
-};
+#include "ckptd/store/code.h"
 
 /* `on_news` is called from any thread, to have the main one call local_copies_report(). */
 int local_copies_open(void (*on_news)(void), struct reason *why);
@@ -20,10 +13,12 @@ void local_copies_close(void);
 /* Where a generation is written first. */
 const char *local_copies_directory(void);
 
-/* Blocks until the files would outlast this node's disk, as far as they can before the commit; and if the job
- * `stops`, until they are in the job's directory. */
+/* Blocks until the files are durable here, and this node has made its share of the parity; or if the job
+ * `stops`, until they are in the job's directory. Returns 1 if there is no parity, so that all nodes must
+ * flush first. */
 int local_copies_secure(const struct node_files *files, bool stops, struct reason *why);
-/* After the commit. */
+int local_copies_flush_now(const struct node_files *files, struct reason *why);
+/* In the background: after the commit, or for packs that a restart has found here. */
 void local_copies_flush(const struct node_files *files);
 /* After an attempt that failed. */
 void local_copies_discard(uint32_t generation);

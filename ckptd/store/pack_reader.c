@@ -10,6 +10,13 @@
 #include <string.h>
 #include <unistd.h>
 
+static const char *preferred;
+
+void pack_readers_prefer(const char *directory)
+{
+    preferred = directory;
+}
+
 struct pack_reader *pack_reader_new(const char *directory)
 {
     struct pack_reader *reader = calloc(1, sizeof(*reader));
@@ -27,7 +34,7 @@ static void close_pack(struct open_pack *pack)
     close_fd(&pack->direct_fd);
 }
 
-void pack_reader_free(struct pack_reader *reader)
+static void free_one(struct pack_reader *reader)
 {
     if (!reader)
         return;
@@ -38,6 +45,13 @@ void pack_reader_free(struct pack_reader *reader)
     free(reader);
 }
 
+void pack_reader_free(struct pack_reader *reader)
+{
+    if (reader)
+        free_one(reader->fallback);
+    free_one(reader);
+}
+
 static int find_pack(struct pack_reader *reader, struct pack_id id, struct open_pack **pack,
                      struct reason *why)
 {
@@ -46,8 +60,8 @@ static int find_pack(struct pack_reader *reader, struct pack_id id, struct open_
         if (pack_ids_match((*pack)->id, id))
             return 0;
     char path[PATH_MAX];
-    int fd = pack_open(reader->directory, id, path, why);
-    if (fd < 0)
+    int fd = preferred && !reader->is_fallback ? pack_open(preferred, id, path, why) : -1;
+    if (fd < 0 && (fd = pack_open(reader->directory, id, path, why)) < 0)
         return fd;
     *pack = &reader->packs[reader->opened % ARRAY_LENGTH(reader->packs)];
     if (reader->opened++ >= ARRAY_LENGTH(reader->packs))
@@ -80,7 +94,7 @@ static bool unpack(struct pack_reader *reader, const struct chunk *chunk, const 
     return memcmp(hash, chunk->hash, sizeof(hash)) == 0;
 }
 
-int pack_reader_get(struct pack_reader *reader, const struct chunk *chunk, void *pages, struct reason *why)
+static int get(struct pack_reader *reader, const struct chunk *chunk, void *pages, struct reason *why)
 {
     const void *stored = read_ahead_take(&reader->ahead, chunk);
     reader->has_mended = false;
@@ -107,4 +121,14 @@ int pack_reader_get(struct pack_reader *reader, const struct chunk *chunk, void 
                       errno_text(error))
                : fail(why, -EBADMSG, "%s/" STORE_PACKS "/%s fails its checksum, in the %u bytes from %lu on",
                       reader->directory, name, chunk->stored_bytes, chunk->offset);
+}
+
+int pack_reader_get(struct pack_reader *reader, const struct chunk *chunk, void *pages, struct reason *why)
+{
+    int error = get(reader, chunk, pages, why);
+    if (error == 0 || !preferred ||
+        (!reader->fallback && !(reader->fallback = pack_reader_new(reader->directory))))
+        return error;
+    reader->fallback->is_fallback = true;
+    return get(reader->fallback, chunk, pages, why);
 }

@@ -11,11 +11,16 @@ struct pack_reader {
         struct pack_id id;
         int fd, direct_fd; /* the second is -1 where the file system has no O_DIRECT */
     } packs[1 + OLD_PACKS_MAX];
-    size_t opened; /* ever */
+    bool is_fallback;
+    struct pack_reader *fallback; /* or NULL, until it is needed */
+    size_t opened;                /* ever */
     struct read_ahead ahead;
     bool has_mended; /* the last chunk, from its pack's parity. `stored` then has what the pack should. */
     unsigned char stored[CHUNK_BYTES_MAX];
 };
+
+/* From now on, all look there first for a pack, and in their own directory for a chunk that fails there. */
+void pack_readers_prefer(const char *directory);
 
 /* Returns NULL for lack of memory. */
 struct pack_reader *pack_reader_new(const char *directory);

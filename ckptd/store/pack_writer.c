@@ -82,7 +82,7 @@ static void offer(struct pack_writer *writer, struct pack_use *uses, size_t coun
 }
 
 void pack_writer_build_on(struct pack_writer *writer, const struct recipes *base,
-                          const struct scratch_sets *scratch)
+                          const struct scratch_sets *scratch, const char *const directories[2])
 {
     const struct manifest *manifest = base->manifest;
     struct pack_use *uses = calloc(manifest->part_count, sizeof(*uses));
@@ -104,7 +104,8 @@ void pack_writer_build_on(struct pack_writer *writer, const struct recipes *base
         qsort(uses, count, sizeof(*uses), compare_uses);
     for (size_t i = 0; i < count && writer->pack_count < ARRAY_LENGTH(writer->packs); i++)
         if (uses[i].offered_bytes > 0 &&
-            pack_check(base->directory, uses[i].id, uses[i].bytes, &(struct reason){""}) == 0)
+            (pack_check(directories[0], uses[i].id, uses[i].bytes, &(struct reason){""}) == 0 ||
+             pack_check(directories[1], uses[i].id, uses[i].bytes, &(struct reason){""}) == 0))
             writer->packs[writer->pack_count++] = uses[i];
     free(uses);
 }

@@ -33,10 +33,10 @@ struct pack_writer {
 /* Whatever it returns, pack_writer_close() must follow. */
 int pack_writer_open(struct pack_writer *writer, const char *directory, struct pack_id id,
                      struct reason *why);
-/* Lets it use the chunks of these images and scratch files. A pack that is missing, or that their generation
- * used less than half of, is left out: its chunks are written again, so that it can go. */
+/* Lets it use the chunks of these images and scratch files. A pack that is in neither directory, or that
+ * their generation used less than half of, is left out: its chunks are written again, so that it can go. */
 void pack_writer_build_on(struct pack_writer *writer, const struct recipes *base,
-                          const struct scratch_sets *scratch);
+                          const struct scratch_sets *scratch, const char *const directories[2]);
 
 /* A thread's own. */
 struct compressor {

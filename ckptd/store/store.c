@@ -204,7 +204,8 @@ int store_commit(const char *directory, const struct manifest *manifest, struct 
 static bool is_our_file(const char *name)
 {
     return fnmatch("ranks-[0-9]*.recipes", name, 0) == 0 || fnmatch("ranks-[0-9]*.scratch", name, 0) == 0 ||
-           strcmp(name, STORE_LAUNCH_PART) == 0 || fnmatch("*.new*", name, 0) == 0;
+           strcmp(name, STORE_LAUNCH_PART) == 0 || fnmatch("*.new*", name, 0) == 0 ||
+           fnmatch("code-[0-9]*", name, 0) == 0;
 }
 
 static void remove_generation(const char *directory, uint32_t generation)

@@ -13,6 +13,7 @@ cc_library(
     hdrs = [
         "call_back.h",
         "channel.h",
+        "code_group.h",
         "programs.h",
         "timings.h",
         "transcript.h",

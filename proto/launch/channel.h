@@ -16,6 +16,7 @@
 
 #include "proto/control/control.h"
 #include "proto/image/manifest.h"
+#include "proto/launch/code_group.h"
 #include "proto/launch/programs.h"
 
 #include <signal.h>
@@ -38,18 +39,20 @@ enum channel_type {
                           environment, for one that a launcher has started */
     CHANNEL_START, /* channel_start, the layout, then strings: the local directory or "", and the programs */
     CHANNEL_PUT_BACK,
-    CHANNEL_GO, /* channel_ports, of the next node */
+    CHANNEL_GO, /* channel_ports, for each node of its code group */
     CHANNEL_CLOSE,
-    CHANNEL_INPUT,        /* bytes for rank 0; none at the end of input */
-    CHANNEL_SIGNAL,       /* value: pass this signal on */
-    CHANNEL_TERMINATE,    /* value: end the job with this signal */
-    CHANNEL_HOLD_OUTPUT,  /* value: whether its reader has fallen behind, so that ranks must wait */
-    CHANNEL_FOLLOW,       /* another node is ending the job */
-    CHANNEL_CHECKPOINT,   /* take one. value: whether the job is to stop there */
-    CHANNEL_PREPARED,     /* value: the attempt; channel_answer with the generation */
-    CHANNEL_COMMITTED,    /* value: the attempt; channel_answer */
-    CHANNEL_LEASE,        /* when it was sent, in nanoseconds of CLOCK_BOOTTIME */
-    CHANNEL_REPLAY,       /* every undo log has been flushed. value: whether that was for CAUGHT_UP */
+    CHANNEL_INPUT,       /* bytes for rank 0; none at the end of input */
+    CHANNEL_SIGNAL,      /* value: pass this signal on */
+    CHANNEL_TERMINATE,   /* value: end the job with this signal */
+    CHANNEL_HOLD_OUTPUT, /* value: whether its reader has fallen behind, so that ranks must wait */
+    CHANNEL_FOLLOW,      /* another node is ending the job */
+    CHANNEL_CHECKPOINT,  /* take one. value: whether the job is to stop there */
+    CHANNEL_PREPARED,    /* value: the attempt; channel_answer with the generation */
+    CHANNEL_COMMITTED,   /* value: the attempt; channel_answer */
+    CHANNEL_FLUSH_FIRST, /* value: the attempt. Copy its files to the directory, and say STORED again, of none
+                          */
+    CHANNEL_LEASE,       /* when it was sent, in nanoseconds of CLOCK_BOOTTIME */
+    CHANNEL_REPLAY,      /* every undo log has been flushed. value: whether that was for CAUGHT_UP */
     CHANNEL_FORGET_FILES, /* no checkpoint has been committed, so changes need no longer be recorded */
     CHANNEL_DUE,          /* when the next checkpoint is, in seconds since 1970 as an int64_t; 0 for never */
 
@@ -89,7 +92,9 @@ enum channel_type {
     /* Both ways. `belay run` passes these on. */
     CHANNEL_BARRIER,      /* PMI keys and values, as strings: what a node has put, and then what all have */
     CHANNEL_NEVER_JOINED, /* value: a rank that has exited without MPI_Init */
-    CHANNEL_GATHERED,     /* before a restart loads: a node has copied what its disk had, and then all have */
+    /* Before a restart loads: a node has copied what its disk had, and then all have. value: gather_flag, and
+     * then all those that any has given. */
+    CHANNEL_GATHERED,
     CHANNEL_INPUT_REWIND, /* ckptd asks for stdin from the last checkpoint on, which follows the answer */
     CHANNEL_INQUIRY,      /* inquiry_name */
     CHANNEL_FINDINGS,     /* inquiry_name, and one node's findings */
@@ -124,6 +129,11 @@ enum files_flag {
     FILES_FORCED = 4,
 };
 
+enum gather_flag {
+    GATHER_LACKS = 1,   /* something that it needs */
+    GATHER_IS_LAST = 2, /* `belay run` is to check that the directory has it all */
+};
+
 struct channel_start {
     struct binding_policy binding;
     uint32_t reports_bindings;
@@ -144,7 +154,7 @@ struct channel_start {
     struct control_job job; /* on a restart, `generation` is the one to restore */
 };
 
-/* Where a ckptd takes its partner's copies, at each of its node's addresses. 0 where it has none. */
+/* Where a ckptd serves its code group, at each of its node's addresses. 0 where it has none. */
 struct channel_ports {
     uint16_t ports[NODE_ADDRESSES_MAX];
 };
@@ -161,6 +171,7 @@ struct channel_changes {
 struct channel_cost {
     int64_t lost_ms; /* by each of the node's ranks: the pause, and its share of ckptd's time on the CPUs */
     uint32_t stops;
+    uint32_t lacks_parity; /* which it was to keep for others */
 };
 
 struct channel_answer {

@@ -61,8 +61,8 @@ const struct row own_rows[] = {
     {"--keep", "N", BOTH, read_number, AT(given.settings.keep), 1, INT32_MAX,
      "keep the newest N checkpoints (default: 3)"},
     {"--local-dir", "DIR", BOTH | IS_REHEARSED, read_text, AT(given.local_root),
-     .help = "write checkpoints first to this directory on each node's own disk, with a copy on\n"
-             "the next node, and from there to --dir in the background; or none"},
+     .help = "write checkpoints first to this directory on each node's own disk, with parity on\n"
+             "other nodes, and from there to --dir in the background; or none"},
     {"--bind-to", "WHAT", BOTH | IS_REHEARSED | OF_MPIRUN, read_bind_to,
      .help = "what each rank is bound to: none, hwthread, core, l3cache, numa or socket\n(default: as mpirun "
              "does)"},

@@ -23,7 +23,7 @@ static struct {
     uint32_t number;
     struct barrier asked, stored;
     uint32_t generation;
-    bool is_over, is_committed;
+    bool is_over, is_committed, lacks_parity;
     int64_t began;
     struct channel_cost cost;
     struct rank_ties ties;
@@ -128,7 +128,7 @@ static void on_prepare(struct node *node, const struct channel_frame *frame)
         attempt.part_count = 0;
         attempt.cost = (struct channel_cost){0};
         attempt.ties = (struct rank_ties){0};
-        attempt.is_over = attempt.is_committed = is_waiting = false;
+        attempt.is_over = attempt.is_committed = attempt.lacks_parity = is_waiting = false;
         attempt.began = clock_now();
     }
     if (barrier_arrive(&attempt.asked, (uint32_t)frame->value))
@@ -147,8 +147,10 @@ static void on_cost(struct node *node, const struct channel_frame *frame)
 {
     (void)node;
     const struct channel_cost *cost = (const void *)frame->body;
-    if ((uint32_t)frame->value == attempt.number && frame->length == sizeof(*cost) &&
-        cost->lost_ms > attempt.cost.lost_ms)
+    if ((uint32_t)frame->value != attempt.number || frame->length != sizeof(*cost))
+        return;
+    attempt.lacks_parity |= cost->lacks_parity;
+    if (cost->lost_ms > attempt.cost.lost_ms)
         attempt.cost = *cost;
 }
 
@@ -161,8 +163,13 @@ static void on_stored(struct node *node, const struct channel_frame *frame)
         return;
     memcpy(attempt.parts + attempt.part_count, frame->body, count * sizeof(*attempt.parts));
     attempt.part_count += count;
-    if (barrier_arrive(&attempt.stored, attempt.number) && !attempt.is_over)
+    if (!barrier_arrive(&attempt.stored, attempt.number) || attempt.is_over)
+        return;
+    if (attempt.lacks_parity)
+        nodes_send(CHANNEL_FLUSH_FIRST, (int)attempt.number, NULL, 0);
+    else
         commit_generation();
+    attempt.lacks_parity = false;
 }
 
 static void on_ended(struct node *node, const struct channel_frame *frame)

@@ -192,8 +192,11 @@ static int go(struct reason *why)
     job_files_announce();
     for (uint32_t i = 0; i < nodes.count; i++) {
         nodes.placed[i]->stage = NODE_RUNNING;
-        node_send(nodes.placed[i], CHANNEL_GO, 0, &nodes.placed[(i + 1) % nodes.count]->ports,
-                  sizeof(struct channel_ports));
+        struct code_group group = code_group_of(i, nodes.count);
+        struct channel_ports ports[CODE_GROUP_MAX];
+        for (uint32_t member = 0; member < group.size; member++)
+            ports[member] = nodes.placed[group.first + member]->ports;
+        node_send(nodes.placed[i], CHANNEL_GO, 0, ports, group.size * sizeof(*ports));
     }
     start.is_running = true;
     if (terminal_is_full())
@@ -221,20 +224,23 @@ static int on_ready(struct node *node, const struct channel_frame *frame, struct
     return 0;
 }
 
-static int on_gathered(struct reason *why)
+static int on_gathered(int flags, struct reason *why)
 {
     const struct launch *launch = start.launch;
     struct manifest manifest = {0};
+    static int all_flags;
+    all_flags = flags | (gathering.arrived > 0 ? all_flags : 0);
     if (!barrier_arrive(&gathering, 0))
         return 0;
     start.outcome.found_damage =
-        store_read_manifest(launch->directory, launch->manifest.job.generation, &manifest, why) < 0 ||
-        verify_files(launch->directory, &manifest, why) < 0;
+        flags & GATHER_IS_LAST &&
+        (store_read_manifest(launch->directory, launch->manifest.job.generation, &manifest, why) < 0 ||
+         verify_files(launch->directory, &manifest, why) < 0);
     manifest_free(&manifest);
     if (start.outcome.found_damage)
         return fail(why, -EBADMSG, "checkpoint %u cannot be used: %s; nor do these hosts have it under %s",
                     launch->manifest.job.generation, why->text, launch->manifest.copies_root);
-    nodes_send(CHANNEL_GATHERED, 0, NULL, 0);
+    nodes_send(CHANNEL_GATHERED, all_flags, NULL, 0);
     return 0;
 }
 
@@ -244,7 +250,7 @@ static void on_step(struct node *node, const struct channel_frame *frame)
     int error = start.is_ending                ? 0
                 : frame->type == CHANNEL_HELLO ? on_hello(node, frame, &why)
                 : frame->type == CHANNEL_READY ? on_ready(node, frame, &why)
-                                               : on_gathered(&why);
+                                               : on_gathered(frame->value, &why);
     if (error < 0)
         supervisor_refuse(why.text);
 }

@@ -1,0 +1,111 @@
+#include "ckptd/restore/gather.h"
+
+#include "ckptd/handshake.h"
+#include "ckptd/job.h"
+#include "ckptd/store/local.h"
+#include "ckptd/store/local_copies.h"
+#include "ckptd/store/pack_reader.h"
+#include "ckptd/store/packs.h"
+#include "ckptd/store/store.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* What one node cannot copy, another may. Returns the flags of all. */
+static int copy_and_meet(const struct manifest *manifest, enum gathering what)
+{
+    struct mirror mirror = {job.directory, manifest->job.generation, job.layout->start, &job.bytes_stored};
+    struct reason why;
+    if (local_gather(&mirror, manifest, what, &why) < 0)
+        notify(why.text);
+    return handshake_gather(0);
+}
+
+static void note_pack(const struct manifest *manifest, struct pack_id id, bool *is_needed, size_t *last)
+{
+    char name[PART_NAME_MAX];
+    pack_name(name, id);
+    for (size_t turn = 0; turn < manifest->part_count && strcmp(manifest->parts[*last].name, name) != 0;
+         turn++)
+        *last = (*last + 1) % manifest->part_count;
+    is_needed[*last] = true;
+}
+
+static bool mark_needed(const struct manifest *manifest, bool *is_needed)
+{
+    struct recipes recipes = {job.directory, manifest, job.first_rank, .end_rank = job.end_rank};
+    struct scratch_sets scratch = {job.directory, manifest, job.first_rank, .end_rank = job.end_rank};
+    struct reason ignored;
+    bool is_read = recipes_load(&recipes, &ignored) == 0 && scratch_load(&scratch, &ignored) == 0;
+    struct recipe_entry entry;
+    size_t last = 0;
+    RECIPES_FOR_EACH (recipe, &recipes)
+        for (uint64_t cursor = 0; recipe_next(recipe, &cursor, &entry);)
+            if (entry.record.type == IMAGE_CHUNK)
+                note_pack(manifest, entry.chunk.pack, is_needed, &last);
+    for (size_t file = 0; file < scratch.count; file++)
+        for (uint64_t i = 0; i < scratch.files[file].record->chunk_count; i++)
+            note_pack(manifest, scratch.files[file].chunks[i].chunk.pack, is_needed, &last);
+    scratch_free(&scratch);
+    recipes_free(&recipes);
+    return is_read;
+}
+
+/* Returns whether this node has all that it needs. */
+static bool take_over_packs(const struct manifest *manifest, struct node_files *unflushed)
+{
+    const char *own = local_copies_directory();
+    uint32_t generation = manifest->job.generation;
+    bool *is_needed = must_allocate(manifest->part_count + 1, sizeof(*is_needed));
+    bool has_disk = own != job.directory && store_make_room(own, generation, &(struct reason){""}) == 0;
+    bool has_all = mark_needed(manifest, is_needed);
+    for (size_t i = 0; i < manifest->part_count; i++) {
+        const struct manifest_part *part = &manifest->parts[i];
+        struct pack_id id;
+        bool is_pack = pack_id_of(part->name, &id);
+        /* A pack that holds nothing of use is still its first rank's to flush. */
+        if (is_pack && !is_needed[i] && (id.first_rank < job.first_rank || id.first_rank >= job.end_rank))
+            continue;
+        bool is_here = is_pack && has_disk && local_link(own, manifest, part);
+        if (mirror_has(job.directory, generation, part))
+            continue;
+        has_all &= is_here && unflushed->count < ARRAY_LENGTH(unflushed->parts);
+        if (has_all)
+            unflushed->parts[unflushed->count++] = *part;
+    }
+    free(is_needed);
+    if (has_disk)
+        pack_readers_prefer(own);
+    return has_all;
+}
+
+static int rebuild(const struct manifest *manifest)
+{
+    struct reason why;
+    int result = copy_and_meet(manifest, GATHER_PACKS);
+    if (result >= 0)
+        result = handshake_gather(mirror_is_whole(job.directory, manifest) ? 0 : GATHER_LACKS);
+    if (result > 0 && (result = copy_and_meet(manifest, GATHER_PARITY)) >= 0 && job.layout->self == 0 &&
+        code_rebuild(job.directory, manifest->job.generation, &why) < 0)
+        notify(why.text);
+    return result < 0 ? result : handshake_gather(GATHER_IS_LAST);
+}
+
+int gather(struct reason *why)
+{
+    static struct node_files unflushed;
+    struct manifest manifest;
+    int result =
+        store_read_manifest(job.directory, unflushed.generation = job.description.generation, &manifest, why);
+    if (result < 0)
+        return result;
+    if (job.gathers)
+        result = copy_and_meet(&manifest, GATHER_SMALL_FILES);
+    bool has_all = result >= 0 && manifest.copies_root[0] != '\0' && take_over_packs(&manifest, &unflushed);
+    if (job.gathers && result >= 0 && (result = handshake_gather(has_all ? 0 : GATHER_LACKS)) > 0)
+        result = rebuild(&manifest);
+    else if (result >= 0 && unflushed.count > 0)
+        local_copies_flush(&unflushed);
+    manifest_free(&manifest);
+    return result < 0 ? result : 0;
+}
