@@ -35,7 +35,8 @@ static void on_heap_event(struct ev_loop *loop, ev_io *watcher, int events)
 struct tracked *tracked_new(pid_t pid, const int userfaults[2])
 {
     struct tracked *process = must_allocate(1, sizeof(*process));
-    *process = (struct tracked){.view.pid = pid, .userfaults = userfaults[0], .removed_start = UINT64_MAX};
+    *process = (struct tracked){
+        .pid = pid, .view.pid = pid, .userfaults = userfaults[0], .removed_start = UINT64_MAX};
     ev_io_init(&process->heap_events, on_heap_event, userfaults[1], EV_READ);
     ev_io_start(EV_DEFAULT, &process->heap_events);
     return process;
@@ -310,6 +311,8 @@ static int store_buffer(struct tracked *process, struct storing *storing, struct
 int tracked_put(struct tracked *process, const struct image_record *record, FILE *recipe,
                 struct storing *storing, struct reason *why)
 {
+    if (!process->is_captured)
+        return fail(why, -EBADMSG, "an image names memory that was not captured");
     int error = process->buffered_bytes > 0 ? store_buffer(process, storing, why) : 0;
     if (error < 0 || record->length >= process->view.range_count)
         return error < 0 ? error : fail(why, -EBADMSG, "an image names memory that was not captured");

@@ -9,7 +9,9 @@
 
 struct tracked {
     struct tracked *next;
+    pid_t pid; /* for any thread: the view is one thread's at a time */
     struct view view;
+    _Atomic bool is_captured; /* hands the view from the capture's thread to the sink's */
     int userfaults;
     ev_io heap_events;
     _Atomic uint64_t removed_start, removed_end; /* around all that those have named since it was looked at */

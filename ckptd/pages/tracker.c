@@ -66,7 +66,7 @@ static struct {
 static struct tracked *find(pid_t pid)
 {
     struct tracked *process = processes;
-    while (process && process->view.pid != pid)
+    while (process && process->pid != pid)
         process = process->next;
     return process;
 }
@@ -77,7 +77,8 @@ static void forget_the_dead(void)
     for (struct tracked *process = processes, *next; process; process = next) {
         next = process->next;
         tracked_drop_buffer(process);
-        if (kill(process->view.pid, 0) == 0) {
+        process->is_captured = false;
+        if (kill(process->pid, 0) == 0) {
             process->next = living;
             living = process;
             continue;
@@ -99,9 +100,8 @@ static struct task *add_task(struct tracked *process, int socket)
 static void release(struct task *task)
 {
     if (task->socket >= 0)
-        tree_send(task->socket,
-                  &(struct tree_message){TREE_REPLY, task->error, .id = (uint64_t)task->process->view.pid,
-                                         .why = task->why});
+        tree_send(task->socket, &(struct tree_message){TREE_REPLY, task->error,
+                                                       .id = (uint64_t)task->process->pid, .why = task->why});
     close_fd(&task->socket);
 }
 
@@ -192,6 +192,7 @@ static int capture(struct task *task)
         task->error = tracked_capture(process, &own.storing, &task->why);
     if (!own.storing.is_paused && process->view.unknown_bytes > tracked_buffer_max(process))
         has_overflowed = true;
+    process->is_captured = task->error == 0;
     release(task);
     return task->error;
 }

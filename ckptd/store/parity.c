@@ -8,8 +8,7 @@
 
 typedef unsigned char line __attribute__((vector_size(CACHE_LINE), aligned(1)));
 
-__attribute__((target_clones("avx2", "default"))) static void add(unsigned char *sums,
-                                                                  const unsigned char *bytes, size_t length)
+static void add(unsigned char *sums, const unsigned char *bytes, size_t length)
 {
     size_t at = 0;
     for (; at + sizeof(line) <= length; at += sizeof(line))
