@@ -40,8 +40,14 @@ genrule(
 
 cc_library(
     name = "restart",
-    srcs = ["gather.c", "restart.c"],
-    hdrs = ["gather.h", "restart.h"],
+    srcs = [
+        "gather.c",
+        "restart.c",
+    ],
+    hdrs = [
+        "gather.h",
+        "restart.h",
+    ],
     visibility = ["//ckptd:__pkg__"],
     deps = [
         "//ckptd:handshake",

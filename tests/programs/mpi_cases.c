@@ -255,7 +255,8 @@ static void buffers_remapped(void)
     size_t length = 2 * MIB;
     char *address = NULL;
     for (uint64_t round = 0; round < 30; round++) {
-        int flags = MAP_ANONYMOUS | (round % 2 ? MAP_SHARED : MAP_PRIVATE) | (address ? MAP_FIXED : 0);
+        /* The address is a hint: a progress thread may have mapped something there meanwhile. */
+        int flags = MAP_ANONYMOUS | (round % 2 ? MAP_SHARED : MAP_PRIVATE);
         address = mmap(address, 2 * length, PROT_READ | PROT_WRITE, flags, -1, 0);
         CHECK(address != MAP_FAILED);
         MPI_Sendrecv(fill(address, length, round + (uint64_t)rank), (int)length, MPI_CHAR, right, 0,
