@@ -95,7 +95,7 @@ static void add_unmapped_pages(struct scan *scan, uint64_t start, uint64_t end, 
 static int walk(struct scan *scan)
 {
     const struct tracked_range *range = &scan->view->ranges[scan->range].shown;
-    struct page_run runs[RUNS_PER_QUERY];
+    struct page_run runs[RUNS_PER_QUERY] = {0};
     struct page_query query = {.walk_end = range->start,
                                .end = range->end,
                                .runs = (uintptr_t)runs,

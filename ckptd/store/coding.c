@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* NOLINTNEXTLINE(misc-redundant-expression): the two are equal, and need not be */
 _Static_assert(CODE_BLOCK_BYTES <= SEALED_RECORD_MAX && MIRROR_BLOCK_BYTES % CODE_BLOCK_BYTES == 0, "");
 
 struct request {

@@ -85,7 +85,9 @@ int verify_chunks(struct verification *verification, const char *directory, cons
     struct recipes recipes = {directory, manifest, 0, .end_rank = manifest->job.size};
     struct scratch_sets scratch = {directory, manifest, 0, .end_rank = manifest->job.size};
     struct pack_reader *reader = pack_reader_new(directory);
-    int error = reader ? recipes_load(&recipes, why) : fail(why, -ENOMEM, "out of memory");
+    if (!reader)
+        return fail(why, -ENOMEM, "out of memory");
+    int error = recipes_load(&recipes, why);
     struct recipe_entry entry;
     RECIPES_FOR_EACH (recipe, &recipes)
         for (uint64_t cursor = 0; error == 0 && recipe_next(recipe, &cursor, &entry);)

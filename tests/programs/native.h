@@ -91,8 +91,9 @@ static inline void join_job(unsigned flags)
     OK(belay_open(0, flags, &endpoint));
     rank = belay_addr_rank(belay_self(endpoint));
     size = belay_job_size(endpoint);
-    if (getenv("TALK_UNTIL"))
-        talk_until(getenv("TALK_UNTIL"));
+    const char *awaited = getenv("TALK_UNTIL");
+    if (awaited)
+        talk_until(awaited);
 }
 
 __attribute__((noinline, unused)) static void *allocate_in(bool heap, size_t length)

@@ -137,8 +137,9 @@ static void by_moving(struct change change)
     static unsigned char *blocks;
     static uint64_t seeds[2];
     size_t length = 5 * MIB, stride = 6 * MIB;
+    if (!blocks)
+        blocks = mmap(NULL, 3 * stride, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     for (size_t i = 0; i < 2 && seeds[1] == 0; i++) {
-        blocks = i == 0 ? mmap(NULL, 3 * stride, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) : blocks;
         CHECK_EQUAL(mprotect(blocks + i * stride, length, READ_WRITE), 0);
         stamp(blocks + i * stride, seeds[i] = change.version + i);
     }
