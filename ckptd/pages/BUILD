@@ -6,6 +6,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = ["//ckptd:__subpackages__"],
     deps = [
+        "//ckptd/files/base",
         "//ckptd/store",
         "//ckptd/tree",
     ],

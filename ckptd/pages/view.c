@@ -1,5 +1,6 @@
 #include "ckptd/pages/view.h"
 
+#include "ckptd/files/base/map.h"
 #include "ckptd/job.h"
 #include "proto/base/io.h"
 #include "proto/base/page_scan.h"
@@ -60,16 +61,9 @@ static void add_pages(struct scan *scan, uint64_t start, uint64_t end, bool is_u
     uint64_t origin = range->shown.kind == TRACKED_PRIVATE ? 0 : range->shown.start;
     for (uint64_t window = start - (start - origin) % CHUNK_BYTES_MAX; window < end;
          window += CHUNK_BYTES_MAX) {
-        if (view->count == range->first || view->pieces[view->count - 1].window != window) {
-            if (view->count == view->capacity) {
-                struct piece *more = must_allocate(view->capacity = 2 * view->capacity + 1024, sizeof(*more));
-                if (view->pieces)
-                    memcpy(more, view->pieces, view->count * sizeof(*more));
-                free(view->pieces);
-                view->pieces = more;
-            }
-            view->pieces[view->count++] = (struct piece){window, .stamp = range->shown.stamp, scan->range};
-        }
+        if (view->count == range->first || view->pieces[view->count - 1].window != window)
+            ARRAY_ADD(view->pieces, view->count) =
+                (struct piece){window, .stamp = range->shown.stamp, scan->range};
         view->pieces[view->count - 1].present |= mask_of(window, start, end);
         view->pieces[view->count - 1].stored |= is_unwritten ? mask_of(window, start, end) : 0;
     }

@@ -30,7 +30,7 @@ struct view {
     struct view_range *ranges;
     size_t range_count;
     struct piece *pieces; /* by address */
-    size_t count, capacity;
+    size_t count;
     uint64_t bytes, unknown_bytes; /* the first without code */
 };
 
