@@ -44,7 +44,7 @@ cc_binary(
     linkopts = bundled_libraries("."),
     visibility = ["//:__pkg__"],
     deps = [
+        "//ckptd/move",
         "//ckptd/replay",
-        "//ckptd/restore:restart",
     ],
 )

@@ -18,7 +18,11 @@
 #define RETRY_FIRST_SECONDS 0.002
 #define RETRY_LONGEST_SECONDS 0.02
 
-static int layout = -1, ledger = -1;
+/* What a daemon is shown of a job. */
+static struct registration {
+    int layout, ledger;
+} current = {-1, -1}, next = {-1, -1};
+static int standby = -1;
 static int card_connection = -1; /* keeps a private daemon there until the job is registered */
 
 static int ask(struct control_message *message, struct reason *why)
@@ -34,16 +38,21 @@ int daemon_link_describe_node(struct node_card *card, struct reason *why)
     if ((card_connection = ask(&message, why)) < 0)
         return card_connection;
     *card = message.card;
+    job.network = card->network;
+    if (job.daemon >= 0)
+        close_fd(&card_connection);
     return fail(why, 0, "%s", message.text);
 }
 
-static struct control_message *describe_job(struct control_message *message)
+static struct control_message *describe_job(const struct registration *shown, bool is_standby,
+                                            struct control_message *message)
 {
     control_init(message, CONTROL_JOB_HOST);
     message->job = job.description;
     copy_text(message->text, sizeof(message->text), job.directory);
-    control_add_fd(message, layout);
-    control_add_fd(message, ledger);
+    message->job.flags |= is_standby ? JOB_STANDBY | JOB_RESTORED : 0;
+    control_add_fd(message, shown->layout);
+    control_add_fd(message, shown->ledger);
     return message;
 }
 
@@ -56,26 +65,35 @@ static bool enter_spawned(void)
             continue;
         struct ledger_member member = {.node = layout_node_of(job.layout, job.ties->spawned_in[i] - 1U),
                                        .is_spawned = true};
-        (void)!pwrite(ledger, &member, sizeof(member), (off_t)ledger_offset(job.description.size + i));
+        (void)!pwrite(current.ledger, &member, sizeof(member),
+                      (off_t)ledger_offset(job.description.size + i));
         head.guest_count = i + 1;
     }
-    (void)!pwrite(ledger, &head, sizeof(head), 0);
+    (void)!pwrite(current.ledger, &head, sizeof(head), 0);
     return head.guest_count > 0;
+}
+
+static int make_registration(struct registration *made, const struct layout *layout, struct reason *why)
+{
+    size_t length = layout_bytes(layout->node_count);
+    if ((made->layout = sealed_memfd_create("belay-layout", length)) < 0 ||
+        write_fully(made->layout, layout, length) < 0 ||
+        (made->ledger = sealed_memfd_create("belay-ledger", ledger_bytes(job.description.size))) < 0)
+        return fail_errno(why, "cannot pass the job's layout on");
+    sealed_memfd_back(made->ledger, 0, ledger_bytes(job.description.size));
+    return 0;
 }
 
 int daemon_link_open(struct reason *why)
 {
-    size_t length = layout_bytes(job.layout->node_count);
-    if ((layout = sealed_memfd_create("belay-layout", length)) < 0 ||
-        write_fully(layout, job.layout, length) < 0 ||
-        (ledger = sealed_memfd_create("belay-ledger", ledger_bytes(job.description.size))) < 0)
-        return fail_errno(why, "cannot pass the job's layout on");
-    sealed_memfd_back(ledger, 0, ledger_bytes(job.description.size));
+    int result = make_registration(&current, job.layout, why);
+    if (result < 0)
+        return result;
     bool has_spawned = enter_spawned();
     int64_t deadline = clock_now() + (job.layout->nodes[0].name[0] == '\0' ? 0 : PREDECESSOR_PATIENCE);
     struct control_message message;
-    int result;
-    while ((result = ask(describe_job(&message), why)) == -EALREADY && clock_now() < deadline)
+    while ((result = ask(describe_job(&current, job.arrives, &message), why)) == -EALREADY &&
+           clock_now() < deadline)
         clock_nap(20 * MILLISECOND);
     close_fd(&card_connection);
     job.daemon = result < 0 ? -1 : result;
@@ -83,8 +101,80 @@ int daemon_link_open(struct reason *why)
     job.last_port = message.ports.last;
     if (result >= 0 && has_spawned && job.greeting.protocol < PROTOCOL_WITH_SPAWN)
         return fail(why, -EPROTO, "the job has spawned processes, and this belayd is too old to know them");
+    if (result >= 0 && job.arrives && job.greeting.protocol < PROTOCOL_WITH_MOVES)
+        return fail(why, -EPROTO, "its belayd is too old for a move");
     return result < 0 ? result : 0;
 }
+
+/* Standbys */
+
+int daemon_link_open_standby(const struct layout *layout, struct reason *why)
+{
+    struct control_message message;
+    if (job.daemon < 0 || job.greeting.protocol < PROTOCOL_WITH_MOVES)
+        return fail(why, -EPROTO, job.daemon < 0 ? "its belayd is away" : "its belayd is too old for a move");
+    int error = make_registration(&next, layout, why);
+    if (error == 0 && (error = standby = daemon_connect(job.daemon_address, why)) >= 0)
+        error = hello_exchange(standby, NULL, why);
+    return error < 0 ? error : control_call(standby, describe_job(&next, true, &message), why);
+}
+
+void daemon_link_close_standby(void)
+{
+    close_fd(&standby);
+    close_fd(&next.layout);
+    close_fd(&next.ledger);
+}
+
+void daemon_link_read_ledger(struct carried_ledger *carried)
+{
+    struct ledger_head head = {0};
+    *carried = (struct carried_ledger){0};
+    (void)!pread(current.ledger, &head, sizeof(head), 0);
+    (void)!pread(current.ledger, carried->guests, sizeof(carried->guests),
+                 (off_t)ledger_offset(job.description.size));
+    carried->head = (struct ledger_head){.attempt = head.attempt,
+                                         .generation = head.generation,
+                                         .guest_count = head.guest_count,
+                                         .history = head.history};
+    for (struct ledger_member *guest = carried->guests; guest < carried->guests + JOB_GUESTS_MAX; guest++)
+        *guest = guest->is_spawned && guest->phase != RANK_GONE
+                     ? (struct ledger_member){.node = guest->node, .is_spawned = true}
+                     : (struct ledger_member){0};
+}
+
+static int call(int daemon, enum control_type type, struct reason *why)
+{
+    struct control_message message;
+    control_init(&message, type);
+    return control_call(daemon, &message, why);
+}
+
+int daemon_link_take_up(const struct carried_ledger *carried, struct reason *why)
+{
+    int ledger = standby < 0 ? current.ledger : next.ledger;
+    if (pwrite(ledger, &carried->head, sizeof(carried->head), 0) < 0 ||
+        pwrite(ledger, carried->guests, sizeof(carried->guests), (off_t)ledger_offset(job.description.size)) <
+            0)
+        return fail_errno(why, "cannot write the job's ledger");
+    return call(standby < 0 ? job.daemon : standby, CONTROL_TAKE_UP, why);
+}
+
+int daemon_link_take_over(struct reason *why)
+{
+    int error = call(standby < 0 ? job.daemon : standby, CONTROL_TAKE_OVER, why);
+    if (error < 0 || standby < 0)
+        return error;
+    struct registration old = current;
+    int old_daemon = job.daemon;
+    current = next, next = old;
+    job.daemon = standby, standby = old_daemon;
+    job.description.flags |= JOB_RESTORED;
+    daemon_link_close_standby();
+    return 0;
+}
+
+/* The next daemon */
 
 static struct {
     ev_timer retry;
@@ -117,7 +207,7 @@ static void on_hello_answered(struct ev_loop *loop, ev_io *watcher, int events)
     struct control_message message;
     int error = hello_receive(watcher->fd, &job.greeting, &renewal.why);
     if (error == 0)
-        error = control_call(watcher->fd, describe_job(&message), &renewal.why);
+        error = control_call(watcher->fd, describe_job(&current, false, &message), &renewal.why);
     if (error == -ECONNRESET || error == -EDQUOT) {
         hang_up();
     } else if (error < 0) {

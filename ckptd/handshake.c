@@ -158,6 +158,8 @@ int handshake_learn_job(struct reason *why)
     job.files_flags = start->files_flags;
     job.directory = job.site->files.directory;
     job.gathers = start->gathers;
+    job.arrives = start->arrives;
+    job.start = start->start;
     job.buffer_bytes = start->buffer_bytes;
     job.log_bytes = start->log_bytes;
     job.local_root = frame.body + at;
@@ -181,8 +183,18 @@ int handshake_gather(int flags)
 
 int handshake_report(enum channel_type step)
 {
-    struct channel_frame frame;
     tell_run(step, 0, &job.own_ports, sizeof(job.own_ports));
+    return handshake_take_order();
+}
+
+bool handshake_has_order(void)
+{
+    return order.body;
+}
+
+int handshake_take_order(void)
+{
+    struct channel_frame frame;
     int error = await(0, &frame);
     if (error == 0 && frame.type == CHANNEL_GO)
         memcpy(job.group_ports, frame.body, min_u64(frame.length, sizeof(job.group_ports)));

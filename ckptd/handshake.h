@@ -21,3 +21,6 @@ int handshake_gather(int flags);
 void handshake_on_run(struct channel_frame *frame);
 /* Runs the loop once. Returns -ECANCELED if the job will not start. */
 int handshake_wait(void);
+/* The same without a report, and whether that would have to wait. */
+int handshake_take_order(void);
+bool handshake_has_order(void);

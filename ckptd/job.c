@@ -16,6 +16,13 @@ static pthread_mutex_t telling = PTHREAD_MUTEX_INITIALIZER;
 
 static void (*pass_on)(struct channel_frame *frame);
 
+const char *job_restore_failure(struct reason *room)
+{
+    fail(room, 0, job.arrives ? "cannot take the ranks over" : "cannot restart from checkpoint %u",
+         job.description.generation);
+    return room->text;
+}
+
 void job_expand(const char *pattern, uint32_t rank, int stream, char *text, size_t capacity)
 {
     static char host[NODE_NAME_MAX];

@@ -16,8 +16,11 @@ enum tracking {
 
 struct job {
     struct control_job description;
-    const struct layout *layout;
-    uint32_t first_rank, end_rank; /* this node's */
+    const struct layout *_Atomic layout; /* a move replaces it, and the old one stays valid */
+    uint64_t network;                    /* as in its card, once it has one */
+    uint64_t start;                      /* see channel_start */
+    bool arrives;                        /* the same */
+    uint32_t first_rank, end_rank;       /* this node's */
     bool run_is_gone;
     bool is_closed;             /* no other node needs this one any more, or ever can */
     uint32_t committed_attempt; /* the last of this start, or 0 */
@@ -49,6 +52,9 @@ static inline bool job_is_restored(void)
 {
     return job.description.flags & JOB_RESTORED;
 }
+
+/* "cannot restart from checkpoint 3", or its like. */
+const char *job_restore_failure(struct reason *room);
 
 /* Fills in a pattern of programs.h for one of this node's ranks. */
 void job_expand(const char *pattern, uint32_t rank, int stream, char *text, size_t capacity);

@@ -6,6 +6,8 @@
 #include "ckptd/files/watch/job_files.h"
 #include "ckptd/handshake.h"
 #include "ckptd/job.h"
+#include "ckptd/move/arrival.h"
+#include "ckptd/move/move.h"
 #include "ckptd/queries.h"
 #include "ckptd/ranks/environment.h"
 #include "ckptd/ranks/exit_status.h"
@@ -49,7 +51,9 @@ static int prepare(struct reason *why)
         (error = callers_listen(why)) < 0)
         return error;
     pmi_server_init();
-    if (job_is_restored())
+    if (job.arrives)
+        error = arrival_take_ranks(why);
+    else if (job_is_restored())
         error = restart_from_images(why);
     else if ((error = environment_check(why)) == 0 && (error = output_files_make(why)) == 0)
         error = restart_from_beginning(why);
@@ -119,11 +123,21 @@ static void on_run(struct channel_frame *frame)
         ranks_follow(SIGTERM);
         break;
     case CHANNEL_CLOSE:
-        close_now();
+        if (move_has_left())
+            job.is_closed = true; /* its last checkpoint may still be on the way to the directory */
+        else
+            close_now();
         break;
     case CHANNEL_BARRIER:
     case CHANNEL_NEVER_JOINED:
         pmi_server_on_run(frame);
+        break;
+    case CHANNEL_MOVE_PLAN:
+    case CHANNEL_MOVE_BEGIN:
+    case CHANNEL_MOVE_LEAVE:
+    case CHANNEL_MOVE_SWITCH:
+    case CHANNEL_MOVE_OFF:
+        move_on_run(frame);
         break;
     case CHANNEL_INQUIRY:
     case CHANNEL_FINDINGS:
@@ -145,6 +159,11 @@ static void end_for_loss(uint32_t node, enum channel_scope scope, const char *te
 
 static ev_io daemon_watcher;
 
+static void stop_listening(void)
+{
+    ev_io_stop(EV_DEFAULT, &daemon_watcher);
+}
+
 static void on_daemon_back(void)
 {
     ev_io_set(&daemon_watcher, job.daemon, EV_READ);
@@ -161,6 +180,11 @@ static void on_daemon_lost(const char *text)
     end_for_loss(job.layout->self, SCOPE_NODE, text);
 }
 
+static void on_move_lost(const char *text)
+{
+    end_for_loss(NO_NODE, SCOPE_NODE, text);
+}
+
 static void on_daemon(struct ev_loop *loop, ev_io *watcher, int events)
 {
     (void)events;
@@ -168,14 +192,17 @@ static void on_daemon(struct ev_loop *loop, ev_io *watcher, int events)
     struct reason why;
     if (control_receive(job.daemon, &message, &why) < 0) {
         ev_io_stop(loop, watcher);
+        move_forget_daemon();
         checkpoint_forget_daemon();
-        if (job.is_closed)
+        if (job.is_closed || move_has_left())
             close_fd(&job.daemon);
         else
             daemon_link_renew(on_daemon_back, on_daemon_lost);
         return;
     }
-    if (message.type == CONTROL_JOB_FAILED)
+    if (message.type == CONTROL_REPLY)
+        move_on_reply(&message);
+    else if (message.type == CONTROL_JOB_FAILED && !move_has_left())
         end_for_loss(message.error == -EHOSTUNREACH ? message.rank : NO_NODE, SCOPE_JOB, message.text);
     else if (message.type == CONTROL_INQUIRY)
         queries_on_daemon(&message);
@@ -248,6 +275,7 @@ int main(int argc, char **argv)
     spawn_raise_file_limit();
     store_trust_only_own_files();
     job_listen(on_run);
+    move_init(stop_listening, on_daemon_back, on_move_lost);
 
     struct reason why = {""};
     int error = prepare(&why);
@@ -261,7 +289,8 @@ int main(int argc, char **argv)
     }
 
     local_copies_report();
-    local_copies_close();
+    if (!move_has_kept_machine() && !(job.arrives && error < 0))
+        local_copies_close();
     struct counters counters = {0};
     daemon_link_close(&counters);
     queries_finish();

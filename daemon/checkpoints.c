@@ -76,9 +76,27 @@ static void record(struct job *job, int error)
     ledger_write_head(job);
 }
 
+/* A request may have crossed the order for it, and is made again. */
+static void on_move_given_up(struct job *job, int error, const char *cause)
+{
+    struct control_message outcome;
+    control_init(&outcome, CONTROL_ENDED);
+    control_set_error(&outcome, error, cause);
+    outcome.attempt = job->coordinator.attempt;
+    outcome.job.flags = JOB_MOVES;
+    to_host(job, &outcome);
+    job_tell_ranks(job, &outcome);
+    for (struct list *node; (node = list_pop(&job->served));)
+        list_append(&job->deferred, node);
+}
+
 static void on_ended(void *context, int error, const char *cause)
 {
     struct job *job = context;
+    if (job->coordinator.goal == GOAL_MOVE) {
+        on_move_given_up(job, error, cause);
+        return;
+    }
     record(job, error);
     bool goes_on = true;
     for (uint32_t rank = 0; rank < job->description.size; rank++)
@@ -106,6 +124,10 @@ static void serve(struct job *job, struct client *client)
 static void follow_up(struct job *job)
 {
     struct coordinator *coordinator = &job->coordinator;
+    if (job->wants_move && coordinator->phase == CHECKPOINT_IDLE) {
+        job->wants_move = false;
+        coordinator_begin_move(coordinator, clock_now());
+    }
     while (!list_is_empty(&job->deferred) && coordinator_accepts(coordinator, COORDINATOR_ANY_RANK))
         serve(job, CONTAINER_OF(list_pop(&job->deferred), struct client, request));
     ev_timer_stop(EV_DEFAULT, &job->deadline);
@@ -136,8 +158,11 @@ int checkpoints_open(struct job *job)
 void checkpoints_close(struct job *job)
 {
     struct control_message outcome;
-    describe_outcome(job, job->coordinator.phase == CHECKPOINT_HALTED ? 0 : -ESHUTDOWN, "the job has ended",
-                     false, &outcome);
+    if (job_has_left(job))
+        describe_outcome(job, -EREMCHG, "it has just moved off this node, so ask again", true, &outcome);
+    else
+        describe_outcome(job, job->coordinator.phase == CHECKPOINT_HALTED ? 0 : -ESHUTDOWN,
+                         "the job has ended", false, &outcome);
     answer_all(&job->served, &outcome);
     answer_all(&job->deferred, &outcome);
     ev_timer_stop(EV_DEFAULT, &job->deadline);
@@ -163,6 +188,25 @@ void checkpoints_request(struct job *job, struct client *client, bool stop)
     else
         list_append(&job->deferred, &client->request);
     follow_up(job);
+}
+
+void checkpoints_on_move(struct client *host, struct control_message *message)
+{
+    struct job *job = host->job;
+    job->wants_move = message->error == 0 && job->layout->self == 0;
+    if (message->error < 0)
+        coordinator_give_up_move(&job->coordinator, message->error, message->text);
+    follow_up(job);
+}
+
+void checkpoints_hand_over(struct job *job, struct job *next)
+{
+    for (struct list *node; (node = list_pop(&job->served)) || (node = list_pop(&job->deferred));) {
+        struct client *client = CONTAINER_OF(node, struct client, request);
+        list_init(node);
+        if (client->role == ROLE_TOOL)
+            checkpoints_request(next, client, client->wants_stop);
+    }
 }
 
 void checkpoints_request_if_idle(struct job *job)

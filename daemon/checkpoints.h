@@ -11,6 +11,9 @@ void checkpoints_close(struct job *job);
 void checkpoints_reset(struct job *job);
 
 void checkpoints_request(struct job *job, struct client *client, bool stop);
+void checkpoints_on_move(struct client *host, struct control_message *message);
+/* Tools that wait for a checkpoint wait for the next job's. Its host and ranks ask again by themselves. */
+void checkpoints_hand_over(struct job *job, struct job *next);
 void checkpoints_request_if_idle(struct job *job);
 void checkpoints_dismiss(struct job *job, uint32_t rank);
 void checkpoints_lose_rank(struct job *job, uint32_t rank);

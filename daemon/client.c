@@ -130,6 +130,12 @@ void client_dismiss(struct client *client, const char *text)
         send_last_words(client->reader.fd, CONTROL_JOB_FAILED, -ECONNABORTED, text);
 }
 
+void client_send_on(struct client *client)
+{
+    if (client)
+        send_last_words(client->reader.fd, CONTROL_REJOIN, 0, "");
+}
+
 bool client_has_caught_up(const struct client *client)
 {
     int unread = 0;

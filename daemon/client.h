@@ -53,6 +53,8 @@ void client_reply(struct client *client, int error, const char *text);
 
 /* For a rank or a host that is about to lose its connection, and must not wait for another daemon. */
 void client_dismiss(struct client *client, const char *text);
+/* The same with CONTROL_REJOIN. */
+void client_send_on(struct client *client);
 /* Whether it has read all that it was sent. */
 bool client_has_caught_up(const struct client *client);
 

@@ -112,7 +112,7 @@ static void describe(const struct coordinator *coordinator, struct note *note, e
     note_init(note, type);
     note->attempt = coordinator->attempt;
     note->phase = (uint16_t)coordinator->phase;
-    note->stop = coordinator->stop;
+    note->goal = coordinator->goal;
     if ((type == NOTE_ANSWER && note->phase == CHECKPOINT_STOPPING) ||
         (type == NOTE_ORDER && note->phase == CHECKPOINT_DRAINING)) {
         note->length = (uint32_t)bookmark_bytes(coordinator);
@@ -140,7 +140,7 @@ static void tell_ranks(struct coordinator *coordinator, enum control_type type)
     control_init(&message, type);
     message.attempt = coordinator->attempt;
     message.checkpoint.budget_ms = STOP_BUDGET_MS;
-    message.checkpoint.is_paused = coordinator->is_paused || coordinator->stop;
+    message.checkpoint.is_paused = coordinator->is_paused || coordinator->goal != GOAL_GO_ON;
     FOR_EACH_HERE (rank, coordinator) {
         message.checkpoint.frames = coordinator->frames_sent_to[rank];
         coordinator->actions->to_rank(coordinator->context, rank, &message);
@@ -156,7 +156,7 @@ static void resume_ranks(struct coordinator *coordinator)
 
 static void conclude(struct coordinator *coordinator, int error, const char *text)
 {
-    coordinator->phase = error == 0 && coordinator->stop ? CHECKPOINT_HALTED : CHECKPOINT_IDLE;
+    coordinator->phase = error == 0 && coordinator->goal != GOAL_GO_ON ? CHECKPOINT_HALTED : CHECKPOINT_IDLE;
     if (coordinator->phase == CHECKPOINT_IDLE)
         resume_ranks(coordinator);
     coordinator->actions->ended(coordinator->context, error, text);
@@ -260,10 +260,10 @@ static void enter(struct coordinator *coordinator, enum checkpoint_phase phase, 
     coordinator->awaits_host = phases[phase].host_answer != 0 && !coordinator->is_committed;
     coordinator->awaits_parent = coordinator->is_overdue = false;
     coordinator->unanswered = 0;
+    bool concerns_ranks = phases[phase].order != 0 && !(phase == CHECKPOINT_CAPTURING && coordinator->stays);
     FOR_EACH_HERE (i, coordinator) {
         struct coordinator_rank *rank = &coordinator->ranks[i];
-        rank->answered =
-            phase == CHECKPOINT_WAITING ? rank->phase == RANK_RUNNING : phases[phase].answer == 0;
+        rank->answered = phase == CHECKPOINT_WAITING ? rank->phase == RANK_RUNNING : !concerns_ranks;
         coordinator->unanswered += !rank->answered;
     }
     if (phase == CHECKPOINT_STOPPING)
@@ -272,18 +272,19 @@ static void enter(struct coordinator *coordinator, enum checkpoint_phase phase, 
     struct note order;
     describe(coordinator, &order, NOTE_ORDER);
     coordinator->awaited_children = tell_children(coordinator, &order);
-    if (phases[phase].order)
+    if (concerns_ranks)
         tell_ranks(coordinator, phases[phase].order);
-    if (phase == CHECKPOINT_DRAINING)
+    if (phase == CHECKPOINT_DRAINING || (phase == CHECKPOINT_PREPARING && coordinator->goal == GOAL_MOVE))
         name_spawned(coordinator);
     if (phases[phase].host_order) {
         struct control_message message;
         control_init(&message, phases[phase].host_order);
         message.attempt = coordinator->attempt;
-        message.checkpoint.is_paused = coordinator->stop;
+        message.checkpoint.is_paused = coordinator->goal != GOAL_GO_ON;
+        message.checkpoint.moves = coordinator->goal == GOAL_MOVE;
         coordinator->actions->to_host(coordinator->context, &message);
     }
-    if (phase == CHECKPOINT_COMMITTING && !coordinator->stop)
+    if (phase == CHECKPOINT_COMMITTING && coordinator->goal == GOAL_GO_ON)
         resume_ranks(coordinator);
 }
 
@@ -311,11 +312,18 @@ static void count_answer(struct coordinator *coordinator, uint32_t rank, int64_t
     advance_if_all_answered(coordinator, now);
 }
 
+static bool is_early_for(const struct coordinator *coordinator, uint32_t rank)
+{
+    return coordinator->phase < CHECKPOINT_STOPPING ||
+           (coordinator->phase == CHECKPOINT_STOPPING && is_here(coordinator, rank) &&
+            !coordinator->ranks[rank].answered);
+}
+
 /* Returns whether it abandoned the checkpoint. */
 static bool abandon_if_leaving(struct coordinator *coordinator, uint32_t rank)
 {
     enum rank_phase phase = coordinator->ranks[rank].phase;
-    if (coordinator->ranks[rank].has_said_farewell && coordinator_accepts(coordinator, rank))
+    if (coordinator->ranks[rank].has_said_farewell && is_early_for(coordinator, rank))
         return false;
     if (phase > RANK_RUNNING)
         abandon_over_rank(coordinator, rank, -ESHUTDOWN,
@@ -323,9 +331,9 @@ static bool abandon_if_leaving(struct coordinator *coordinator, uint32_t rank)
     return phase > RANK_RUNNING;
 }
 
-static void begin(struct coordinator *coordinator, uint32_t attempt, bool stop, int64_t now)
+static void begin(struct coordinator *coordinator, uint32_t attempt, enum goal goal, int64_t now)
 {
-    coordinator->stop = stop;
+    coordinator->goal = goal;
     coordinator->attempt = attempt;
     coordinator->generation = 0;
     coordinator->has_failed = coordinator->is_committed = false;
@@ -340,9 +348,31 @@ static void begin(struct coordinator *coordinator, uint32_t attempt, bool stop, 
 
 bool coordinator_accepts(const struct coordinator *coordinator, uint32_t rank)
 {
-    return coordinator->phase < CHECKPOINT_STOPPING ||
-           (coordinator->phase == CHECKPOINT_STOPPING && is_here(coordinator, rank) &&
-            !coordinator->ranks[rank].answered);
+    return coordinator->phase == CHECKPOINT_IDLE ||
+           (coordinator->goal != GOAL_MOVE && is_early_for(coordinator, rank));
+}
+
+void coordinator_begin_move(struct coordinator *coordinator, int64_t now)
+{
+    begin(coordinator, coordinator->attempt + 1, GOAL_MOVE, now);
+}
+
+void coordinator_give_up_move(struct coordinator *coordinator, int error, const char *text)
+{
+    if (is_under_way(coordinator) && coordinator->goal == GOAL_MOVE)
+        abandon(coordinator, error, text);
+}
+
+bool coordinator_stands_for_move(const struct coordinator *coordinator)
+{
+    return is_under_way(coordinator) && coordinator->goal == GOAL_MOVE && !coordinator->has_failed &&
+           (coordinator->phase > CHECKPOINT_DRAINING ||
+            (coordinator->phase == CHECKPOINT_DRAINING && coordinator->awaits_parent));
+}
+
+void coordinator_leave(struct coordinator *coordinator)
+{
+    coordinator->phase = CHECKPOINT_HALTED;
 }
 
 /* A request goes up ahead of its node's answer to STOPPING, so the root has it before anything is captured.
@@ -352,9 +382,10 @@ static void on_request(struct coordinator *coordinator, const struct note *reque
     if (!is_root(coordinator))
         tell_parent(coordinator, request);
     else if (coordinator->phase == CHECKPOINT_IDLE && request->attempt == coordinator->attempt + 1)
-        begin(coordinator, request->attempt, request->stop, now);
-    else if (coordinator->phase <= CHECKPOINT_STOPPING && request->attempt == coordinator->attempt)
-        coordinator->stop |= request->stop;
+        begin(coordinator, request->attempt, request->goal ? GOAL_STOP : GOAL_GO_ON, now);
+    else if (coordinator->phase <= CHECKPOINT_STOPPING && request->attempt == coordinator->attempt &&
+             coordinator->goal == GOAL_GO_ON && request->goal == GOAL_STOP)
+        coordinator->goal = GOAL_STOP;
 }
 
 void coordinator_request(struct coordinator *coordinator, bool stop, int64_t now)
@@ -362,7 +393,7 @@ void coordinator_request(struct coordinator *coordinator, bool stop, int64_t now
     struct note request;
     note_init(&request, NOTE_REQUEST);
     request.attempt = coordinator->attempt + (coordinator->phase == CHECKPOINT_IDLE);
-    request.stop = stop;
+    request.goal = stop ? GOAL_STOP : GOAL_GO_ON;
     on_request(coordinator, &request, now);
 }
 
@@ -474,8 +505,10 @@ void coordinator_on_host(struct coordinator *coordinator, const struct control_m
     } else if (coordinator->awaits_host && message->type == phases[coordinator->phase].host_answer) {
         if (message->type == CONTROL_PREPARED)
             coordinator->generation = message->checkpoint.generation;
-        if (message->type == CONTROL_FLUSHED)
+        if (message->type == CONTROL_FLUSHED) {
             coordinator->is_paused = message->checkpoint.is_paused;
+            coordinator->stays = message->checkpoint.stays && coordinator->goal == GOAL_MOVE;
+        }
         coordinator->is_committed = message->type == CONTROL_COMMITTED;
         coordinator->awaits_host = false;
         advance_if_all_answered(coordinator, now);
@@ -487,17 +520,17 @@ static void on_parent(struct coordinator *coordinator, const struct note *note, 
     bool is_current = is_under_way(coordinator) && note->attempt == coordinator->attempt;
     if (note->type == NOTE_ORDER && note->phase == CHECKPOINT_WAITING &&
         coordinator->phase == CHECKPOINT_IDLE) {
-        begin(coordinator, note->attempt, note->stop, now);
+        begin(coordinator, note->attempt, note->goal, now);
     } else if (note->type == NOTE_ABORT && note->error < 0) {
         on_abort(coordinator, note);
     } else if (note->type == NOTE_ENDED && is_current) {
-        coordinator->stop = note->stop;
+        coordinator->goal = note->goal;
         end(coordinator, note->error, note->error < 0 ? note->text : "");
     } else if (note->type == NOTE_ORDER && is_current && !coordinator->has_failed &&
                note->phase == coordinator->phase + 1 && note->phase <= CHECKPOINT_COMMITTING &&
                note->length == (note->phase == CHECKPOINT_DRAINING ? bookmark_bytes(coordinator) : 0)) {
         memcpy(coordinator->frames_sent_to, note->frames, note->length);
-        coordinator->stop = note->stop;
+        coordinator->goal = note->goal;
         enter(coordinator, note->phase, now);
         advance_if_all_answered(coordinator, now);
     }

@@ -15,6 +15,9 @@
  * until its frames have arrived and the neighbours have been told. So every rank knows of its end before it
  * drains.
  *
+ * A move goes the same way, but captures only the ranks that leave. It never gets past COMMITTING: it is
+ * given up, or a standby takes the job over (standby.h).
+ *
  * A refusal, a lost rank or a missed deadline goes to the root, which leads all back to IDLE with every rank
  * resumed. So does a daemon that is replaced, and since notes may then be lost, all take the root's count of
  * attempts.
@@ -65,8 +68,8 @@ struct coordinator {
     bool has_failed;
     bool is_overdue;
     bool is_committed; /* the host can know that before the order to commit has come */
-    bool stop;
-    bool is_paused; /* as the host has asked */
+    enum goal goal;
+    bool is_paused, stays; /* as the host has said */
     bool ranks_stopped;
 };
 
@@ -80,6 +83,14 @@ void coordinator_destroy(struct coordinator *coordinator);
  */
 bool coordinator_accepts(const struct coordinator *coordinator, uint32_t rank);
 void coordinator_request(struct coordinator *coordinator, bool stop, int64_t now);
+
+/* These two are for the root. The first needs it to be idle. */
+void coordinator_begin_move(struct coordinator *coordinator, int64_t now);
+void coordinator_give_up_move(struct coordinator *coordinator, int error, const char *text);
+/* Whether this node's ranks are stopped and drained for one. */
+bool coordinator_stands_for_move(const struct coordinator *coordinator);
+/* They will never resume. */
+void coordinator_leave(struct coordinator *coordinator);
 
 /* For the first coordinator after one that was lost. The root's has been given the last one's `attempt`. */
 void coordinator_reset(struct coordinator *coordinator);

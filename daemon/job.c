@@ -16,7 +16,7 @@ struct list jobs = {&jobs, &jobs};
 
 bool job_is_visible_to(const struct job *job, const struct client *client)
 {
-    return client->credentials.uid == job->description.uid || client->is_admin;
+    return (client->credentials.uid == job->description.uid || client->is_admin) && !job_is_standby(job);
 }
 
 bool job_is_above_limits(const struct job *job)
@@ -28,7 +28,8 @@ struct job *job_find_by_id(const struct client *owner, uint64_t id)
 {
     LIST_FOR_EACH (node, &jobs) {
         struct job *job = CONTAINER_OF(node, struct job, link);
-        if (job->description.id == id && job->description.uid == owner->credentials.uid)
+        if (job->description.id == id && job->description.uid == owner->credentials.uid &&
+            !job_is_standby(job))
             return job;
     }
     return NULL;
@@ -67,6 +68,14 @@ struct job *job_find(struct client *asker, const struct control_message *message
     return NULL;
 }
 
+/* Whether it is the standby of a job that its host has here, and so takes nothing more from the node. */
+static bool is_successor(const struct client *host, const struct control_job *wanted)
+{
+    const struct job *job = job_find_by_id(host, wanted->id);
+    return wanted->flags & JOB_STANDBY && job && job->host->credentials.pid == host->credentials.pid &&
+           !(job->description.flags & JOB_ELSEWHERE);
+}
+
 static int check_description(const struct client *host, const struct control_job *wanted, struct reason *why)
 {
     int error = job_name_validate(wanted->name, why);
@@ -77,6 +86,9 @@ static int check_description(const struct client *host, const struct control_job
     LIST_FOR_EACH (node, &jobs) {
         const struct job *job = CONTAINER_OF(node, struct job, link);
         const struct control_job *other = &job->description;
+        if (other->id == wanted->id && !job_is_standby(job) &&
+            (is_successor(host, wanted) || (wanted->flags & JOB_STANDBY && other->flags & JOB_ELSEWHERE)))
+            continue;
         if (other->uid == host->credentials.uid &&
             (other->id == wanted->id || strcmp(other->name, wanted->name) == 0))
             return fail(why, other->id == wanted->id ? -EALREADY : -EEXIST,
@@ -125,13 +137,17 @@ static int admit(struct job *job, struct reason *why)
     struct user *user = job->host->user;
     uint32_t ranks =
         job->description.flags & JOB_ELSEWHERE ? 0 : job->layout->nodes[job->layout->self].rank_count;
-    bool is_new = !job->is_returning && ranks > 0;
+    const struct job *old =
+        is_successor(job->host, &job->description) ? job_find_by_id(job->host, job->description.id) : NULL;
+    bool is_admitted = old && ranks <= old->endpoints_charged;
+    bool is_new = !job->is_returning && ranks > 0 && !is_admitted;
+    is_admitted |= job_is_above_limits(job);
     int error = is_new ? node_admit_job(why) : 0;
     if (error == 0 && is_new && user->uid != 0)
         error = user_check(user, LIMIT_CONNECTIONS, 2 * (uint64_t)ranks, why);
     if (error == 0)
-        job->is_charged = (error = user_charge(user, LIMIT_JOBS, 1, job_is_above_limits(job), why)) == 0;
-    if (error == 0 && (error = user_charge(user, LIMIT_ENDPOINTS, ranks, job_is_above_limits(job), why)) == 0)
+        job->is_charged = (error = user_charge(user, LIMIT_JOBS, 1, is_admitted, why)) == 0;
+    if (error == 0 && (error = user_charge(user, LIMIT_ENDPOINTS, ranks, is_admitted, why)) == 0)
         job->endpoints_charged = ranks;
     return error;
 }
@@ -184,7 +200,9 @@ int job_open(struct client *host, struct control_message *message, struct reason
     host->role = ROLE_HOST;
     list_append(&jobs, &job->link);
     log_line(LOG_INFO, "job \"%s\" of user %u has %s", job->description.name, job->description.uid,
-             job->is_returning ? "come back" : "started");
+             job->is_returning     ? "come back"
+             : job_is_standby(job) ? "begun to move"
+                                   : "started");
     if (job->ledger >= 0)
         ledger_take_up(job);
     ledger_write_head(job);
@@ -309,7 +327,7 @@ void rank_lose(struct job *job, uint32_t index)
 
 void rank_leave(struct job *job, uint32_t index, const char *offence)
 {
-    if (rank_phase(job, index) == RANK_GONE)
+    if (rank_phase(job, index) == RANK_GONE || job_has_left(job))
         return;
     struct reason farewell;
     fail(&farewell, 0, "belayd has dropped rank %u: %s", index,
@@ -336,6 +354,14 @@ void rank_mark_gone(struct job *job, uint32_t index)
     control_init(&news, CONTROL_PEER_GONE);
     news.rank = index;
     job_tell_ranks(job, &news);
+}
+
+void job_send_ranks_on(struct job *job)
+{
+    for (uint32_t i = 0; i < job_member_count(job); i++) {
+        client_send_on(job->ranks[i].events);
+        disown(&job->ranks[i].events);
+    }
 }
 
 void job_close(struct job *job)

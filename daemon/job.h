@@ -60,6 +60,8 @@ struct job {
 
     struct coordinator coordinator;
     ev_timer deadline;
+    bool wants_move;
+    uint32_t unmet;       /* of a standby's neighbours */
     struct list served;   /* clients that wait for the checkpoint under way */
     struct list deferred; /* and for the next */
 };
@@ -72,6 +74,8 @@ int job_open(struct client *host, struct control_message *message, struct reason
 int job_share(struct client *host, struct control_message *message, struct reason *why);
 /* For a host whose connection has closed. */
 void job_lose_host(struct client *host);
+/* Has its ranks attach anew, to the standby that takes it over. */
+void job_send_ranks_on(struct job *job);
 /* Drops its ranks' connections, and frees it. */
 void job_close(struct job *job);
 
@@ -81,7 +85,19 @@ bool job_is_above_limits(const struct job *job);
 /* By job.id and job.uid, or else by job.name, or else by the directory in the text. If there is none, it
  * tells the asker so. */
 struct job *job_find(struct client *asker, const struct control_message *message);
+/* Neither finds a standby. */
 struct job *job_find_by_id(const struct client *owner, uint64_t id);
+
+static inline bool job_is_standby(const struct job *job)
+{
+    return job->description.flags & JOB_STANDBY;
+}
+
+/* Its ranks go on elsewhere, so their end here is no news. */
+static inline bool job_has_left(const struct job *job)
+{
+    return job->coordinator.phase == CHECKPOINT_HALTED && job->coordinator.goal == GOAL_MOVE;
+}
 
 static inline enum rank_phase rank_phase(const struct job *job, uint32_t rank)
 {

@@ -2,6 +2,7 @@
 
 #include "daemon/checkpoints.h"
 #include "daemon/guests.h"
+#include "daemon/standby.h"
 #include "proto/network/wire.h"
 
 #include <errno.h>
@@ -32,12 +33,20 @@ void network_tell_node(struct job *job, uint32_t node, const struct note *note)
     engine_send_note(job->engine, node, note, NOTE_HEADER_BYTES + note->length);
 }
 
-static void tell_neighbours_but(struct job *job, uint32_t source, const struct note *note)
+/* Returns how many it has, with that one. */
+static unsigned tell_neighbours_but(struct job *job, uint32_t source, const struct note *note)
 {
     uint32_t nodes[1 + TREE_FAN_OUT];
-    for (unsigned i = list_neighbours(job->layout, nodes); i-- > 0;)
+    unsigned count = list_neighbours(job->layout, nodes);
+    for (unsigned i = count; i-- > 0;)
         if (nodes[i] != source)
             network_tell_node(job, nodes[i], note);
+    return count;
+}
+
+unsigned network_tell_neighbours(struct job *job, const struct note *note)
+{
+    return tell_neighbours_but(job, NO_NODE, note);
 }
 
 void network_tell_children(struct job *job, const struct note *note)
@@ -118,6 +127,8 @@ static void on_note(void *context, uint32_t node, const void *bytes, size_t leng
         guests_turn_joiners_back(job);
     if (note.type == NOTE_RETURNED) {
         retell(job, node);
+    } else if (note.type == NOTE_PING || note.type == NOTE_PONG) {
+        standby_on_note(job, node, &note);
     } else if (note.type == NOTE_JOIN || note.type == NOTE_GUEST) {
         guests_on_note(job, node, &note);
     } else if (note.type != NOTE_GONE) {

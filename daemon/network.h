@@ -9,6 +9,8 @@ extern const struct engine_events network_events;
 void network_watch_neighbours(struct job *job);
 
 void network_tell_node(struct job *job, uint32_t node, const struct note *note);
+/* Returns their number. */
+unsigned network_tell_neighbours(struct job *job, const struct note *note);
 void network_tell_children(struct job *job, const struct note *note);
 
 /* Tells the whole job that a rank of this node has gone, once what it had sent has arrived. */

@@ -5,7 +5,9 @@
 #include "daemon/network.h"
 #include "daemon/node.h"
 #include "daemon/rank_requests.h"
+#include "daemon/standby.h"
 #include "proto/base/io.h"
+#include "proto/control/inquiry.h"
 
 #include <errno.h>
 
@@ -138,6 +140,10 @@ static void on_inquiry(struct client *client, struct control_message *message)
     const struct job *job = job_find(client, message);
     if (job && job->description.flags & JOB_FOREIGN) {
         client_reply(client, -ENOTSUP, "the job has no `belay run` to ask its other nodes");
+    } else if (job && message->rank == INQUIRY_MOVE && client->credentials.uid != job->description.uid &&
+               client->credentials.uid != 0) {
+        client_reply(client, -EPERM,
+                     "only the job's user and root may say where it goes; use `belay drain --move`");
     } else if (job) {
         client_send(job->host, message);
         client_reply(client, 0, "");
@@ -204,6 +210,11 @@ static const struct {
     [CONTROL_LANE_UP] = {ROLE_RANK, on_lane},
     [CONTROL_LANE_NUDGE] = {ROLE_RANK, on_lane},
     [CONTROL_LANE_CLOSED] = {ROLE_RANK, on_lane},
+    [CONTROL_MOVE] = {ROLE_HOST, checkpoints_on_move},
+    [CONTROL_MEET] = {ROLE_HOST, on_meet},
+    [CONTROL_TAKE_UP] = {ROLE_HOST, on_take_up},
+    [CONTROL_TAKE_OVER] = {ROLE_HOST, on_take_over},
+    [CONTROL_LEAVE] = {ROLE_HOST, on_leave},
 };
 
 static void on_message(struct client *client, struct control_message *message)

@@ -40,7 +40,8 @@ static int read_logs(struct put_back *put_back, struct reason *why)
         site->is_original_busy,
     };
     put_back->sharing.rank = put_back->first_rank;
-    return undo_read(&query, &put_back->entries, why);
+    put_back->entries = (struct undo_entries){0};
+    return put_back->purpose == FOR_MOVE ? 0 : undo_read(&query, &put_back->entries, why);
 }
 
 int put_back_review(struct put_back *put_back, struct reason *why)
@@ -71,7 +72,9 @@ static int refuse(const struct put_back *put_back, struct reason *why)
     if (named < plan->objection_count)
         fail(why, 0, "%s; and %zu more that --dry-run shows", why->text, plan->objection_count - named);
     return fail(why, -ESTALE, "%s%s", why->text,
-                put_back->purpose == FOR_REPLAY ? "" : "; --force goes on all the same");
+                put_back->purpose == FOR_REPLAY || put_back->purpose == FOR_MOVE
+                    ? ""
+                    : "; --force goes on all the same");
 }
 
 int put_back_plan(struct put_back *put_back, struct reason *why)
@@ -98,7 +101,7 @@ int put_back_apply(struct put_back *put_back, const struct applying *applying, v
 {
     char room[PATH_MAX];
     const struct scratch_sets *sets = &put_back->scratch;
-    for (size_t i = 0; i < sets->count && put_back->purpose == FOR_RESTART; i++)
+    for (size_t i = 0; i < sets->count && put_back->purpose != FOR_REPLAY; i++)
         if (sets->files[i].is_near)
             scratch_adopt(homes_translate(put_back->request.homes, sets->files[i].path, room),
                           sets->files[i].record->flags);

@@ -9,6 +9,7 @@
 enum put_back_purpose {
     FOR_RESTART,
     FOR_REPLAY,    /* of the first rank */
+    FOR_MOVE,      /* nothing has happened since, so no log is read */
     FOR_INQUIRY,   /* by a tool, for all nodes at once */
     FOR_LOGS_ONLY, /* the job is running, so only their own soundness can be told */
 };

@@ -57,9 +57,18 @@ static void forget_removed(struct tracked *process)
     struct view *view = &process->view;
     uint64_t start = atomic_exchange(&process->removed_start, UINT64_MAX),
              end = atomic_exchange(&process->removed_end, 0);
-    for (struct piece *piece = view->pieces; piece < view->pieces + view->count; piece++)
-        piece->is_known &= view->ranges[piece->range].shown.kind != TRACKED_HEAP || piece->window >= end ||
-                           piece->window + CHUNK_BYTES_MAX <= start;
+    for (struct piece *piece = view->pieces; piece < view->pieces + view->count; piece++) {
+        if (view->ranges[piece->range].shown.kind == TRACKED_HEAP && piece->window < end &&
+            piece->window + CHUNK_BYTES_MAX > start) {
+            piece->is_known = false;
+            piece->sent = 0;
+        }
+    }
+}
+
+static struct pack_writer *pack_of(const struct storing *storing)
+{
+    return storing->send ? NULL : &storing->deposit->pack;
 }
 
 uint64_t tracked_buffer_max(const struct tracked *process)
@@ -104,12 +113,12 @@ uint64_t tracked_estimate(struct tracked *process, struct storing *storing)
     for (size_t i = 0; i < last->range_count; i++)
         now.ranges[i].shown = last->ranges[i].shown;
     uint64_t bytes = UINT64_MAX;
-    if (last->range_count > 0 && view_scan(&now, last, &storing->deposit->pack, &(struct reason){""}) == 0) {
+    if (last->range_count > 0 && view_scan(&now, last, pack_of(storing), &(struct reason){""}) == 0) {
         uint64_t untracked = untracked_bytes(&now); /* it may have new ranges */
         bytes = now.unknown_bytes + untracked - min_u64(untracked, process->untracked_bytes);
     }
     view_free(&now);
-    uint64_t room = make_buffer(process, bytes <= tracked_buffer_max(process) ? bytes : 0);
+    uint64_t room = make_buffer(process, bytes <= tracked_buffer_max(process) && !storing->send ? bytes : 0);
     for (uint64_t at = 0; at < room; at += PAGE_BYTES)
         process->buffer[at] = 0;
     return bytes;
@@ -130,7 +139,7 @@ int tracked_look(struct tracked *process, uint64_t ranges, size_t count, struct 
         now.ranges[i].shown = shown[i];
     free(shown);
     forget_removed(process);
-    if (error < 0 || (error = view_scan(&now, &process->view, &storing->deposit->pack, why)) < 0)
+    if (error < 0 || (error = view_scan(&now, &process->view, pack_of(storing), why)) < 0)
         view_free(&now);
     view_free(&process->view);
     process->view = now;

@@ -26,6 +26,8 @@ struct storing {
     struct deposit *deposit;
     _Atomic bool is_cancelled;
     bool is_paused; /* the job waits for the commit anyway, so a buffer would gain nothing */
+    /* In a move, it takes the place of the store. It sends what the process's view has unsent. */
+    int (*send)(struct tracked *process, bool is_last, struct reason *why);
 };
 
 /* For the main thread. The first takes both descriptors. */

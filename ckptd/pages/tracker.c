@@ -12,6 +12,9 @@
 #include <unistd.h>
 
 #define ROUNDS_MAX 5
+#define MOVE_ROUNDS_MAX 10
+#define MOVE_LEFT_MAX (2 * MIB) /* of a process: what is not worth another round */
+#define MOVE_OUTRUN_MIN (64 * MIB)
 #define SAMPLED_MIN (256 * MIB)
 #define GATHERING_SECONDS 0.25
 #define FUTILE_PAUSE 3 /* attempts that do without storing ahead, after it has gained nothing */
@@ -57,7 +60,7 @@ static struct {
     struct storing storing;
     void (*on_ready)(int error, const struct reason *why);
     struct task *tasks;
-    unsigned rounds;
+    unsigned rounds, misses;
     bool has_sampled;
     uint32_t expected, gathered;
     uint64_t last_estimate;
@@ -181,7 +184,8 @@ static int sample(struct task *task)
 
 static int store_ahead(struct task *task)
 {
-    return tracked_store_ahead(task->process, &own.storing, &task->why);
+    return own.storing.send ? own.storing.send(task->process, false, &task->why)
+                            : tracked_store_ahead(task->process, &own.storing, &task->why);
 }
 
 static int capture(struct task *task)
@@ -189,8 +193,11 @@ static int capture(struct task *task)
     struct tracked *process = task->process;
     task->error = tracked_look(process, task->ranges, task->range_count, &own.storing, &task->why);
     if (task->error == 0)
-        task->error = tracked_capture(process, &own.storing, &task->why);
-    if (!own.storing.is_paused && process->view.unknown_bytes > tracked_buffer_max(process))
+        task->error = own.storing.send ? own.storing.send(process, true, &task->why)
+                                       : tracked_capture(process, &own.storing, &task->why);
+    if (own.storing.send
+            ? process->view.unknown_bytes > MOVE_OUTRUN_MIN
+            : !own.storing.is_paused && process->view.unknown_bytes > tracked_buffer_max(process))
         has_overflowed = true;
     process->is_captured = task->error == 0;
     release(task);
@@ -233,13 +240,14 @@ static void on_estimates(void)
     for (const struct task *task = own.tasks; task; task = task->next, count++) {
         total += min_u64(task->estimate, UINT64_MAX / JOB_RANKS_MAX / 2);
         /* Half, since copying to the buffer is part of the pause. */
-        overflows |= task->estimate > tracked_buffer_max(task->process) / 2;
+        overflows |=
+            task->estimate > (own.storing.send ? MOVE_LEFT_MAX : tracked_buffer_max(task->process) / 2);
     }
     bool has_gained = own.rounds == 0 || total < own.last_estimate / 3 * 2;
-    if (own.rounds == 1 && !has_gained && overflows)
+    if (own.rounds == 1 && !has_gained && overflows && !own.storing.send)
         attempts_to_skip = FUTILE_PAUSE;
     overflows |= own.rounds == 0 && count < job.end_rank - job.first_rank;
-    if (!overflows || !has_gained || own.rounds++ == ROUNDS_MAX)
+    if (!overflows || !has_gained || own.rounds++ >= (own.storing.send ? MOVE_ROUNDS_MAX : ROUNDS_MAX))
         do_without();
     else
         gather();
@@ -312,10 +320,19 @@ void tracker_on_count(uint32_t count)
     look_if_all_stand_still();
 }
 
+/* A move has too much to lose to give up at once. */
+static void fail_to_gather(void)
+{
+    if (own.storing.send && !is_unavailable && own.misses++ < MOVE_ROUNDS_MAX)
+        gather();
+    else
+        do_without();
+}
+
 static void on_gathering_over(struct ev_loop *loop, ev_timer *timer, int events)
 {
     (void)loop, (void)timer, (void)events;
-    do_without();
+    fail_to_gather();
 }
 
 /* The processes' messages */
@@ -355,7 +372,7 @@ static void on_ranges(struct caller_link *link, struct tree_message *message)
         callers_reply(link, (struct tree_message){.error = -ECANCELED,
                                                   .why = {"has shown its memory when that was of no use"}});
         is_unavailable |= is_due && message->error == -ENOTSUP;
-        if (is_due && is_early)
+        if (is_due && is_early && (!own.storing.send || is_unavailable))
             do_without();
         return;
     }
@@ -377,11 +394,17 @@ void tracker_init(void (*wake)(void))
     callers_handlers[TREE_RANGES] = on_ranges;
 }
 
-void tracker_begin(struct deposit *deposit, bool skips, void (*on_ready)(int error, const struct reason *why))
+void tracker_begin(struct deposit *deposit, bool skips,
+                   int (*send)(struct tracked *process, bool is_last, struct reason *why),
+                   void (*on_ready)(int error, const struct reason *why))
 {
-    own = (__typeof__(own)){.storing.deposit = deposit, .on_ready = on_ready};
+    own = (__typeof__(own)){.storing = {deposit, .send = send}, .on_ready = on_ready, .has_sampled = send};
+    has_overflowed = false;
     forget_the_dead();
-    skips |= is_unavailable || job.tracking == TRACKING_OFF || attempts_to_skip > 0;
+    for (struct tracked *process = processes; process; process = process->next)
+        for (size_t i = 0; i < process->view.count; i++)
+            process->view.pieces[i].sent = 0;
+    skips |= is_unavailable || job.tracking == TRACKING_OFF || (attempts_to_skip > 0 && !send);
     attempts_to_skip -= attempts_to_skip > 0;
     if (skips)
         do_without();

@@ -8,8 +8,9 @@
 void tracker_init(void (*wake)(void));
 
 /* Once the deposit has its generation. Unless it `skips` that, stores memory while the job runs, until little
- * is left or that gains no more. */
+ * is left or that gains no more. `send` is NULL, or as in struct storing. */
 void tracker_begin(struct deposit *deposit, bool skips,
+                   int (*send)(struct tracked *process, bool is_last, struct reason *why),
                    void (*on_ready)(int error, const struct reason *why));
 void tracker_on_count(uint32_t processes);
 void tracker_note_paused(bool is_paused);
@@ -21,7 +22,8 @@ void tracker_tidy(void);
 
 /* How much less memory the process needs for a checkpoint than if all of it were forked. */
 uint64_t tracker_savings(pid_t pid);
-/* Whether a process has been held up since the last call, because more had changed than its buffer takes. */
+/* Whether a process has been held up since the last call, because more had changed than its buffer takes;
+ * or in a move, because storing ahead gained nothing. */
 bool tracker_has_overflowed(void);
 
 /* For struct image_sink, on its thread. */

@@ -42,6 +42,11 @@ static uint64_t mask_of(uint64_t window, uint64_t start, uint64_t end)
                : UINT64_MAX >> (CHUNK_PAGES - (end - start) / PAGE_BYTES) << (start - window) / PAGE_BYTES;
 }
 
+uint64_t piece_mask_of(const struct piece *piece, struct range range)
+{
+    return mask_of(piece->window, range.start, range.end);
+}
+
 /* Scanning. Until a piece is judged, its `stored` is the pages that are seen to be unwritten. */
 
 struct scan {
@@ -169,15 +174,20 @@ static void judge(struct view *view, const struct view *last, struct pack_writer
     for (struct piece *piece = view->pieces; piece < view->pieces + view->count; piece++) {
         while (old < end && first_page(old) < first_page(piece))
             old++;
-        piece->is_known = old < end && old->is_known && !piece->is_exposed && old->window == piece->window &&
-                          old->present == piece->present && old->stamp == piece->stamp &&
+        bool is_same =
+            old < end && !piece->is_exposed && old->window == piece->window && old->stamp == piece->stamp;
+        piece->sent = is_same ? old->sent & piece->stored : 0;
+        piece->is_known = is_same && old->is_known && old->present == piece->present &&
                           (piece->present & ~piece->stored) == 0 &&
-                          (old->stored == 0 || pack_writer_has(pack, old->hash));
+                          (old->stored == 0 || !pack || pack_writer_has(pack, old->hash));
         piece->stored = piece->is_known ? old->stored : 0;
         if (piece->is_known)
             memcpy(piece->hash, old->hash, sizeof(piece->hash));
         view->bytes += view->ranges[piece->range].shown.kind == TRACKED_CODE ? 0 : piece_bytes(piece);
-        view->unknown_bytes += piece->is_known ? 0 : piece_bytes(piece);
+        view->unknown_bytes += !pack
+                                   ? (uint64_t)__builtin_popcountl(piece->present & ~piece->sent) * PAGE_BYTES
+                               : piece->is_known ? 0
+                                                 : piece_bytes(piece);
     }
 }
 
@@ -300,12 +310,9 @@ int reader_get(struct reader *reader, const struct piece *piece, unsigned char *
 {
     struct iovec runs[CHUNK_PAGES / 2];
     size_t count = 0, bytes = piece_bytes(piece);
-    for (unsigned first = 0, end; first < CHUNK_PAGES; first = end + 1) {
-        for (end = first; end < CHUNK_PAGES && piece->present >> end & 1;)
-            end++;
-        if (end > first)
-            runs[count++] =
-                (struct iovec){(void *)(piece->window + first * PAGE_BYTES), (end - first) * PAGE_BYTES};
+    for (uint64_t mask = piece->present; mask;) {
+        struct range run = piece_take_run(piece, &mask);
+        runs[count++] = (struct iovec){(void *)run.start, run.end - run.start};
     }
     uint32_t kind = reader->view->ranges[piece->range].shown.kind;
     if (kind == TRACKED_HEAP)

@@ -49,10 +49,9 @@ static void judge_exit(uint32_t rank, pid_t pid, int status, enum pmi_stage stag
     struct reason why;
     fail(&why, 0, "rank %u (pid %d) exited with status %d", rank, pid, status);
     if (board_desk(rank)->restore_has_failed && !ranks_are_ending()) {
-        fail(&why, 0, "cannot restart from checkpoint %u: rank %u could not be restored",
-             job.description.generation, rank);
+        fail(&why, 0, "%s: rank %u could not be restored", job_restore_failure(&why), rank);
         tell_run(CHANNEL_DAMAGED, 0, NULL, 0);
-        ranks_end(SIGKILL, EXIT_NOT_STARTED, SCOPE_NODE, why.text);
+        (job.arrives ? ranks_end_by_accident : ranks_end)(SIGKILL, EXIT_NOT_STARTED, SCOPE_NODE, why.text);
     } else if (stage == PMI_FINALIZED && status != 0) {
         /* The others need nothing more from it, and may still be writing their results. */
         exit_status_note(status, why.text);

@@ -177,7 +177,7 @@ static int look_at_loading(struct reason *why)
     int result = feed_result(&progress, why);
     /* A successor that has been killed is seen to when it is reaped. */
     if (result == 0 || result == -ECHILD) {
-        feed_release();
+        feed_release(0);
         replay.stage = REPLAYING;
     }
     return result == -ECHILD ? 0 : result;

@@ -48,7 +48,7 @@ cc_library(
         "gather.h",
         "restart.h",
     ],
-    visibility = ["//ckptd:__pkg__"],
+    visibility = ["//ckptd:__subpackages__"],
     deps = [
         "//ckptd:handshake",
         "//ckptd/ranks:processes",

@@ -71,6 +71,8 @@ int feed_open(size_t index, struct reason *why)
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return fail_errno(why, "cannot make a pipe for the image of rank %u", feed.recipes->list[index].rank);
+    if (feed.recipes->count * PIPE_BYTES <= ALL_PIPES_BYTES)
+        fcntl(ends[1], F_SETPIPE_SZ, PIPE_BYTES); /* only faster */
     feed.pipes[index] = ends[1];
     return ends[0];
 }
@@ -119,7 +121,8 @@ static int put_chunk(struct feeder *feeder, const struct recipe_entry *entry, st
 static void put_head(struct feeder *feeder, const struct prologue *prologue)
 {
     uint32_t flags = restore_has_own_vdso(prologue) ? 0 : AREA_FOREIGN;
-    put(feeder, &prologue->header, sizeof(prologue->header));
+    put_record(feeder, &(struct image_record){IMAGE_HEADER, .payload_bytes = sizeof(prologue->header)},
+               &prologue->header);
     struct prologue_entry entry;
     for (uint64_t cursor = 0; prologue_next(prologue, &cursor, &entry);) {
         entry.record.flags = flags;
@@ -150,6 +153,23 @@ static void put_region(struct feeder *feeder, const struct recipe_entry *entry)
     put_record(feeder, &record, &moved);
 }
 
+bool feed_put(size_t index, const void *bytes, size_t length)
+{
+    return write_fully(feed.pipes[index], bytes, length) == 0;
+}
+
+bool feed_put_region(size_t index, const struct recipe_entry *entry)
+{
+    struct feeder feeder = {.pipe = feed.pipes[index]};
+    put_region(&feeder, entry);
+    return !feeder.is_cut_off;
+}
+
+void feed_go_on_with(const struct recipes *recipes)
+{
+    feed.recipes = recipes;
+}
+
 /* The restorer reads a record only when it has dealt with the last. */
 static void await_loading(struct feeder *feeder)
 {
@@ -161,8 +181,6 @@ static void await_loading(struct feeder *feeder)
 
 static int put_image(struct feeder *feeder, const struct recipe *recipe, struct reason *why)
 {
-    if (feed.recipes->count * PIPE_BYTES <= ALL_PIPES_BYTES)
-        fcntl(feeder->pipe, F_SETPIPE_SZ, PIPE_BYTES); /* only faster */
     put_head(feeder, &recipe->prologue);
     struct recipe_entry entry, later;
     unsigned expected = 0;
@@ -238,12 +256,13 @@ int feed_result(struct feed_progress *progress, struct reason *why)
     return feed.error < 0 ? fail(why, feed.error, "%s", feed.why.text) : feed.threads_left > 0;
 }
 
-void feed_release(void)
+void feed_release(uint32_t flags)
 {
     for (uint32_t i = 0; i < feed.thread_count; i++)
         pthread_join(feed.threads[i], NULL);
     for (uint32_t i = 0; i < feed.recipes->count; i++) {
-        write_fully(feed.pipes[i], &(struct image_record){.type = IMAGE_END}, sizeof(struct image_record));
+        write_fully(feed.pipes[i], &(struct image_record){IMAGE_END, .flags = flags},
+                    sizeof(struct image_record));
         close(feed.pipes[i]);
     }
     free(feed.pipes);

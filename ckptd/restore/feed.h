@@ -10,6 +10,12 @@ const struct recipes *feed_recipes(void);
 /* For one of those. Returns the restorer's end. */
 int feed_open(size_t index, struct reason *why);
 
+/* In a move, memory comes first, from any thread. The first two return false if the restorer has gone. The
+ * last gives the recipes of the same processes, with all else. */
+bool feed_put(size_t index, const void *bytes, size_t length);
+bool feed_put_region(size_t index, const struct recipe_entry *entry);
+void feed_go_on_with(const struct recipes *recipes);
+
 /* Once every restorer has been started, since it starts threads. */
 int feed_start(struct reason *why);
 
@@ -22,5 +28,5 @@ struct feed_progress {
  * -ECHILD if a rank's first restorer has died, and any other if the checkpoint is damaged. The loop is woken
  * for that. */
 int feed_result(struct feed_progress *progress, struct reason *why);
-/* After 0 or -ECHILD. */
-void feed_release(void);
+/* After 0 or -ECHILD. The flags are END's. */
+void feed_release(uint32_t flags);

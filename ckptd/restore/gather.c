@@ -14,7 +14,7 @@
 /* What one node cannot copy, another may. Returns the flags of all. */
 static int copy_and_meet(const struct manifest *manifest, enum gathering what)
 {
-    struct mirror mirror = {job.directory, manifest->job.generation, job.layout->start, &job.bytes_stored};
+    struct mirror mirror = {job.directory, manifest->job.generation, job.start, &job.bytes_stored};
     struct reason why;
     if (local_gather(&mirror, manifest, what, &why) < 0)
         notify(why.text);

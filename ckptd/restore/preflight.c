@@ -53,13 +53,20 @@ static int check_cpu(const struct recipes *recipes, struct reason *why)
     return 0;
 }
 
+int images_load(struct images *images, const char *directory, uint32_t first_rank, uint32_t end_rank,
+                struct reason *why)
+{
+    images->recipes = (struct recipes){directory, &images->manifest, first_rank, .end_rank = end_rank};
+    int error = recipes_load(&images->recipes, why);
+    return error < 0 ? error : check_cpu(&images->recipes, why);
+}
+
 int images_open(struct images *images, const char *directory, uint32_t generation, uint32_t first_rank,
                 uint32_t end_rank, struct reason *why)
 {
-    images->recipes = (struct recipes){directory, &images->manifest, first_rank, .end_rank = end_rank};
+    images->recipes = (struct recipes){.manifest = &images->manifest};
     int error = store_read_manifest(directory, generation, &images->manifest, why);
-    return error < 0 || (error = recipes_load(&images->recipes, why)) < 0 ? error
-                                                                          : check_cpu(&images->recipes, why);
+    return error < 0 ? error : images_load(images, directory, first_rank, end_rank, why);
 }
 
 void images_close(struct images *images)

@@ -25,7 +25,7 @@ static bool on_restorer_ended(uint32_t rank, pid_t pid, int wait_status)
 {
     (void)pid;
     struct reason why;
-    fail(&why, 0, "cannot restart from checkpoint %u: rank %u", job.description.generation, rank);
+    fail(&why, 0, "%s: rank %u", job_restore_failure(&why), rank);
     if (WIFSIGNALED(wait_status)) {
         fail(&why, 0, "%s was killed by signal %d (%s) while it was being loaded", why.text,
              WTERMSIG(wait_status), strsignal(WTERMSIG(wait_status)));
@@ -47,16 +47,22 @@ static void tell_of_progress(struct ev_loop *loop, ev_timer *timer, int events)
              sizeof(struct channel_loading));
 }
 
-static int load_images(const struct recipes *recipes, struct reason *why)
+int restart_make_processes(const struct recipes *recipes, struct reason *why)
 {
-    static ev_timer progress;
-    int result = feed_init(recipes, &job.site->files.homes, why);
-    if (result < 0)
-        return result;
+    int error = feed_init(recipes, &job.site->files.homes, why);
+    if (error < 0)
+        return error;
     reaper_start(on_restorer_ended);
     spawn_all();
-    if (ranks_are_ending() || (result = feed_start(why)) < 0)
-        return result < 0 ? result : -ECANCELED;
+    return ranks_are_ending() ? -ECANCELED : 0;
+}
+
+static int load_images(struct reason *why)
+{
+    static ev_timer progress;
+    int result = feed_start(why);
+    if (result < 0)
+        return result;
     ev_timer_init(&progress, tell_of_progress, PROGRESS_SECONDS, PROGRESS_SECONDS);
     ev_timer_start(EV_DEFAULT, &progress);
     /* The reaper says how a restorer has died. */
@@ -90,13 +96,9 @@ static void tell_of_force(const struct plan *plan, bool takes_shared)
 
 static struct put_back files_of(const struct manifest *manifest, const struct recipes *recipes)
 {
-    return (struct put_back){FOR_RESTART,
-                             job.site,
-                             manifest,
-                             recipes,
-                             job.first_rank,
-                             job.end_rank,
-                             .is_forced = job.files_flags & FILES_FORCED};
+    return (struct put_back){
+        job.arrives ? FOR_MOVE : FOR_RESTART,       job.site, manifest, recipes, job.first_rank, job.end_rank,
+        .is_forced = job.files_flags & FILES_FORCED};
 }
 
 static int check_files(const struct manifest *manifest, const struct recipes *recipes, struct reason *why)
@@ -158,7 +160,7 @@ int restart_from_images(struct reason *why)
                               job.end_rank, why)) == 0 &&
         (result = launch_state_load(manifest, why)) == 0 &&
         (result = check_files(manifest, &images.recipes, why)) == 0 &&
-        (result = load_images(&images.recipes, why)) == 0)
+        (result = restart_make_processes(&images.recipes, why)) == 0 && (result = load_images(why)) == 0)
         result = await_turn(manifest, &images.recipes, why);
     if (result < 0) {
         if (is_generations_fault(result))
@@ -167,9 +169,28 @@ int restart_from_images(struct reason *why)
                     why->text);
     }
     job_files_start();
-    feed_release();
+    feed_release(0);
     images_close(&images);
     return 0;
+}
+
+int restart_after_move(struct images *images, uint32_t attempt, struct reason *why)
+{
+    struct put_back files = files_of(&images->manifest, &images->recipes);
+    struct channel_changes changes = {0};
+    struct applying applying = {job.directory, job.first_rank, false, &changes};
+    int error = images_load(images, job.directory, job.first_rank, job.end_rank, why);
+    if (error < 0 || (error = launch_state_load(&images->manifest, why)) < 0)
+        return error;
+    feed_go_on_with(&images->recipes);
+    if ((error = load_images(why)) == 0 && (error = put_back_plan(&files, why)) == 0) {
+        job_files_arrive(attempt);
+        error = put_back_apply(&files, &applying, notify, why);
+    }
+    put_back_free(&files);
+    if (error == 0)
+        feed_release(END_OF_MOVE);
+    return error;
 }
 
 int restart_from_beginning(struct reason *why)

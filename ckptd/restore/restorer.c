@@ -2,7 +2,8 @@
  *
  * It has no libc, and is linked at an address where Linux puts nothing, so it can unmap all the rest of
  * itself, load the image's private memory, and jump into it. ckptd has blocked every signal. It checks each
- * chunk before it passes it on, leaves out the FILE records, and holds END back until every node is ready.
+ * chunk before it passes it on, sends the header as a record, leaves out the FILE records, and holds END back
+ * until every node is ready.
  */
 #include "proto/base/maps.h"
 #include "proto/base/raw_syscall.h"
@@ -191,7 +192,9 @@ static void open_region(const struct image_record *record)
     close_region();
     region.record = *record;
     region.from_file = record->payload_bytes > 0 && map_same_file(record->payload_bytes);
-    if (region.from_file) {
+    if (record->flags & REGION_IS_THERE) {
+        protect(record->flags & PROTECTION);
+    } else if (region.from_file) {
         const struct image_backing *backing = (const struct image_backing *)buffer;
         file_bytes = round_up(backing->size - min_u64(backing->offset, backing->size), PAGE_BYTES);
     } else {
@@ -237,20 +240,66 @@ static void load_data(const struct image_record *record)
     }
 }
 
+static void check_data(const struct image_record *record)
+{
+    for (uint64_t done = 0, step; done < record->length; done += step) {
+        read_image(buffer, step = min_u64(record->length - done, sizeof(buffer)));
+        for (uint64_t i = 0; i < step / sizeof(uint64_t); i++)
+            require(((const uint64_t *)(record->address + done))[i] == ((const uint64_t *)buffer)[i],
+                    "write tracking has missed a change to its memory");
+    }
+}
+
+static void remap(const struct image_record *record)
+{
+    uint64_t to[2] = {0};
+    read_image(to, sizeof(to));
+    check(raw_syscall6(SYS_mremap, (long)record->address, (long)record->length, (long)to[1],
+                       to[0] == record->address ? 0 : MREMAP_MAYMOVE | MREMAP_FIXED, (long)to[0], 0),
+          "cannot remap memory");
+}
+
+static void load_record(const struct image_record *record)
+{
+    switch (record->type) {
+    case IMAGE_HEADER:
+        read_image(&header, sizeof(header));
+        break;
+    case IMAGE_REGION:
+        open_region(record);
+        break;
+    case IMAGE_DATA:
+        load_data(record);
+        break;
+    case IMAGE_CHECK:
+        check_data(record);
+        break;
+    case IMAGE_CLEAR: /* some of it may have been unmapped */
+        raw_syscall(SYS_madvise, (long)record->address, (long)record->length, MADV_DONTNEED);
+        break;
+    case IMAGE_UNMAP:
+        close_region();
+        check(raw_syscall(SYS_munmap, (long)record->address, (long)record->length, 0), "cannot unmap memory");
+        break;
+    case IMAGE_REMAP:
+        close_region();
+        remap(record);
+        break;
+    case IMAGE_KERNEL_AREA:
+        place_kernel_area(record);
+        break;
+    default:
+        require(record->type == IMAGE_LOADED, "the image is malformed");
+    }
+}
+
 static void load_image(void)
 {
     static struct image_record record;
-    for (read_image(&record, sizeof(record)); record.type != IMAGE_END; read_image(&record, sizeof(record))) {
-        if (record.type == IMAGE_REGION) {
-            open_region(&record);
-        } else if (record.type == IMAGE_DATA) {
-            load_data(&record);
-        } else if (record.type != IMAGE_LOADED) {
-            require(record.type == IMAGE_KERNEL_AREA, "the image is malformed");
-            place_kernel_area(&record);
-        }
-    }
+    for (read_image(&record, sizeof(record)); record.type != IMAGE_END; read_image(&record, sizeof(record)))
+        load_record(&record);
     close_region();
+    handoff.is_move = record.flags & END_OF_MOVE;
 }
 
 __attribute__((used, noreturn)) static void restore(const long *initial_stack)
@@ -262,11 +311,10 @@ __attribute__((used, noreturn)) static void restore(const long *initial_stack)
     handoff.restorer_address = (uintptr_t)__executable_start;
     handoff.restorer_length = round_up((uintptr_t)_end, PAGE_BYTES) - handoff.restorer_address;
 
-    read_image(&header, sizeof(header));
-    require(header.magic == IMAGE_MAGIC && header.version == IMAGE_VERSION,
-            "the image has an unknown format");
     clear_address_space();
     load_image();
+    require(header.magic == IMAGE_MAGIC && header.version == IMAGE_VERSION,
+            "the image has an unknown format");
     check(raw_syscall(SYS_arch_prctl, ARCH_SET_FS, (long)header.thread_pointer, 0),
           "cannot set the thread pointer");
     __asm__ volatile("mov %0, %%rsp; call *%1"

@@ -8,7 +8,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     deps = [
         "//ckptd/files/watch",
-        "//ckptd/pages",
+        "//ckptd/move:departure",
         "//ckptd/store:copies",
         "//ckptd/streams",
         "//ckptd/tree",

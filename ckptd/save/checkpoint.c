@@ -1,8 +1,10 @@
 #include "ckptd/save/checkpoint.h"
 
+#include "ckptd/daemon_link.h"
 #include "ckptd/files/watch/board.h"
 #include "ckptd/files/watch/job_files.h"
 #include "ckptd/job.h"
+#include "ckptd/move/departure.h"
 #include "ckptd/pages/tracker.h"
 #include "ckptd/ranks/exit_status.h"
 #include "ckptd/save/launch_state.h"
@@ -45,6 +47,8 @@ static struct attempt {
 
     uint32_t number;
     uint32_t generation;
+    bool moves, leaves; /* it is a move, and this node is the old one */
+    uint32_t plan;      /* the number of that */
     uint32_t running, stored;
     uint32_t uncaptured; /* of the processes that are attached */
 
@@ -60,8 +64,11 @@ static struct attempt {
     struct manifest_part launch_part;
 } attempt;
 
-static bool next_stops;
-static uint32_t next_attempt; /* the daemon's next, if it came before this one was cleared away */
+/* The daemon's next PREPARE, if it came before this attempt was cleared away. */
+static struct order {
+    uint32_t attempt; /* or 0 */
+    bool stops, moves;
+} next;
 static bool has_given_up;
 static bool asked; /* for `belay run`, and not answered yet */
 static bool wants_stop, asked_to_stop;
@@ -75,6 +82,7 @@ static void answer_daemon(enum control_type type, int error, const char *text)
     message.attempt = attempt.number;
     message.checkpoint.generation = attempt.generation;
     message.checkpoint.is_paused = attempt.is_paused;
+    message.checkpoint.stays = attempt.moves && !attempt.leaves;
     control_set_error(&message, error, text);
     tell_daemon(&message);
 }
@@ -86,22 +94,34 @@ static int64_t cpu_time(void)
     return timespec_to_ns(time);
 }
 
-static void begin(uint32_t number, bool stops)
+static void begin(struct order order)
 {
-    attempt = (struct attempt){
-        .active = true, .number = job.attempt = number, .stops = stops, .cpu_at_start = cpu_time()};
+    attempt = (struct attempt){.active = true,
+                               .number = job.attempt = order.attempt,
+                               .moves = order.moves,
+                               .leaves = order.moves && move_plan.number != 0 &&
+                                         move_plan.terms.node == job.layout->self,
+                               .plan = move_plan.number,
+                               .stops = order.stops,
+                               .cpu_at_start = cpu_time()};
     attempt.deposit =
         (struct deposit){local_copies_directory(), job.directory, .base = job.description.generation,
                          job.first_rank,           job.end_rank,  .on_prologues = job_files_save};
+    if (attempt.leaves) {
+        attempt.deposit.directory = job.directory;
+        attempt.deposit.base = 0;
+        attempt.deposit.take_memory = departure_take_memory;
+    }
     deposit_init(&attempt.deposit);
     ev_timer_again(EV_DEFAULT, &heartbeat);
-    tell_run(CHANNEL_PREPARE, (int)number, NULL, 0);
+    tell_run(CHANNEL_PREPARE, (int)attempt.number, NULL, 0);
 }
 
 static void clear_away_if_over(void)
 {
     if (attempt.active && attempt.ended) {
         coding_end(attempt.number);
+        departure_break();
         job_files_thaw();
         helpers_release();
         helpers_forget_spawned();
@@ -109,6 +129,7 @@ static void clear_away_if_over(void)
     if (!attempt.active || !attempt.ended || !tracker_end() || attempt.running > 0)
         return;
     tracker_tidy();
+    departure_free();
     job_files_end_attempt();
     if (job.run_is_gone && attempt.generation != 0)
         store_discard(job.directory, attempt.generation);
@@ -123,9 +144,14 @@ static void clear_away_if_over(void)
     free(attempt.launch_state);
     attempt = (struct attempt){0};
     ev_timer_stop(EV_DEFAULT, &heartbeat);
-    if (next_attempt != 0)
-        begin(next_attempt, next_stops);
-    next_attempt = 0;
+    if (next.attempt != 0)
+        begin(next);
+    next.attempt = 0;
+}
+
+static bool saves_launch_state(void)
+{
+    return job.first_rank == 0 || attempt.leaves;
 }
 
 static int secure(struct reason *why)
@@ -133,10 +159,12 @@ static int secure(struct reason *why)
     struct node_files *files = &attempt.files;
     *files = (struct node_files){attempt.generation, .count = (uint32_t)attempt.deposit.part_count};
     memcpy(files->parts, attempt.deposit.parts, sizeof(attempt.deposit.parts));
-    if (job.first_rank == 0)
+    if (saves_launch_state())
         files->parts[files->count++] = attempt.launch_part;
     int error = job_files_secure(why);
-    error = error < 0 ? error : local_copies_secure(files, attempt.stops, why);
+    if (error == 0)
+        error =
+            attempt.leaves ? departure_finish(files, why) : local_copies_secure(files, attempt.stops, why);
     attempt.lacks_parity = error > 0;
     return error < 0 ? error : 0;
 }
@@ -147,9 +175,9 @@ static void *work(void *argument)
     struct image_sink *sink = worker->sink;
     struct iovec state = {attempt.launch_state, attempt.launch_state_length};
     worker->error = deposit_store(&attempt.deposit, sink);
-    if (worker->error == 0 && job.first_rank == 0 && sink == attempt.deposit.sinks)
-        worker->error = part_write(local_copies_directory(), attempt.generation, STORE_LAUNCH_PART, &state, 1,
-                                   &attempt.launch_part, &sink->why);
+    if (worker->error == 0 && saves_launch_state() && sink == attempt.deposit.sinks)
+        worker->error = part_write(attempt.deposit.directory, attempt.generation, STORE_LAUNCH_PART, &state,
+                                   1, &attempt.launch_part, &sink->why);
     if (worker->error == 0 && ++attempt.written == attempt.deposit.sink_count)
         worker->error = secure(&sink->why);
     worker->finished = true;
@@ -185,7 +213,7 @@ static void start_worker(uint32_t index, int pipe)
 static void lay_out_sinks(void)
 {
     struct deposit *deposit = &attempt.deposit;
-    uint32_t ranks = job.end_rank - job.first_rank, next = 0;
+    uint32_t ranks = job.end_rank - job.first_rank, laid = 0;
     deposit->trees = helpers_trees();
     for (const struct saved_tree *tree = deposit->trees; tree < deposit->trees + ranks; tree++)
         for (uint32_t i = 0; i < tree->header.count; i++)
@@ -198,13 +226,13 @@ static void lay_out_sinks(void)
         for (uint32_t i = 0; i < tree->header.count; i++) {
             if (tree->members[i].kind == MEMBER_ZOMBIE)
                 continue;
-            deposit->sinks[next] = (struct image_sink){
+            deposit->sinks[laid] = (struct image_sink){
                 .rank = rank, .bytes_stored = &job.bytes_stored, .put_tracked = tracker_put};
             if (tree->members[i].kind == MEMBER_HELPER) {
-                start_worker(next++, helpers_take_image(rank, i));
+                start_worker(laid++, helpers_take_image(rank, i));
             } else {
                 attempt.own_sinks[tree->members[i].kind == MEMBER_SPAWNED ? tree->members[i].number : rank] =
-                    ++next;
+                    ++laid;
                 attempt.uncaptured++;
             }
         }
@@ -215,11 +243,13 @@ static void lay_out_sinks(void)
 static void on_helpers_captured(int error, const struct reason *obstacle)
 {
     struct reason why = *obstacle;
+    if (error == 0 && attempt.leaves)
+        error = departure_confirm(helpers_trees(), &why);
     if (error == 0) {
         stdout_flush();
         stdout_note_cut();
         stdin_note_cut();
-        if ((error = job_files_cut(attempt.number, &why)) == 0 &&
+        if ((error = job_files_cut(attempt.number, attempt.leaves, &why)) == 0 &&
             (error = launch_state_save(&attempt.launch_state, &attempt.launch_state_length, &why)) == 0)
             lay_out_sinks();
     }
@@ -238,7 +268,7 @@ static void explain_long_pause(void)
 {
     static bool has_said_so;
     struct reason why;
-    if (!tracker_has_overflowed() || attempt.pause < LONG_PAUSE || has_said_so)
+    if (attempt.moves || !tracker_has_overflowed() || attempt.pause < LONG_PAUSE || has_said_so)
         return;
     fail(&why, 0,
          "the job has stood still for %ld s, since its memory changes faster than it can be stored; a larger "
@@ -271,6 +301,11 @@ static void on_image(struct control_message *message)
 
 static void ask_for_commit(void)
 {
+    if (attempt.leaves) {
+        tell_run(CHANNEL_MOVE_STEP, (int)attempt.plan, &(struct channel_move_step){.step = MOVE_SENT},
+                 sizeof(struct channel_move_step));
+        return;
+    }
     if (attempt.is_flushing_first) {
         tell_run(CHANNEL_STORED, (int)attempt.number, NULL, 0);
         return;
@@ -321,7 +356,7 @@ static void on_heartbeat(struct ev_loop *loop, ev_timer *timer, int events)
     (void)events;
     /* A node that stores slowly answers for that itself. */
     bool has_others = job.layout->node_count > 1;
-    if (atomic_exchange(&job.bytes_stored, 0) > 0 ||
+    if (atomic_exchange(&job.bytes_stored, 0) > 0 || (attempt.moves && !attempt.leaves) ||
         (has_others && attempt.stored > 0 && attempt.stored == attempt.deposit.sink_count))
         answer_daemon(CONTROL_STORING, 0, "");
     else if (has_others && attempt.is_prepared && job.greeting.protocol >= PROTOCOL_WITH_TRACKING)
@@ -355,11 +390,19 @@ static void halt(void)
 
 static void on_ended(const struct control_message *message)
 {
-    if (message->attempt == next_attempt)
-        next_attempt = 0;
-    if (message->error < 0 && !ranks_are_ending())
-        notify_of_job("%s", message->text);
-    outlook_set_failure(message->error < 0 ? message->text : "");
+    if (message->attempt == next.attempt)
+        next.attempt = 0;
+    if (message->job.flags & JOB_MOVES) {
+        struct channel_move_failure answer = {.error = message->error};
+        copy_text(answer.why.text, sizeof(answer.why.text), message->text);
+        if (job.layout->self == 0 && move_plan.number != 0 &&
+            (!attempt.moves || attempt.plan == move_plan.number))
+            tell_run(CHANNEL_MOVE_FAILED, (int)move_plan.number, &answer, sizeof(answer));
+    } else {
+        if (message->error < 0 && !ranks_are_ending())
+            notify_of_job("%s", message->text);
+        outlook_set_failure(message->error < 0 ? message->text : "");
+    }
     if (message->attempt == attempt.number)
         attempt.ended = true;
     if (message->error == 0 && message->job.flags & JOB_STOP)
@@ -371,7 +414,7 @@ static void pause_if_memory_is_tight(void)
 {
     static bool has_said_so;
     struct reason why;
-    attempt.is_paused = !memory_suffices_for_snapshots(&why);
+    attempt.is_paused = !attempt.moves && !memory_suffices_for_snapshots(&why);
     if (attempt.is_paused && !has_said_so) {
         fail(&why, 0, "%s, so the job pauses until a checkpoint is stored", why.text);
         notify(why.text);
@@ -407,14 +450,33 @@ static void on_outcome(const struct control_message *message)
     checkpoint_ask_again();
 }
 
+static int check_plan(struct reason *why)
+{
+    return move_plan.number != 0 && move_plan.number == attempt.plan
+               ? 0
+               : fail(why, -ECANCELED, "the move was given up");
+}
+
+static void stay(void)
+{
+    static struct carried_ledger ledger;
+    struct reason why = {""};
+    daemon_link_read_ledger(&ledger);
+    int error = check_plan(&why);
+    error = error < 0 ? error : daemon_link_take_up(&ledger, &why);
+    answer_daemon(CONTROL_FLUSHED, error, why.text);
+}
+
 void checkpoint_on_daemon(struct control_message *message)
 {
     bool is_current = attempt.active && !attempt.ended && message->attempt == attempt.number;
+    struct order order = {message->attempt, message->checkpoint.is_paused, message->checkpoint.moves};
     if (message->type == CONTROL_PREPARE && attempt.active) {
-        next_attempt = message->attempt;
-        next_stops = message->checkpoint.is_paused;
+        next = order;
     } else if (message->type == CONTROL_PREPARE && !has_given_up) {
-        begin(message->attempt, message->checkpoint.is_paused);
+        begin(order);
+    } else if (message->type == CONTROL_FLUSH && is_current && attempt.moves && !attempt.leaves) {
+        stay();
     } else if (message->type == CONTROL_STAND_STILL && is_current) {
         tracker_on_count(message->rank);
     } else if (message->type == CONTROL_SPAWNED && is_current) {
@@ -450,6 +512,21 @@ static bool ranks_can_stand_still(void)
     return can;
 }
 
+static void prepare_move(void)
+{
+    struct reason why = {""};
+    int error = check_plan(&why);
+    if (error == 0 && !ranks_can_stand_still())
+        error =
+            fail(&why, -ENOTSUP, "its ranks run the library of Belay 0.2, which cannot take part in a move");
+    if (error < 0 || !attempt.leaves) {
+        on_prepared(error, &why);
+        return;
+    }
+    departure_begin();
+    tracker_begin(&attempt.deposit, !move_plan.terms.copies_ahead, departure_send, on_prepared);
+}
+
 void checkpoint_on_run(const struct channel_frame *frame)
 {
     if (frame->type == CHANNEL_HALTED) {
@@ -475,8 +552,10 @@ void checkpoint_on_run(const struct channel_frame *frame)
     if (frame->type == CHANNEL_PREPARED && answer->result > 0) {
         attempt.deposit.generation = attempt.generation = (uint32_t)answer->result;
         job_keep_lock(answer->lock_token);
-        if (!attempt.ended)
-            tracker_begin(&attempt.deposit, attempt.stops || !ranks_can_stand_still(), on_prepared);
+        if (!attempt.ended && attempt.moves)
+            prepare_move();
+        else if (!attempt.ended)
+            tracker_begin(&attempt.deposit, attempt.stops || !ranks_can_stand_still(), NULL, on_prepared);
         return;
     }
     if (frame->type == CHANNEL_COMMITTED && answer->result == 0) {
@@ -492,14 +571,20 @@ void checkpoint_on_run(const struct channel_frame *frame)
 
 static void end_attempts(void)
 {
-    next_attempt = 0;
+    next.attempt = 0;
     attempt.ended = true;
     clear_away_if_over();
 }
 
+void checkpoint_end_move(void)
+{
+    asked = false;
+    end_attempts();
+}
+
 void checkpoint_forget_daemon(void)
 {
-    if (attempt.active && !attempt.ended && !ranks_are_ending() &&
+    if (attempt.active && !attempt.ended && !attempt.moves && !ranks_are_ending() &&
         job.description.generation != attempt.generation)
         notify_of_job(
             "a checkpoint of job \"%s\" was abandoned: belayd was restarted. The job is still running.",

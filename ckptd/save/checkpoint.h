@@ -13,6 +13,8 @@ void checkpoint_on_run(const struct channel_frame *frame);
 /* The daemon will say no more of it. */
 void checkpoint_give_up(void);
 
+/* The same for a move that has been made. */
+void checkpoint_end_move(void);
 /* Whether one is under way, or its files are still being written. */
 bool checkpoint_is_busy(void);
 /* The checkpoint under way is lost with the daemon. */

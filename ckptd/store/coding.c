@@ -62,7 +62,7 @@ static void serve(struct sealed *connection)
 int coding_listen(const char *directory, struct reason *why)
 {
     kept_in = directory;
-    return sealed_listen(serve, &job.own_ports, why);
+    return sealed_listen(SERVICE_PARITY, serve, why);
 }
 
 void coding_end(uint32_t attempt)
@@ -116,7 +116,7 @@ static int ask_owner(struct encoder *encoder, uint32_t attempt, uint32_t segment
     const struct code_group *group = &encoder->header.group;
     uint32_t member = (encoder->header.stripe + group->parity + segment) % group->size;
     struct sealed *owner = encoder->owners[segment] =
-        sealed_call(group->first + member, &job.group_ports[member], why);
+        sealed_call(job.layout, group->first + member, &job.group_ports[member], SERVICE_PARITY, why);
     struct answer answer = {.error = -EAGAIN};
     if (owner)
         fail(why, 0, "the connection was lost");

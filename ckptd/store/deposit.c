@@ -118,7 +118,11 @@ int deposit_store(struct deposit *deposit, struct image_sink *sink)
         error = deposit->on_prologues(deposit, &sink->why);
     if (error == 0) {
         TEMP_FAILURE_RETRY(sem_wait(&deposit->turns));
-        error = image_sink_store(sink, &deposit->pack);
+        if (deposit->take_memory &&
+            (error = deposit->take_memory((uint32_t)(sink - deposit->sinks), sink)) == 0)
+            error = image_sink_store(sink, NULL);
+        else if (error == 0)
+            error = image_sink_store(sink, &deposit->pack);
         sem_post(&deposit->turns);
     }
     close_fd(&sink->pipe);

@@ -24,6 +24,8 @@ struct deposit {
     uint32_t sink_count;
     /* Called once every sink has its prologue, on the thread of the last. */
     int (*on_prologues)(struct deposit *deposit, struct reason *why);
+    /* If it is set, it takes what follows each prologue, and recipes have no memory. */
+    int (*take_memory)(uint32_t index, struct image_sink *sink);
 
     /* Once every image has been stored. */
     struct manifest_part parts[DEPOSIT_PARTS_MAX];

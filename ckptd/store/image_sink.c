@@ -106,7 +106,8 @@ static int cut_image(struct cutter *cutter)
     fwrite(prologue->records, 1, prologue->header.prologue_bytes, cutter->recipe);
     struct image_record record;
     int error = 0;
-    while (error == 0 && (error = take(cutter, &record, sizeof(record))) == 0 && record.type != IMAGE_END)
+    while (cutter->pack && error == 0 && (error = take(cutter, &record, sizeof(record))) == 0 &&
+           record.type != IMAGE_END)
         error = record.type == IMAGE_DATA      ? cut_data(cutter, &record)
                 : record.type == IMAGE_REGION  ? copy_region(cutter, &record)
                 : record.type == IMAGE_TRACKED ? put_tracked(cutter, &record)

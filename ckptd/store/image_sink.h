@@ -23,6 +23,7 @@ struct image_sink {
 
 /* At once, while the job's files are as they were: reads the prologue, and adds their fingerprints. */
 int image_sink_begin(struct image_sink *sink);
+/* With no pack, it makes a recipe of the prologue alone. */
 int image_sink_store(struct image_sink *sink, struct pack_writer *pack);
 /* Makes the files that the rank has written durable. */
 int image_sink_sync_files(struct image_sink *sink);

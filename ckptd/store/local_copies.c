@@ -23,8 +23,7 @@ int local_copies_open(void (*on_news)(void), struct reason *why)
     tell_main_thread = on_news;
     if (job.local_root[0] == '\0')
         return 0;
-    int error =
-        local_open(directory, job.local_root, job.description.id, job.layout->start, job.layout->self, why);
+    int error = local_open(directory, job.local_root, job.description.id, job.start, job.layout->self, why);
     return error < 0 || job.layout->node_count == 1 ? error : coding_listen(directory, why);
 }
 
@@ -55,7 +54,7 @@ void local_copies_close(void)
     if (count < 0)
         return;
     if (count == 0 || (store_read_manifest(job.directory, generations[count - 1], &manifest, &ignored) == 0 &&
-                       (manifest.start != job.layout->start || mirror_is_whole(job.directory, &manifest))))
+                       (manifest.start != job.start || mirror_is_whole(job.directory, &manifest))))
         local_remove(directory);
     manifest_free(&manifest);
     free(generations);
@@ -68,7 +67,7 @@ const char *local_copies_directory(void)
 
 int local_copies_flush_now(const struct node_files *files, struct reason *why)
 {
-    struct mirror mirror = {job.directory, files->generation, job.layout->start, &job.bytes_stored};
+    struct mirror mirror = {job.directory, files->generation, job.start, &job.bytes_stored};
     int error = 0;
     for (size_t i = 0; i < files->count && error == 0; i++)
         error = mirror_fetch(&mirror, &files->parts[i], directory, why);
@@ -108,7 +107,7 @@ static void *flush(void *unused)
         warn(&why,
              "This checkpoint is only on the nodes' own disks, and the last one that is in --dir is kept");
     if (store_read_manifest(job.directory, committed.generation, &manifest, &why) == 0) {
-        if (manifest.start == job.layout->start)
+        if (manifest.start == job.start)
             local_sweep(directory, &manifest);
         manifest_free(&manifest);
     }

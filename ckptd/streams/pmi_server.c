@@ -227,11 +227,19 @@ void pmi_server_save(FILE *state)
     twalk(world.entries, save_entry);
 }
 
+/* In a move, it is open already. */
+static void note_initialized(struct connection *connection)
+{
+    connection->stage = PMI_INITIALIZED;
+    if (ev_is_active(&connection->reader))
+        close_fd(&connection->rank_end);
+}
+
 int pmi_server_load(FILE *state, bool takes)
 {
     for (uint32_t rank = 0; rank < job.description.size; rank++)
         if (fgetc(state) == PMI_INITIALIZED && takes)
-            connections[rank].stage = PMI_INITIALIZED;
+            note_initialized(&connections[rank]);
     uint32_t count;
     if (fread(&count, sizeof(count), 1, state) != 1)
         return -EBADMSG;

@@ -57,6 +57,7 @@ static struct map spawned; /* numbers, by pid */
 struct census {
     uint32_t rank; /* whose tree this is, or NO_RANK among orphans */
     size_t members, running, spawned;
+    bool is_survey;    /* so nothing is stopped */
     struct map places; /* a census_place by pid */
 };
 
@@ -148,20 +149,22 @@ static bool count_process(const struct process *process, void *context)
     }
     struct helper *helper = map_enter(&own.helpers, KEY_OF(process->pid), sizeof(*helper));
     copy_text(helper->name, sizeof(helper->name), process->name);
-    if (helper->stage < PARKED) {
+    if (helper->stage < PARKED && !census->is_survey) {
         ask_to_stop(process, rank, helper);
         census->running++;
         return false;
     }
+    if (rank == NO_RANK && census->is_survey) /* only it could say whose it is */
+        return false;
     helper->rank = rank == NO_RANK ? helper->rank : rank;
     helper->member = trees[helper->rank - job.first_rank].header.count;
     add_member(census, helper->rank, MEMBER_HELPER, process);
     return true;
 }
 
-static struct census take_census(void)
+static struct census take_census(bool is_survey)
 {
-    struct census census = {0};
+    struct census census = {.is_survey = is_survey};
     bool is_old = false;
     for (census.rank = job.first_rank; census.rank < job.end_rank; census.rank++) {
         const struct rank_facts *facts = facts_of(census.rank);
@@ -171,7 +174,7 @@ static struct census take_census(void)
             0, is_old ? TREE_OF_RELEASE_2 : 0, ids_to_seen(&facts->ids, ID_OF_PROCESS, getpid()),
             ids_to_seen(&facts->ids, ID_OF_GROUP, ranks_group()),
             .session = ids_to_seen(&facts->ids, ID_OF_GROUP, getsid(0))};
-        if (facts->has_helpers)
+        if (facts->has_helpers || is_survey)
             descendants_visit(pid, count_process, &census);
         else
             add_member(&census, census.rank, MEMBER_ATTACHED,
@@ -245,10 +248,10 @@ static void order_capture(const void *pid, void *value, void *unused)
 
 static void look(void)
 {
-    struct census census = take_census();
+    struct census census = take_census(false);
     /* One may have ended during the first, and left children where that had already looked. */
     if (census.running == 0 && census.members > job.end_rank - job.first_rank)
-        census = take_census();
+        census = take_census(false);
     if (census.running > 0 && ev_now(EV_DEFAULT) >= own.deadline) {
         try_later();
     } else if (census.running > 0) {
@@ -339,6 +342,14 @@ void helpers_capture(bool is_paused, void (*on_done)(int error, const struct rea
                             {"a rank has ended"}};
     ev_timer_init(&own.step, on_step, 0, LOOK_FIRST_SECONDS);
     look();
+}
+
+void helpers_survey(void)
+{
+    trees = trees ? trees : must_allocate(job.end_rank - job.first_rank, sizeof(*trees));
+    take_census(true);
+    map_clear(&own.helpers);
+    helpers_forget_spawned();
 }
 
 struct saved_tree *helpers_trees(void)

@@ -31,6 +31,7 @@ static struct restorer {
 static size_t count, restored;
 static struct map offers;
 static ev_timer look;
+static bool is_held;
 
 static struct restorer *find_restorer(const struct caller_link *link)
 {
@@ -127,8 +128,20 @@ static void end(bool lets_go)
 static void on_restored(struct caller_link *link, struct tree_message *message)
 {
     (void)message;
-    if (let_wait(link, 0) && ++restored == count)
+    if (let_wait(link, 0) && ++restored == count && !is_held)
         end(true);
+}
+
+void offers_hold(bool holds)
+{
+    is_held = holds;
+    if (!holds && offers_are_complete())
+        end(true);
+}
+
+bool offers_are_complete(void)
+{
+    return restored == count;
 }
 
 /* The reaper sees to a rank's first process, but the others would be waited for in vain. */
@@ -143,8 +156,7 @@ static void look_for_deaths(struct ev_loop *loop, ev_timer *timer, int events)
             (process_describe(restorer->pid, &process) && !process.is_zombie))
             continue;
         bool has_failed = board_desk(restorer->rank)->restore_has_failed;
-        fail(&why, 0, "cannot restart from checkpoint %u: a process of rank %u %s",
-             job.description.generation, restorer->rank,
+        fail(&why, 0, "%s: a process of rank %u %s", job_restore_failure(&why), restorer->rank,
              has_failed ? "could not be restored" : "was killed while it was being restored");
         if (has_failed)
             tell_run(CHANNEL_DAMAGED, 0, NULL, 0);

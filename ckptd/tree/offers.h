@@ -9,3 +9,7 @@
 void offers_expect(uint32_t rank, pid_t pid);
 /* For a rank that has died meanwhile, and is to have a successor. */
 void offers_forget(void);
+
+/* While they are held, restored processes wait before they take their locks, attach, or run the program. */
+void offers_hold(bool holds);
+bool offers_are_complete(void);

@@ -11,6 +11,7 @@
 #include "libclient/core/session.h"
 #include "libclient/core/staging.h"
 #include "libclient/core/transfer.h"
+#include "libclient/core/transient.h"
 #include "proto/base/clock.h"
 #include "proto/base/io.h"
 
@@ -23,7 +24,8 @@
 
 static const struct imager *imager;
 static bool stopped;
-static bool restored;  /* and not resumed yet */
+static bool is_back;   /* it has attached anew, and not resumed yet */
+static bool restored;  /* the same, in a new process */
 static bool is_paused; /* it resumes only when the checkpoint has ended */
 static bool is_resume_due;
 static unsigned holds;
@@ -38,6 +40,7 @@ static struct {
 static struct {
     uint64_t asked;
     uint64_t answered;
+    unsigned flags;
     int result;
     struct reason why;
 } own;
@@ -208,15 +211,26 @@ static void conclude_own_request(int result, const char *text)
     core_stir();
 }
 
-static void come_back(const char *daemon_address)
+static void ask_daemon(void)
+{
+    struct control_message message;
+    control_init(&message, CONTROL_CHECKPOINT);
+    message.job.flags = own.flags & BELAY_STOP ? JOB_STOP : 0;
+    session_tell(&message); /* if the daemon has gone, forgetting it ends the wait */
+}
+
+static void come_back(const char *daemon_address, bool is_move)
 {
     struct reason why;
-    lanes_note_restart();
     staging_end_loans();
     links_forget();
     peers_forget_rings();
     inbox_forget_rings();
     sequencer_forget();
+    if (restored)
+        lanes_note_restart();
+    else
+        transients_release();
     if (attach_again(daemon_address, &why) < 0 || sequencer_start(&why) < 0) {
         /* The program's threads are parked, so there is no caller to return an error to. */
         char line[REASON_MAX + 64];
@@ -225,9 +239,11 @@ static void come_back(const char *daemon_address)
         _exit(EXIT_NOT_STARTED);
     }
     regions_publish_all();
-    restored = true;
-    /* A successor must see what its predecessor saw. */
-    conclude_own_request(attachment.is_successor ? BELAY_EVENT_CONTINUE : BELAY_EVENT_RESTART, "");
+    is_back = true;
+    if (!is_move) /* a successor must see what its predecessor saw */
+        conclude_own_request(attachment.is_successor ? BELAY_EVENT_CONTINUE : BELAY_EVENT_RESTART, "");
+    else if (own.asked != own.answered)
+        ask_daemon();
     /* Its heap and regions are there for peers now. The daemon resumes the job when all have said so. */
     session_announce_phase();
     if (attachment.is_successor)
@@ -248,10 +264,19 @@ static void on_capture(const struct control_message *message)
     sequencer_cut(message->attempt);
     int result = imager->capture(&capture, &why);
     is_paused = result == CAPTURE_TAKEN && capture.is_paused;
-    if (result == CAPTURE_RESTORED)
-        come_back(capture.daemon_address);
+    if ((restored = result == CAPTURE_RESTORED))
+        come_back(capture.daemon_address, capture.has_moved);
     else if (result < 0)
         answer(CONTROL_CAPTURED, message->attempt, result, &why, -1);
+}
+
+/* Other ranks have moved. */
+static void on_rejoin(void)
+{
+    char address[SOCKET_ADDRESS_MAX];
+    session_describe(address, &(int32_t){0});
+    queues_save();
+    come_back(address, true);
 }
 
 void checkpoint_resume(void)
@@ -269,13 +294,12 @@ void checkpoint_resume(void)
     imager->unpark();
     gate_give_back();
     events_conclude(restored ? BELAY_EVENT_RESTART : BELAY_EVENT_CONTINUE);
-    stopped = false;
-    restored = false;
+    stopped = is_back = restored = false;
 }
 
 void checkpoint_abandon(void)
 {
-    if (!restored)
+    if (!is_back)
         checkpoint_resume();
 }
 
@@ -309,6 +333,8 @@ void checkpoint_on_message(const struct control_message *message)
         on_drain(message);
     else if (message->type == CONTROL_CAPTURE && stopped)
         on_capture(message);
+    else if (message->type == CONTROL_REJOIN && stopped)
+        on_rejoin();
     else if (message->type == CONTROL_RESUME && is_paused)
         is_resume_due = true;
     else if (message->type == CONTROL_RESUME || (message->type == CONTROL_ENDED && is_resume_due))
@@ -350,10 +376,8 @@ int belay_checkpoint(struct belay_endpoint *endpoint, unsigned flags)
         return gate_leave(fail(last_error(), -EDEADLK, "this process is holding checkpoints off"));
     if (attachment.is_replaying) /* had it been committed, the replay would have begun there */
         return gate_leave(fail(last_error(), -ECANCELED, "the checkpoint was abandoned"));
-    struct control_message message;
-    control_init(&message, CONTROL_CHECKPOINT);
-    message.job.flags = flags & BELAY_STOP ? JOB_STOP : 0;
-    session_tell(&message); /* if the daemon has gone, forgetting it ends the wait */
+    own.flags = flags;
+    ask_daemon();
     struct own_wait wait = {.request = ++own.asked};
     gate_leave(0);
     error = core.sequencer ? progress_pause_until(is_answered, &wait)

@@ -18,6 +18,7 @@ struct capture {
     void (*hand_over)(const struct capture *capture, int image);
     uint32_t attempt;
     char daemon_address[SOCKET_ADDRESS_MAX]; /* where a restored process attaches */
+    bool has_moved;                          /* and no checkpoint has been taken of it */
 };
 
 /* The service thread calls these, with the gate held for the first four. */

@@ -7,7 +7,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Keys are addresses, and descriptors plus one, which no address is as low as. */
+#define IS_DESCRIPTOR ((void *)1)
+
+/* Keys are addresses, and descriptors plus one, which no address is as low as. Values are lengths. */
 static struct map transients;
 
 bool belay_layer_is_transient_fd(int fd)
@@ -26,7 +28,7 @@ static void *map(void *address, int flags, int fd, uint64_t offset, size_t lengt
     if (memory == MAP_FAILED)
         return NULL;
     madvise(memory, length, MADV_DONTFORK);
-    if (map_add(&transients, (uintptr_t)memory, memory) == 0)
+    if (map_add(&transients, (uintptr_t)memory, (void *)length) == 0)
         return memory;
     munmap(memory, length);
     errno = ENOMEM;
@@ -56,7 +58,7 @@ void transient_unmap(void *address, size_t length)
 
 int transient_fd(int fd)
 {
-    if (fd < 0 || map_add(&transients, (uint64_t)fd + 1, &transients) == 0)
+    if (fd < 0 || map_add(&transients, (uint64_t)fd + 1, IS_DESCRIPTOR) == 0)
         return fd;
     close(fd);
     return -ENOMEM;
@@ -69,6 +71,17 @@ void transient_close(int *fd)
         close(*fd);
     }
     *fd = -1;
+}
+
+void transients_release(void)
+{
+    for (const struct map_slot *slot = transients.slots; slot < transients.slots + transients.capacity;
+         slot++)
+        if (slot->value == IS_DESCRIPTOR)
+            close((int)(slot->key - 1));
+        else if (slot->key != 0)
+            munmap((void *)slot->key, (size_t)slot->value);
+    transients_forget();
 }
 
 void transients_forget(void)

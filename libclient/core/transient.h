@@ -14,4 +14,6 @@ void transient_unmap(void *address, size_t length);
 int transient_fd(int fd);
 void transient_close(int *fd);
 
+/* The first is for a process that still has them. */
+void transients_release(void);
 void transients_forget(void);

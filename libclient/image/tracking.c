@@ -58,6 +58,12 @@ static bool is_code(const struct mapping *mapping)
             strcmp(line->name, program_file.path) == 0);
 }
 
+/* Only a capture knows the flags. */
+static bool grows_down(const struct mapping *mapping)
+{
+    return mapping->flags ? has_flag(mapping, " gd") : strcmp(mapping->line.name, "[stack]") == 0;
+}
+
 uint32_t tracking_take_mapping(struct draft *draft, const struct mapping *mapping)
 {
     const struct maps_line *line = &mapping->line;
@@ -65,7 +71,8 @@ uint32_t tracking_take_mapping(struct draft *draft, const struct mapping *mappin
     if (line->shared || !line->readable || (mapping->flags && has_flag(mapping, " gu")))
         return 0;
     if (line->inode == 0 && line->end - line->start >= PRIVATE_MIN)
-        return add(draft, &(struct tracked_range){line->start, line->end, .kind = TRACKED_PRIVATE});
+        return add(draft, &(struct tracked_range){line->start, line->end, TRACKED_PRIVATE,
+                                                  .stamp = grows_down(mapping) ? STAMP_OF_STACK : 0});
     if (!is_code(mapping))
         return 0;
     uint64_t facts[] = {file->st_dev,

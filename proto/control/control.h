@@ -137,6 +137,14 @@ enum control_type {
     CONTROL_STAND_STILL,
     CONTROL_WAITING, /* from a host, now and then: it is prepared, and other nodes may still be storing */
 
+    /* Moves, from a host. daemon/standby.h has the steps. */
+    CONTROL_MOVE,      /* to the root: stop the job for one; with an error, give that up */
+    CONTROL_MEET,      /* of a standby -> REPLY, once its neighbours in the tree have answered */
+    CONTROL_TAKE_UP,   /* the same: read its ledger again -> REPLY */
+    CONTROL_TAKE_OVER, /* the same: it is the job from now on -> REPLY */
+    CONTROL_LEAVE,     /* its ranks will not go on here -> REPLY */
+    CONTROL_REJOIN,    /* last words to a stopped rank: attach anew, as after a restart */
+
     CONTROL_TYPE_END,
 };
 
@@ -151,6 +159,8 @@ enum job_flag {
     JOB_FOREIGN = 128,      /* another launcher started it, so it has no ckptd */
     JOB_WITH_OUTLOOK = 256, /* in STATUS */
     JOB_MAY_SPAWN = 512,    /* in a welcome: all of its daemons know how */
+    JOB_STANDBY = 1024,     /* it is the job as it will be after a move */
+    JOB_MOVES = 2048,       /* in ENDED: the attempt was a move */
 };
 
 #define ATTACH_ABILITIES 15 /* what every library says, and a daemon of release 0.2 insists on */
@@ -295,6 +305,8 @@ struct control_message {
             uint32_t budget_ms;
             /* This node's ranks wait until the checkpoint has ended. In FLUSH: because the job stops. */
             uint32_t is_paused;
+            uint32_t moves; /* in PREPARE: the attempt is a move */
+            uint32_t stays; /* in FLUSHED: that needs no image of this node's ranks */
         } checkpoint;
         struct {
             uint64_t count;

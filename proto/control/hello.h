@@ -8,6 +8,7 @@
 #define PROTOCOL_WITH_OUTLOOK 3
 #define PROTOCOL_WITH_SPAWN 3
 #define PROTOCOL_WITH_TRACKING 3
+#define PROTOCOL_WITH_MOVES 3
 
 struct greeting {
     uint32_t protocol;

@@ -54,6 +54,28 @@ static void close_inquiry(struct open_inquiry *inquiry)
     free(inquiry);
 }
 
+void inquiry_write_hosts(int file, const struct inquiry_hosts *hosts)
+{
+    struct control_message message;
+    control_init(&message, CONTROL_MOVE);
+    for (int i = 0; hosts && i < 2; i++) {
+        copy_text(message.text, NODE_NAME_MAX, i == 0 ? hosts->from : hosts->to);
+        write_fully(file, &message, FIXED_BYTES + strlen(message.text) + 1);
+    }
+}
+
+static void read_hosts(int file, struct inquiry_hosts *hosts)
+{
+    char bytes[2 * (FIXED_BYTES + NODE_NAME_MAX)];
+    ssize_t length = pread(file, bytes, sizeof(bytes), 0);
+    FILE *stream = length > 0 ? fmemopen(bytes, (size_t)length, "r") : NULL;
+    struct control_message message;
+    for (int i = 0; stream && i < 2 && finding_read(stream, &message); i++)
+        copy_text(i == 0 ? hosts->from : hosts->to, NODE_NAME_MAX, message.text);
+    if (stream)
+        fclose(stream);
+}
+
 struct inquiry_name inquiry_open(uint32_t origin, uint32_t kind, int file, int pipe, uint32_t node_count)
 {
     static uint32_t last_number;
@@ -62,21 +84,20 @@ struct inquiry_name inquiry_open(uint32_t origin, uint32_t kind, int file, int p
         if (inquiry_is_for_all(old->kind) && clock_now() - old->opened_at > INQUIRY_PATIENCE)
             close_inquiry(old);
     }
+    struct inquiry_name name = {origin, ++last_number, .kind = kind};
+    if (kind == INQUIRY_MOVE)
+        read_hosts(file, &name.hosts);
     fcntl(file, F_SETFL, O_APPEND | O_NONBLOCK);
     struct open_inquiry *inquiry = malloc(sizeof(*inquiry));
     if (inquiry) {
-        *inquiry = (struct open_inquiry){.number = last_number + 1,
-                                         kind,
-                                         inquiry_is_for_all(kind) ? node_count : 1,
-                                         file,
-                                         pipe,
-                                         clock_now()};
+        *inquiry = (struct open_inquiry){
+            .number = name.number, kind, inquiry_is_for_all(kind) ? node_count : 1, file, pipe, clock_now()};
         list_append(&inquiries, &inquiry->link);
     } else {
         close_fd(&file);
         close_fd(&pipe);
     }
-    return (struct inquiry_name){origin, ++last_number, kind};
+    return name;
 }
 
 void inquiry_deliver(const char *body, size_t length)

@@ -16,13 +16,27 @@ enum inquiry_kind {
     INQUIRY_DUMP, /* from each node, for each rank: DUMPs with its text, or one with an error */
     INQUIRY_CHECKPOINT, /* from the first node: OUTCOME */
     INQUIRY_STOP,       /* the same, with JOB_STOP */
+    /* From `belay run`: only its REPLY, with a report as the text. The tool has begun its file with a MOVE
+     * for each of the inquiry_hosts. */
+    INQUIRY_MOVE,
+    INQUIRY_EVACUATE, /* the same, from the origin to a spare. An administrator may ask for this one. */
+};
+
+struct inquiry_hosts {
+    char from[NODE_NAME_MAX], to[NODE_NAME_MAX]; /* the second is empty for a spare */
 };
 
 struct inquiry_name {
     uint32_t origin; /* a node, or NO_NODE for `belay run` */
     uint32_t number;
     uint32_t kind;
+    struct inquiry_hosts hosts;
 };
+
+static inline bool inquiry_is_move(uint32_t kind)
+{
+    return kind == INQUIRY_MOVE || kind == INQUIRY_EVACUATE;
+}
 
 static inline bool inquiry_is_for_all(uint32_t kind)
 {
@@ -33,6 +47,9 @@ static inline bool inquiry_is_for_all(uint32_t kind)
 void finding_write(FILE *stream, const struct control_message *message);
 /* Returns false at the end, or where one is not whole yet. */
 bool finding_read(FILE *stream, struct control_message *message);
+
+/* For a tool: begins its file with them, unless they are NULL. */
+void inquiry_write_hosts(int file, const struct inquiry_hosts *hosts);
 
 /* For an origin. It takes the descriptors, of which `pipe` may be -1. */
 struct inquiry_name inquiry_open(uint32_t origin, uint32_t kind, int file, int pipe, uint32_t node_count);

@@ -65,6 +65,14 @@ enum image_record_type {
     /* From a rank to ckptd only, in the place of DATA: the bytes are those of a tracked range. address;
      * flags: the id that ckptd gave its ranges; length: the range's index. */
     IMAGE_TRACKED,
+    /* To the restorer only. */
+    IMAGE_HEADER, /* Payload: the image's header. */
+    /* The same, for a move, which loads memory while its process still changes it. Each has an address and a
+     * length. */
+    IMAGE_UNMAP,
+    IMAGE_REMAP, /* Payload: its new address and length. */
+    IMAGE_CLEAR,
+    IMAGE_CHECK, /* Payload: the bytes that must be there. */
 };
 
 enum image_file_flag {
@@ -95,7 +103,10 @@ enum image_region_flag {
     REGION_NO_RESERVE = 128,
     REGION_OF_FILE = 256,    /* even of one that has been deleted */
     REGION_OF_PROGRAM = 512, /* whose file the kernel guards against writes only until a restart */
+    REGION_IS_THERE = 1024,  /* in a move: it has been mapped before */
 };
+
+#define END_OF_MOVE 1 /* the flags of END, to the restorer */
 
 #define PROGRAM_COPY_NAME "belay-program" /* of the memfd that such a region is then mapped from */
 
@@ -135,6 +146,7 @@ struct image_handoff {
     char daemon_address[SOCKET_ADDRESS_MAX];
     uint32_t area_count; /* this kernel's, inside the restorer, if the image's are foreign */
     struct image_area areas[KERNEL_AREAS_MAX];
+    uint64_t is_move; /* so the process that it was has only been stopped */
 };
 
 static inline bool page_is_zero(const void *page)

@@ -11,6 +11,8 @@
  *           <-- DONE --                           its ranks have ended, but its daemon may still be needed
  *           --  CLOSE -->  <-- FINISHED --        once every node is done. FINISHED may also come at any
  * time.
+ *
+ * ckptd/move/move.h has the steps of a move.
  */
 #pragma once
 
@@ -55,6 +57,11 @@ enum channel_type {
     CHANNEL_REPLAY,      /* every undo log has been flushed. value: whether that was for CAUGHT_UP */
     CHANNEL_FORGET_FILES, /* no checkpoint has been committed, so changes need no longer be recorded */
     CHANNEL_DUE,          /* when the next checkpoint is, in seconds since 1970 as an int64_t; 0 for never */
+    CHANNEL_MOVE_PLAN,    /* value: the move's number; channel_move, and the layout that the job will have */
+    CHANNEL_MOVE_BEGIN,   /* to the first node */
+    CHANNEL_MOVE_LEAVE,   /* to the node that is left */
+    CHANNEL_MOVE_SWITCH,  /* to the others */
+    CHANNEL_MOVE_OFF,
 
     /* To `belay run`. */
     CHANNEL_HELLO,        /* channel_hello, then why it has no verbs */
@@ -88,6 +95,8 @@ enum channel_type {
                           failed */
     CHANNEL_NOT_STOPPED, /* the checkpoint at which the job was to stop has failed */
     CHANNEL_INPUT_KEPT,  /* the bytes of INPUT that the checkpoint under way covers, as a uint64_t */
+    CHANNEL_MOVE_STEP,   /* value: its number; channel_move_step */
+    CHANNEL_MOVE_FAILED, /* value: its number; channel_move_failure */
 
     /* Both ways. `belay run` passes these on. */
     CHANNEL_BARRIER,      /* PMI keys and values, as strings: what a node has put, and then what all have */
@@ -146,6 +155,8 @@ struct channel_start {
     uint32_t layout_bytes;
     uint32_t gathers; /* the generation is not all in the directory yet */
     uint32_t files_flags;
+    uint32_t arrives;    /* its ranks come from the node whose place it takes */
+    uint64_t start;      /* its first layout's, which names the nodes' own directories */
     uint64_t lock_token; /* or 0 */
     struct job_site site;
     struct rank_ties ties;  /* of the generation to restore */
@@ -154,9 +165,38 @@ struct channel_start {
     struct control_job job; /* on a restart, `generation` is the one to restore */
 };
 
-/* Where a ckptd serves its code group, at each of its node's addresses. 0 where it has none. */
+/* Where a ckptd takes other ckptds' calls, at each of its node's addresses. 0 where it has none. */
 struct channel_ports {
     uint16_t ports[NODE_ADDRESSES_MAX];
+};
+
+struct channel_move {
+    uint32_t node; /* whose place another takes */
+    uint32_t copies_ahead;
+    uint32_t keeps_machine, reserved;
+    struct channel_ports ports; /* of the other */
+};
+
+enum move_step {
+    MOVE_PLANNED, /* the node has a standby */
+    MOVE_SENT,    /* all is with the new node, or on its way */
+    MOVE_ARRIVED, /* the new node's processes are ready to go on */
+    MOVE_LEFT,
+    MOVE_SWITCHED,
+};
+
+struct channel_move_step {
+    enum move_step step;
+    /* For MOVE_LEFT. */
+    uint64_t bytes_ahead, bytes_stopped; /* that were sent while the job ran, and while it stood still */
+    uint32_t is_tracked;
+    uint32_t has_outrun; /* its memory changed faster than it could be sent */
+};
+
+struct channel_move_failure {
+    int32_t error; /* -ERESTART if it may work without copying ahead */
+    uint32_t refuses_to_leave;
+    struct reason why;
 };
 
 struct channel_loading {

@@ -7,7 +7,7 @@
 
 enum note_type {
     /* Towards the root. */
-    NOTE_REQUEST = 1, /* attempt (the one that is to serve it), stop */
+    NOTE_REQUEST = 1, /* attempt (the one that is to serve it), goal */
     NOTE_ANSWER, /* attempt, phase: the sender's subtree is through it. For STOPPING, the frames that it sent.
                   */
     NOTE_FAILED, /* attempt, error, text */
@@ -17,12 +17,21 @@ enum note_type {
 
     /* Away from it. */
     NOTE_ABORT, /* attempt (the root's last), text: the answer to that */
-    NOTE_ORDER, /* attempt, phase, stop. For DRAINING, the frames that the whole job sent. */
-    NOTE_ENDED, /* attempt, stop; or error, text */
+    NOTE_ORDER, /* attempt, phase, goal. For DRAINING, the frames that the whole job sent. */
+    NOTE_ENDED, /* attempt, goal; or error, text */
     NOTE_GUEST, /* node, pid, rank, spawn_count; or error, text */
 
     NOTE_GONE,     /* rank: to every neighbour but the one that it came from */
     NOTE_RETURNED, /* to each neighbour: this daemon is new, so tell it of guests and ended ranks again */
+    NOTE_PING,     /* to a neighbour, which answers */
+    NOTE_PONG,
+};
+
+/* An attempt's `goal`. */
+enum goal {
+    GOAL_GO_ON,
+    GOAL_STOP,
+    GOAL_MOVE,
 };
 
 struct note {
@@ -33,7 +42,7 @@ struct note {
         uint32_t attempt;
         uint32_t spawn_count;
     };
-    uint32_t stop;
+    uint32_t goal;
     uint32_t node;
     uint32_t rank;
     int32_t pid;

@@ -36,6 +36,7 @@ struct tracked_range {
 };
 
 #define EXPOSED_ALL 1
+#define STAMP_OF_STACK 2 /* a private range that grows down */
 
 /* Returns one that protects asynchronously, with these features besides; or -1. */
 int tracking_open_userfaults(uint64_t features);

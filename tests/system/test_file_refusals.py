@@ -107,12 +107,12 @@ def test_damaged_log_is_named_and_costs_only_older_generations(box, damage):
     job = box.start(1, PUPPET, *script)
     job.wait_for_output("at end")
     box.kill_ranks(job)
-    log = box.work / "ck/undo/1-2-0.log"
+    log = box.work / "ck/undo/1-3-0.log"
     if damage == "flipped":
         log.write_bytes(log.read_bytes().replace(b"1\n", b"7\n"))
     else:
-        (log if damage == "missing" else next(box.work.glob("ck/undo/1-2-0.kept/*"))).unlink()
-    assert re.search(r"checkpoint 1 cannot be used: .*undo/1-2-0\.", box.belay("verify", "ck", status=1).stderr)
+        (log if damage == "missing" else next(box.work.glob("ck/undo/1-3-0.kept/*"))).unlink()
+    assert re.search(r"checkpoint 1 cannot be used: .*undo/1-3-0\.", box.belay("verify", "ck", status=1).stderr)
     box.restart("--generation", 1).finish(125)
     assert (box.work / "a").read_text() == "3\n"
     let_on(box, "end")

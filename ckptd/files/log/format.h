@@ -19,7 +19,14 @@
 #define UNDO_DATA_MAX GIB
 
 #define RESTART_EPOCH 0
-#define FIRST_EPOCH 1 /* an attempt at a checkpoint begins the epoch with its number, plus this */
+#define FIRST_EPOCH 1
+
+/* The epoch that an attempt begins. The one after it is for the new node of a move, since the old one goes on
+ * if that fails. */
+static inline uint32_t epoch_of_attempt(uint32_t attempt)
+{
+    return FIRST_EPOCH + 2 * attempt;
+}
 
 /* The job's files that are **kept** lie beside the log, in START-EPOCH-RANK.kept, or in DIR/displaced; their
  * paths are then relative to DIR. Those of another file system stay on it, in a directory with this prefix.

@@ -121,6 +121,11 @@ void job_files_start(void)
         transcript_begin();
 }
 
+void job_files_arrive(uint32_t attempt)
+{
+    begin_epoch(epoch_of_attempt(attempt) + 1);
+}
+
 void job_files_give_up(void)
 {
     pthread_mutex_lock(&errand.mutex);
@@ -147,15 +152,15 @@ bool job_files_are_being_saved(void)
     return attempt_under_way != 0;
 }
 
-int job_files_cut(uint32_t attempt, struct reason *why)
+int job_files_cut(uint32_t attempt, bool leaves, struct reason *why)
 {
     /* Later, each file is looked at when it goes quiet, and that flushes it. */
     bool is_first = !(board_get()->interests & WATCH_CHANGES);
     attempt_under_way = attempt;
     recorder_freeze_scratch(true);
-    begin_epoch(FIRST_EPOCH + attempt);
+    begin_epoch(epoch_of_attempt(attempt));
     transcript_begin();
-    return is_first && job.layout->node_count > 1 ? recorder_sync_files(true, why) : 0;
+    return is_first && (leaves || job.layout->node_count > 1) ? recorder_sync_files(true, why) : 0;
 }
 
 /* Calls `visit` for the named files that ranks have open, or with FILE_UNNAMED for the others. */

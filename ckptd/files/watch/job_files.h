@@ -7,11 +7,13 @@
 int job_files_open(struct reason *why);
 /* The ranks are about to run. */
 void job_files_start(void);
+/* In its place, for ranks that come by a move, before their files are put in place. */
+void job_files_arrive(uint32_t attempt);
 /* They are dead, and so is all that they had started. */
 void job_files_close(void);
 
-/* The ranks are stopped for this attempt. */
-int job_files_cut(uint32_t attempt, struct reason *why);
+/* The ranks are stopped for this attempt, at which the job perhaps `leaves` the node. */
+int job_files_cut(uint32_t attempt, bool leaves, struct reason *why);
 /* These two are called by its workers: when it is known what the ranks have open, and last. */
 int job_files_save(struct deposit *deposit, struct reason *why);
 int job_files_secure(struct reason *why);

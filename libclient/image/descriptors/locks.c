@@ -1,12 +1,17 @@
 #include "libclient/image/descriptors/locks.h"
 
+#include "proto/base/clock.h"
 #include "proto/base/maps.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+
+#define NAP (5 * MILLISECOND)
+#define NAPS_MAX 6000
 
 struct saved_lock {
     struct saved_lock *next;
@@ -36,12 +41,18 @@ int locks_save(struct draft *draft, struct descriptor *descriptor, char *info)
     return 0;
 }
 
-int locks_restore(const struct descriptor *descriptor, struct reason *why)
+static int take(int fd, const struct saved_lock *lock)
 {
+    return lock->command ? fcntl(fd, lock->command, &lock->range)
+                         : flock(fd, LOCK_NB | (lock->range.l_type == F_WRLCK ? LOCK_EX : LOCK_SH));
+}
+
+int locks_restore(const struct descriptor *descriptor, bool is_move, struct reason *why)
+{
+    int naps = is_move ? NAPS_MAX : 0;
     for (const struct saved_lock *lock = descriptor->locks; lock; lock = lock->next)
-        if ((lock->command
-                 ? fcntl(descriptor->fd, lock->command, &lock->range)
-                 : flock(descriptor->fd, LOCK_NB | (lock->range.l_type == F_WRLCK ? LOCK_EX : LOCK_SH))) < 0)
-            return fail_errno(why, "cannot lock %s again", descriptor->name);
+        for (; take(descriptor->fd, lock) < 0; clock_nap(NAP))
+            if ((errno != EAGAIN && errno != EACCES) || naps-- == 0)
+                return fail_errno(why, "cannot lock %s again", descriptor->name);
     return 0;
 }

@@ -1,18 +1,15 @@
-/* `belay checkpoint`. */
+#include "tools/belay/commands/checkpoint.h"
+
 #include "proto/base/clock.h"
-#include "proto/control/address.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/progress.h"
-#include "tools/belay/query/job_status.h"
+#include "tools/belay/query/each_job.h"
 #include "tools/belay/query/request.h"
 
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
-
-#define AT_ONCE_MAX 32
 
 /* Replaces the request with the outcome. -ESRCH with no outcome means that there is no such job. */
 static int save(struct control_message *message, struct reason *why)
@@ -72,40 +69,16 @@ static int save_and_report(struct control_message *message, const char *name, co
     return 0;
 }
 
-static bool reap_failure(void)
+int checkpoint_job(struct job_status *job, uint32_t flags)
 {
-    int status = 0;
-    return wait(&status) < 0 || status != 0;
+    job->request.type = CONTROL_CHECKPOINT;
+    job->request.job.flags = flags;
+    return save_and_report(&job->request, text_of(job->described, "name"), user_name(job->request.job.uid));
 }
 
-/* Each in a process of its own, so that they are saved side by side, and reported as they finish. */
 static int save_all(uint32_t flags)
 {
-    struct status status = status_take(NULL, STATUS_OF_THIS_NODE);
-    char address[SOCKET_ADDRESS_MAX];
-    if (!status.has_daemon && daemon_address(address, &(struct reason){""}) == 0 &&
-        access(address, F_OK) == 0)
-        exit(complain(1, "belayd does not answer at %s, so its jobs cannot be saved", address));
-    size_t running = 0, failed = 0, count = status.count;
-    for (struct job_status *job = status.jobs; job < status.jobs + count; job++) {
-        if (running == AT_ONCE_MAX) {
-            failed += reap_failure();
-            running--;
-        }
-        job->request.type = CONTROL_CHECKPOINT;
-        job->request.job.flags = flags;
-        const char *name = text_of(job->described, "name"), *user = user_name(job->request.job.uid);
-        pid_t pid = fork();
-        if (pid == 0)
-            exit(save_and_report(&job->request, name, user));
-        if (pid < 0)
-            failed +=
-                (size_t)complain(1, "job \"%s\" of user %s was not saved: %s", name, user, errno_text(errno));
-        running += pid > 0;
-    }
-    for (; running > 0; running--)
-        failed += reap_failure();
-    status_free(&status);
+    size_t count, failed = each_job_here(checkpoint_job, flags, &count);
     if (count == 0)
         puts("no job is running");
     return failed == 0 ? 0 : complain(1, "%zu of %zu jobs were not saved", failed, count);

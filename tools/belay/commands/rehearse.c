@@ -277,7 +277,7 @@ static int perform(void)
         return give_verdict(job, "it fails after the checkpoint, before any restart");
     rehearsal.stretch_took = clock_now() - saved_at;
     kill_job();
-    uint64_t undo = undo_bytes(rehearsal.directory, (struct undo_position){1, FIRST_EPOCH + 1}, UNDO_ALL);
+    uint64_t undo = undo_bytes(rehearsal.directory, (struct undo_position){1, epoch_of_attempt(1)}, UNDO_ALL);
     complain(0, "%s; restarting it", has_ended ? "it has ended" : "killed it");
     bool has_got_through = repeat_stretch(has_ended);
     int status = job->status;

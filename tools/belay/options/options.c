@@ -247,6 +247,4 @@ void options_override(struct launch *launch)
         usage_error("--require-checkpoints needs --every");
     if (given->mtbf_ms != 0 && !settings->chooses_interval)
         usage_error("--mtbf needs --every auto");
-    if (launch->spares.count > 0 && settings->recovery == RECOVERY_NONE)
-        usage_error("--spare needs --recovery restart or replay");
 }

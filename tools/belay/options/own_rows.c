@@ -87,7 +87,8 @@ const struct row own_rows[] = {
     {"--margin", "TIME", BOTH, read_time, AT(margin_ms), 1, MANIFEST_EVERY_MS_MAX,
      "under Slurm, stop at a checkpoint this long before the time limit\n"
      "(default: twice the longest checkpoint so far, and 30s)"},
-    {"--spare", "A,B", BOTH, read_hosts, AT(spares), .help = "hosts to take the place of lost ones"},
+    {"--spare", "A,B", BOTH, read_hosts, AT(spares),
+     .help = "hosts to take the place of lost or drained ones"},
     {"--max-restarts", "N", BOTH, read_number, AT(given.settings.restarts_max), 0, INT32_MAX,
      "give up after this many rollbacks (default: 10)"},
     {"--log-max", "SIZE", BOTH, read_size, AT(given.settings.log_bytes), LOG_BYTES_MIN, LOG_BYTES_MAX,

@@ -37,14 +37,15 @@ void mailbox_read(const char *directory, void (*on_letter)(uint32_t kind, int fi
                  letter.unique);
         int file = memchr(letter.unique, '/', sizeof(letter.unique))
                        ? -1
-                       : open(path, O_WRONLY | O_CLOEXEC | O_NOFOLLOW);
+                       : open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
         if (file >= 0)
             on_letter((uint32_t)(letter.kind - '0'), file);
     }
     close_fd(&fd);
 }
 
-int mailbox_post(const char *directory, uint32_t kind, char path[PATH_MAX], struct reason *why)
+int mailbox_post(const char *directory, uint32_t kind, const struct inquiry_hosts *hosts, char path[PATH_MAX],
+                 struct reason *why)
 {
     if (!lock_is_held(directory))
         return -ESRCH;
@@ -52,6 +53,7 @@ int mailbox_post(const char *directory, uint32_t kind, char path[PATH_MAX], stru
     int file = mkostemp(path, O_CLOEXEC);
     if (file < 0)
         return fail_errno(why, "cannot write in %s", directory);
+    inquiry_write_hosts(file, hosts);
     close(file);
     struct letter letter = {.kind = (char)('0' + kind), .newline = '\n'};
     memcpy(letter.unique, path + strlen(path) - sizeof(letter.unique), sizeof(letter.unique));

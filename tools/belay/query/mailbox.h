@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "proto/base/text.h"
+#include "proto/control/inquiry.h"
 
 #include <limits.h>
 
@@ -13,4 +13,5 @@
 void mailbox_read(const char *directory, void (*on_letter)(uint32_t kind, int file));
 
 /* For a tool, which removes the file at `path` afterwards. -ESRCH if no job holds the directory. */
-int mailbox_post(const char *directory, uint32_t kind, char path[PATH_MAX], struct reason *why);
+int mailbox_post(const char *directory, uint32_t kind, const struct inquiry_hosts *hosts, char path[PATH_MAX],
+                 struct reason *why);

@@ -78,7 +78,7 @@ static FILE *ask_daemon(int daemon, const struct control_message *job, enum inqu
 }
 
 static FILE *ask_through_daemon(int daemon, const struct control_message *job, enum inquiry_kind kind,
-                                int *error, struct reason *why)
+                                const struct inquiry_hosts *hosts, int *error, struct reason *why)
 {
     int alive[2];
     int file = memfd_create("belay-findings", MFD_CLOEXEC);
@@ -86,6 +86,7 @@ static FILE *ask_through_daemon(int daemon, const struct control_message *job, e
         *error = fail_errno(why, "cannot make room for the answer");
         return NULL;
     }
+    inquiry_write_hosts(file, hosts);
     struct control_message message = *job;
     message.type = CONTROL_INQUIRY;
     message.rank = kind;
@@ -101,32 +102,54 @@ static FILE *ask_through_daemon(int daemon, const struct control_message *job, e
     return findings;
 }
 
-static FILE *ask_through_mailbox(const char *directory, enum inquiry_kind kind, int *error,
-                                 struct reason *why)
+static FILE *ask_through_mailbox(const char *directory, enum inquiry_kind kind,
+                                 const struct inquiry_hosts *hosts, int *error, struct reason *why)
 {
     char path[PATH_MAX];
-    if ((*error = mailbox_post(directory, kind, path, why)) < 0)
+    if ((*error = mailbox_post(directory, kind, hosts, path, why)) < 0)
         return NULL;
     FILE *findings = await(path, kind, -1, directory);
     unlink(path);
     return findings;
 }
 
-FILE *request_ask(const struct control_message *job, enum inquiry_kind kind, bool is_all_here, int *error,
-                  struct reason *why)
+static FILE *ask(const struct control_message *job, enum inquiry_kind kind, const struct inquiry_hosts *hosts,
+                 bool is_all_here, int *error, struct reason *why)
 {
     FILE *findings = NULL;
     int daemon = connect_to_daemon(why);
     *error = daemon == -ECONNREFUSED || daemon == -ECONNRESET ? -ESRCH : daemon < 0 ? daemon : -EREMOTE;
     /* Any daemon with ranks of the job can start a checkpoint. */
-    if (daemon >= 0 && (is_all_here || !inquiry_is_for_all(kind)))
+    if (daemon >= 0 && !inquiry_is_move(kind) && (is_all_here || !inquiry_is_for_all(kind)))
         findings = ask_daemon(daemon, job, kind, error, why);
     if (daemon >= 0 && *error == -EREMOTE)
-        findings = ask_through_daemon(daemon, job, kind, error, why);
+        findings = ask_through_daemon(daemon, job, kind, hosts, error, why);
     if (*error == -ESRCH)
-        findings = ask_through_mailbox(job->text, kind, error, why);
+        findings = ask_through_mailbox(job->text, kind, hosts, error, why);
     close_fd(&daemon);
     if (!findings && *error == 0)
         *error = fail(why, -EIO, "cannot read the job's answer");
     return findings;
+}
+
+FILE *request_ask(const struct control_message *job, enum inquiry_kind kind, bool is_all_here, int *error,
+                  struct reason *why)
+{
+    return ask(job, kind, NULL, is_all_here, error, why);
+}
+
+int request_move(const struct control_message *job, const struct inquiry_hosts *hosts, struct reason *text)
+{
+    int error;
+    struct control_message message = {0};
+    FILE *findings = ask(job, hosts ? INQUIRY_MOVE : INQUIRY_EVACUATE, hosts, false, &error, text);
+    if (!findings)
+        return error;
+    while (finding_read(findings, &message) && message.type != CONTROL_REPLY)
+        continue;
+    fclose(findings);
+    return message.type == CONTROL_REPLY
+               ? fail(text, message.error, "%s", message.text)
+               : fail(text, -ECONNRESET,
+                      "the job gave no answer; `belay status` shows whether it runs, and where");
 }

@@ -13,3 +13,6 @@ void init_request(struct control_message *message, enum control_type type, const
  * Those of a node that does not answer in time are missing. With `is_all_here`, `job` has the job's size. */
 FILE *request_ask(const struct control_message *job, enum inquiry_kind kind, bool is_all_here, int *error,
                   struct reason *why);
+/* Waits until the job has moved or will not, and gives its report. With no hosts, it leaves this node for a
+ * spare. */
+int request_move(const struct control_message *job, const struct inquiry_hosts *hosts, struct reason *text);

@@ -19,9 +19,7 @@ static void *renew(void *unused)
     int64_t interval = launch_lease_ms(start.launch) * MILLISECOND / LEASE_RENEWALS;
     while (futex_wait(&stop, false, interval), !stop) {
         int64_t now = clock_read(CLOCK_BOOTTIME);
-        for (size_t i = 0; i < nodes.called_count; i++)
-            if (nodes.called[i].holds_lease)
-                node_send(&nodes.called[i], CHANNEL_LEASE, 0, &now, sizeof(now));
+        nodes_send_to_lease_holders(CHANNEL_LEASE, &now, sizeof(now));
     }
     return unused;
 }

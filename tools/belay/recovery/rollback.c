@@ -12,6 +12,7 @@
 #include "tools/belay/scheduler/preemption.h"
 #include "tools/belay/supervisor/commit.h"
 #include "tools/belay/supervisor/job_files.h"
+#include "tools/belay/supervisor/migration.h"
 #include "tools/belay/supervisor/relay.h"
 #include "tools/belay/supervisor/startup.h"
 #include "tools/belay/supervisor/stdin.h"
@@ -223,6 +224,7 @@ static int64_t start_once(struct launch *launch)
     commit_begin();
     job_files_begin();
     relay_begin();
+    migration_begin();
     stdin_begin();
     replay_begin();
     preemption_begin();
@@ -233,6 +235,7 @@ static int64_t start_once(struct launch *launch)
     supervisor_run();
 
     int64_t safe_at = leases_end();
+    migration_end();
     preemption_end();
     replay_end();
     relay_end();

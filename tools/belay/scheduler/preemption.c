@@ -3,6 +3,7 @@
 #include "proto/base/clock.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/scheduler/allocation.h"
+#include "tools/belay/supervisor/migration.h"
 #include "tools/belay/supervisor/supervisor.h"
 
 #include <errno.h>
@@ -25,6 +26,7 @@ static struct {
 static void stop_at_checkpoint(const char *cause)
 {
     complain(0, "job \"%s\": %s; saving it, and then it stops", start.launch->manifest.job.name, cause);
+    migration_cancel("it is being stopped");
     node_send(nodes.placed[0], CHANNEL_CHECKPOINT, true, NULL, 0);
 }
 

@@ -62,7 +62,7 @@ static struct node *find_caller(struct call_back *call)
         return NULL;
     const char *names[] = {call->name, call->host_name};
     for (size_t i = 0; i < ARRAY_LENGTH(names); i++)
-        for (struct node *node = nodes.called; node < nodes.called + nodes.called_count; node++)
+        for (struct node *node = nodes.called; node <= nodes_visitor(); node++)
             if (is_awaited(node) && host_names_match(node->host.name, names[i], i > 0))
                 return node;
     return NULL;
@@ -110,7 +110,7 @@ static void on_command_output(struct ev_loop *loop, ev_io *watcher, int events)
         starts_each_alone = true;
         node->pid = party->pid; /* for its status */
         party->pid = 0;
-        nodes.on_closed(node);
+        node_on_closed(node);
     }
 }
 
@@ -152,7 +152,9 @@ static int start_tasks(const struct launch *launch, size_t first, size_t count, 
     struct words words = {0};
     struct party *party = add_party(ends[0], on_command_output);
     party->first = first;
-    party->count = starter->command(launch->hosts.list + first, starts_each_alone ? 1 : count, &words);
+    party->count =
+        starter->command(first < nodes.called_count ? launch->hosts.list + first : &nodes_visitor()->host,
+                         starts_each_alone ? 1 : count, &words);
     const char *rest[] = {ckptd,
                           "--call-back",
                           starter->secret_variable ? starter->secret_variable : OWN_SECRET,
@@ -197,6 +199,22 @@ int call_back_begin(const struct launch *launch, struct reason *why)
         result = nodes.called[first].calls_back
                      ? start_tasks(launch, first, nodes.called_count - first, port, why)
                      : 1;
+    unsetenv(OWN_SECRET);
+    return result < 0 ? result : 0;
+}
+
+int call_back_await_visitor(const struct launch *launch, struct reason *why)
+{
+    LIST_FOR_EACH (link, &parties) {
+        struct party *party = CONTAINER_OF(link, struct party, link);
+        party->count *= party->first < nodes.called_count; /* that of an earlier visitor */
+    }
+    close_watched(&listener);
+    if (!(awaited = nodes_visitor()->calls_back))
+        return 0;
+    int result = choose_secret(launch->starter->secret_variable, why);
+    if (result == 0 && (result = open_listener(launch->starter->ports, why)) >= 0)
+        result = start_tasks(launch, nodes.called_count, 1, result, why);
     unsetenv(OWN_SECRET);
     return result < 0 ? result : 0;
 }

@@ -7,3 +7,5 @@
 int call_back_begin(const struct launch *launch, struct reason *why);
 /* Waits for the commands, and kills those that are not gone by the deadline. */
 void call_back_end(int64_t deadline);
+/* After nodes_call_visitor(). */
+int call_back_await_visitor(const struct launch *launch, struct reason *why);

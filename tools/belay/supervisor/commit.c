@@ -92,9 +92,9 @@ static void commit_generation(void)
     manifest.job.generation = attempt.generation;
     manifest.created = time(NULL);
     copy_text(manifest.copies_root, sizeof(manifest.copies_root), launch->local_root);
-    manifest.start = nodes.layout->start;
+    manifest.start = nodes.start;
     manifest.files = launch->site.files;
-    manifest.files.epoch = FIRST_EPOCH + attempt.number;
+    manifest.files.epoch = epoch_of_attempt(attempt.number);
     manifest.ties = attempt.ties;
     manifest.parts = attempt.parts;
     manifest.part_count = 0;

@@ -65,7 +65,7 @@ static void on_blocked(struct ev_loop *loop, ev_async *watcher, int events)
 {
     (void)watcher, (void)events;
     pthread_mutex_lock(&sending);
-    for (struct node *node = nodes.called; node < nodes.called + nodes.called_count; node++)
+    for (struct node *node = nodes.called; node <= nodes_visitor(); node++)
         if (node->socket >= 0 && node->output.start < node->output.end)
             ev_io_start(loop, &node->writer);
     pthread_mutex_unlock(&sending);
@@ -82,16 +82,30 @@ static void on_writable(struct ev_loop *loop, ev_io *watcher, int events)
     pthread_mutex_unlock(&sending);
 }
 
+static void send_locked(struct node *node, enum channel_type type, int value, const void *body, size_t length)
+{
+    if (node->socket < 0)
+        return;
+    queue(node, &(struct channel_header){type, value, (uint32_t)length}, sizeof(struct channel_header));
+    queue(node, body, length);
+    flush(node);
+    if (node->output.start < node->output.end)
+        ev_async_send(main_loop, &blocked);
+}
+
 void node_send(struct node *node, enum channel_type type, int value, const void *body, size_t length)
 {
     pthread_mutex_lock(&sending);
-    if (node->socket >= 0) {
-        queue(node, &(struct channel_header){type, value, (uint32_t)length}, sizeof(struct channel_header));
-        queue(node, body, length);
-        flush(node);
-        if (node->output.start < node->output.end)
-            ev_async_send(main_loop, &blocked);
-    }
+    send_locked(node, type, value, body, length);
+    pthread_mutex_unlock(&sending);
+}
+
+void nodes_send_to_lease_holders(enum channel_type type, const void *body, size_t length)
+{
+    pthread_mutex_lock(&sending);
+    for (struct node *node = nodes.called; node <= nodes_visitor(); node++)
+        if (node->holds_lease)
+            send_locked(node, type, 0, body, length);
     pthread_mutex_unlock(&sending);
 }
 
@@ -165,7 +179,8 @@ static bool take_frames(struct node *node)
                                       or_exit(calloc(header.length + 1, 1))};
         memcpy(frame.body, input->data + input->start + sizeof(header), header.length);
         input->start += sizeof(header) + header.length;
-        if (frame.type < CHANNEL_TYPE_END && nodes.on_frame[frame.type])
+        if ((node != nodes_visitor() || nodes.on_visitor_frame(&frame)) && frame.type < CHANNEL_TYPE_END &&
+            nodes.on_frame[frame.type])
             nodes.on_frame[frame.type](node, &frame);
         free(frame.body);
     }
@@ -177,16 +192,23 @@ static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
     (void)loop, (void)events;
     struct node *node = CONTAINER_OF(watcher, struct node, reader);
     ssize_t got = recv(node->socket, make_room(&node->input, READ_BYTES), READ_BYTES, MSG_DONTWAIT);
-    if (got < 0 && errno == EAGAIN)
-        return;
-    node->silence = 0;
+    bool has_ended = got == 0 || (got < 0 && errno != EAGAIN);
+    node->silence = got > 0 ? 0 : node->silence;
     node->input.end += got > 0 ? (size_t)got : 0;
     if (node->stage == NODE_CALLED)
         look_for_banner(node);
-    if (got <= 0 || !take_frames(node)) {
+    if (!take_frames(node) || has_ended) {
         hang_up(node);
-        nodes.on_closed(node);
+        node_on_closed(node);
     }
+}
+
+void node_on_closed(struct node *node)
+{
+    if (node == nodes_visitor())
+        nodes.on_visitor_closed();
+    else
+        nodes.on_closed(node);
 }
 
 /* ssh would hand a path to a shell, and `ip netns exec` would not. So the launcher starts a shell of our own,
@@ -285,7 +307,7 @@ static int node_start(struct node *node, const struct launch *launch, struct rea
 
 void nodes_reset(void)
 {
-    for (size_t i = 0; i < nodes.called_count; i++) {
+    for (size_t i = 0; nodes.called && i <= nodes.called_count; i++) {
         free(nodes.called[i].input.data);
         free(nodes.called[i].output.data);
     }
@@ -295,24 +317,59 @@ void nodes_reset(void)
     nodes = (struct nodes){0};
 }
 
+static int call(struct node *node, const struct launch *launch, struct reason *why)
+{
+    node->index = NO_NODE;
+    node->calls_back = launch->starter && launch->hosts.count > 0 &&
+                       (launch->has_own_launcher || !host_is_this_machine(&node->host));
+    return node->calls_back ? 0 : node_start(node, launch, why);
+}
+
+int nodes_call_visitor(const struct launch *launch, const struct host *host, struct reason *why)
+{
+    struct node *visitor = nodes_visitor();
+    free(visitor->input.data);
+    free(visitor->output.data);
+    pthread_mutex_lock(&sending);
+    *visitor = (struct node){*host, .socket = -1};
+    pthread_mutex_unlock(&sending);
+    return call(visitor, launch, why);
+}
+
+void nodes_swap_visitor(struct node *node)
+{
+    struct node *both[] = {node, nodes_visitor()}, held;
+    pthread_mutex_lock(&sending);
+    for (size_t i = 0; i < ARRAY_LENGTH(both); i++) {
+        ev_io_stop(main_loop, &both[i]->reader);
+        ev_io_stop(main_loop, &both[i]->writer);
+    }
+    held = *both[0], *both[0] = *both[1], *both[1] = held;
+    node->index = held.index;
+    for (size_t i = 0; i < ARRAY_LENGTH(both); i++) {
+        ev_io_start(main_loop, &both[i]->reader);
+        ev_feed_event(main_loop, &both[i]->reader, EV_READ); /* for frames that have been read already */
+    }
+    pthread_mutex_unlock(&sending);
+    ev_async_send(main_loop, &blocked);
+}
+
 int nodes_call(const struct launch *launch, struct reason *why)
 {
     const struct hosts *hosts = &launch->hosts;
     ev_set_cb(&blocked, on_blocked);
     ev_async_start(main_loop, &blocked);
-    nodes.called = or_exit(calloc(max_u64(hosts->count, 1), sizeof(*nodes.called)));
+    nodes.called = or_exit(calloc(max_u64(hosts->count, 1) + 1, sizeof(*nodes.called)));
+    for (size_t i = 0; i <= max_u64(hosts->count, 1); i++)
+        nodes.called[i].socket = -1;
     struct rlimit files;
     if (hosts->count > FD_SETSIZE / 2 && getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     for (; nodes.called_count < max_u64(hosts->count, 1); nodes.called_count++) {
         struct node *node = &nodes.called[nodes.called_count];
-        node->index = NO_NODE;
         if (hosts->count > 0)
             node->host = hosts->list[nodes.called_count];
-        node->socket = -1;
-        node->calls_back = launch->starter && hosts->count > 0 &&
-                           (launch->has_own_launcher || !host_is_this_machine(&node->host));
-        int error = node->calls_back ? 0 : node_start(node, launch, why);
+        int error = call(node, launch, why);
         if (error < 0)
             return error;
     }

@@ -47,16 +47,32 @@ struct node {
 };
 
 extern struct nodes {
-    struct node *called; /* one for each host */
+    struct node *called; /* one for each host, and then the visitor */
     size_t called_count;
     struct node **placed; /* in the layout's order; none until every host has said hello */
     uint32_t count;
     struct layout *layout;
+    uint64_t start; /* that of its first layout */
 
     void (*on_banner)(struct node *node);
     void (*on_closed)(struct node *node);
     void (*on_frame[CHANNEL_TYPE_END])(struct node *node, const struct channel_frame *frame);
+    /* The same two for the visitor. The second returns whether the frame is for `on_frame` too. */
+    void (*on_visitor_closed)(void);
+    bool (*on_visitor_frame)(const struct channel_frame *frame);
 } nodes;
+
+/* A node that is no part of the job: the new one of a move, and later the old. It has no socket otherwise. */
+static inline struct node *nodes_visitor(void)
+{
+    return &nodes.called[nodes.called_count];
+}
+
+int nodes_call_visitor(const struct launch *launch, const struct host *host, struct reason *why);
+/* Each takes the other's place. */
+void nodes_swap_visitor(struct node *node);
+/* For one whose channel has ended, or is to be taken for that. */
+void node_on_closed(struct node *node);
 
 /* Forgets those of the last start, and all handlers. */
 void nodes_reset(void);
@@ -79,8 +95,9 @@ struct barrier {
 /* Returns true for the last node of a round. A later round leaves an earlier one unfinished. */
 bool barrier_arrive(struct barrier *barrier, uint32_t round);
 
-/* Any thread may. */
+/* Any thread may call these two. */
 void node_send(struct node *node, enum channel_type type, int value, const void *body, size_t length);
+void nodes_send_to_lease_holders(enum channel_type type, const void *body, size_t length);
 
 /* Gives the text, with the node's name before it where that helps. */
 const char *node_says(const struct node *node, enum channel_scope scope, const char *text,

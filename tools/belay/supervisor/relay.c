@@ -5,6 +5,7 @@
 #include "proto/control/inquiry.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/query/mailbox.h"
+#include "tools/belay/supervisor/migration.h"
 #include "tools/belay/supervisor/supervisor.h"
 
 #include <errno.h>
@@ -44,7 +45,9 @@ static void on_never_joined(struct node *node, const struct channel_frame *frame
 
 static void ask_nodes(struct inquiry_name name)
 {
-    if (inquiry_is_for_all(name.kind))
+    if (inquiry_is_move(name.kind))
+        migration_request(&name);
+    else if (inquiry_is_for_all(name.kind))
         nodes_send(CHANNEL_INQUIRY, 0, &name, sizeof(name));
     else
         node_send(nodes.placed[0], CHANNEL_INQUIRY, 0, &name, sizeof(name));
@@ -114,6 +117,12 @@ static void register_again(void)
     if (probe >= 0 || greeting.is_private) /* an administrator's must find its socket free */
         has_lost_daemon = relay_register(&ignored) < 0;
     close_fd(&probe);
+}
+
+void relay_register_if_missing(void)
+{
+    if (!ev_is_active(&daemon_watcher))
+        has_lost_daemon = relay_register(&(struct reason){""}) < 0;
 }
 
 static void on_letter(uint32_t kind, int file)

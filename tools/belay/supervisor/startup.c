@@ -51,7 +51,7 @@ static void on_banner(struct node *node)
     char *directory = node->host.name[0] == '\0' ? NULL : get_current_dir_name();
     struct draft draft;
     const struct launch *launch = start.launch;
-    struct channel_setup setup = {nodes.called_count > 1, launch_lease_ms(launch),
+    struct channel_setup setup = {nodes.called_count > 1 || node == nodes_visitor(), launch_lease_ms(launch),
                                   .sent_at = clock_read(CLOCK_BOOTTIME)};
     memcpy(setup.container, launch->manifest.settings.container, CONTAINER_MAX);
     copy_text(setup.home, PATH_MAX, launch->site.files.home);
@@ -66,7 +66,7 @@ static void on_banner(struct node *node)
     node->holds_lease = launch_lease_ms(start.launch) > 0;
 }
 
-static int check_versions(const struct layout *layout, struct reason *why)
+int startup_check_versions(const struct layout *layout, struct reason *why)
 {
     const struct layout_node *oldest = layout->nodes, *newest = layout->nodes;
     for (const struct layout_node *node = layout->nodes; node < layout->nodes + layout->node_count; node++) {
@@ -115,8 +115,9 @@ static int choose_network(struct layout *layout, struct reason *why)
                : fail(why, -ENODEV, "--driver %s cannot be used: %s", driver_kind_name(wanted), why->text);
 }
 
-static void send_start(struct node *node)
+void startup_send_job(struct node *node, struct layout *layout)
 {
+    bool arrives = node == nodes_visitor();
     const struct launch *launch = start.launch;
     struct stat input;
     struct channel_start order = {
@@ -130,20 +131,26 @@ static void send_start(struct node *node)
         .files_flags = (launch_records_from_start(launch) || launch_puts_back(launch) ? FILES_RECORDED : 0) |
                        (launch_puts_back(launch) ? FILES_PUT_BACK : 0) |
                        (launch->is_forced ? FILES_FORCED : 0),
+        .arrives = arrives,
+        .start = nodes.start,
         .lock_token = lock_token(),
         .site = launch->site,
         .buffer_bytes = launch->manifest.settings.buffer_bytes,
         .log_bytes = launch->manifest.settings.log_bytes,
         .job = launch->manifest.job,
     };
-    if (order.job.flags & JOB_RESTORED)
+    if (arrives) {
+        order.job.flags |= JOB_RESTORED;
+        order.gathers = order.files_flags = 0;
+    } else if (order.job.flags & JOB_RESTORED) {
         order.ties = launch->manifest.ties;
+    }
     if (launch->has_cpu_shares && binding_is_default(&order.binding))
         order.binding.bind = OBJECT_SHARE;
     memcpy(order.tag, launch->manifest.settings.tag, TAG_MAX);
     order.job.flags |= launch->manifest.settings.recovery == RECOVERY_REPLAY ? JOB_LOGGED : 0;
     for (uint32_t i = 0; i < nodes.count; i++) {
-        if (nodes.placed[i]->hello.machine != node->hello.machine)
+        if (i != node->index && nodes.placed[i]->hello.machine != node->hello.machine)
             continue;
         order.machine_nodes++;
         order.machine_ranks += nodes.layout->nodes[i].rank_count;
@@ -151,36 +158,56 @@ static void send_start(struct node *node)
     }
     struct draft draft;
     draft_open(&draft, &order, sizeof(order));
-    nodes.layout->self = node->index;
-    fwrite(nodes.layout, order.layout_bytes, 1, draft.stream);
+    layout->self = node->index;
+    fwrite(layout, order.layout_bytes, 1, draft.stream);
     draft_add(&draft, launch->local_root);
     programs_write(&launch->programs, draft.stream);
     draft_send(&draft, node, CHANNEL_START);
     node->stage = NODE_STARTING;
 }
 
-static int on_hello(struct node *node, const struct channel_frame *frame, struct reason *why)
+bool startup_take_hello(struct node *node, const struct channel_frame *frame)
 {
     if (node->stage != NODE_SET_UP || frame->length < sizeof(node->hello))
-        return 0;
+        return false;
     memcpy(&node->hello, frame->body, sizeof(node->hello));
     copy_text(node->no_verbs.text, sizeof(node->no_verbs.text), frame->body + sizeof(node->hello));
     node->stage = NODE_KNOWN;
+    return true;
+}
+
+static int on_hello(struct node *node, const struct channel_frame *frame, struct reason *why)
+{
+    if (!startup_take_hello(node, frame))
+        return 0;
     for (size_t i = 0; i < nodes.called_count; i++)
         if (nodes.called[i].stage != NODE_KNOWN)
             return 0;
     nodes.layout = or_exit(calloc(1, layout_bytes((uint32_t)nodes.called_count)));
     nodes.layout->version = LAYOUT_VERSION;
     int error = placement_make(nodes.layout, why);
-    if (error == 0 && (error = check_versions(nodes.layout, why)) == 0)
+    if (error == 0 && (error = startup_check_versions(nodes.layout, why)) == 0)
         error = choose_network(nodes.layout, why);
+    nodes.start = nodes.layout->start;
     for (size_t i = 0; i < nodes.called_count && error == 0; i++) {
         if (nodes.called[i].index == NO_NODE)
             node_send(&nodes.called[i], CHANNEL_CLOSE, 0, NULL, 0);
         else
-            send_start(&nodes.called[i]);
+            startup_send_job(&nodes.called[i], nodes.layout);
     }
     return error;
+}
+
+void startup_let_go(struct node *node)
+{
+    struct code_group group = code_group_of(node->index, nodes.count);
+    struct channel_ports ports[CODE_GROUP_MAX];
+    for (uint32_t member = 0; member < group.size; member++)
+        ports[member] = nodes.placed[group.first + member]->ports;
+    node->stage = NODE_RUNNING;
+    node_send(node, CHANNEL_GO, 0, ports, group.size * sizeof(*ports));
+    if (terminal_is_full())
+        node_send(node, CHANNEL_HOLD_OUTPUT, true, NULL, 0);
 }
 
 static int go(struct reason *why)
@@ -190,17 +217,9 @@ static int go(struct reason *why)
         return error;
     progress_clear();
     job_files_announce();
-    for (uint32_t i = 0; i < nodes.count; i++) {
-        nodes.placed[i]->stage = NODE_RUNNING;
-        struct code_group group = code_group_of(i, nodes.count);
-        struct channel_ports ports[CODE_GROUP_MAX];
-        for (uint32_t member = 0; member < group.size; member++)
-            ports[member] = nodes.placed[group.first + member]->ports;
-        node_send(nodes.placed[i], CHANNEL_GO, 0, ports, group.size * sizeof(*ports));
-    }
+    for (uint32_t i = 0; i < nodes.count; i++)
+        startup_let_go(nodes.placed[i]);
     start.is_running = true;
-    if (terminal_is_full())
-        nodes_send(CHANNEL_HOLD_OUTPUT, true, NULL, 0);
     schedule_next(false);
     return 0;
 }

@@ -8,8 +8,8 @@
 #define KEPT_MAX GIB
 
 static struct {
-    bool keeps, has_overflowed;
-    bool is_wanted, has_ended;
+    bool keeps, has_overflowed, is_held;
+    bool is_wanted, has_ended, may_move;
     struct bytes bytes;
     /* Offsets in stdin: of the first byte that is kept, of the next to send, and of this start's first. */
     uint64_t first, next, origin;
@@ -36,7 +36,12 @@ static void send_if_wanted(void)
         spool.next += length;
     }
     spool.has_overflowed |= spool.next - spool.first > KEPT_MAX;
-    if (!spool.keeps || spool.has_overflowed)
+}
+
+/* The node has all that was sent. */
+static void forget_what_is_of_no_use(void)
+{
+    if ((!spool.keeps || spool.has_overflowed) && !spool.is_held)
         forget_before(spool.next);
 }
 
@@ -55,6 +60,7 @@ static void on_frame(struct node *node, const struct channel_frame *frame)
     offset += spool.origin;
     if (frame->type == CHANNEL_INPUT_WANTED) {
         spool.is_wanted = true;
+        forget_what_is_of_no_use();
         send_if_wanted();
     } else if (frame->type == CHANNEL_INPUT_REWIND) {
         spool.next = spool.first;
@@ -62,6 +68,7 @@ static void on_frame(struct node *node, const struct channel_frame *frame)
         node_send(nodes.placed[0], CHANNEL_INPUT_REWIND, 0, NULL, 0);
     } else if (offset >= spool.first && offset <= spool.next) {
         spool.at_cut = offset;
+        spool.is_held = spool.may_move;
     }
 }
 
@@ -77,6 +84,18 @@ void stdin_begin(void)
         lseek(STDIN_FILENO, spool.file_offset, SEEK_SET); /* rank 0 has read a file itself */
     spool.keeps = launch->manifest.settings.recovery != RECOVERY_NONE;
     spool.next = spool.origin = spool.at_cut = spool.first;
+    spool.is_wanted = spool.is_held = spool.may_move = false;
+}
+
+void stdin_expect_move(bool expects)
+{
+    spool.may_move = expects;
+    spool.is_held = false;
+}
+
+void stdin_on_move(void)
+{
+    spool.next = spool.origin = spool.at_cut;
     spool.is_wanted = false;
 }
 
