@@ -24,6 +24,7 @@ tree(
         "//deploy:command_pages": "share/man/man1",
         "//deploy:completions": "share/bash-completion/completions",
         "//deploy:job_scripts": "share/belay",
+        "//deploy:notices": "share/belay",
         "//deploy:systemd/belay.conf": "lib/sysusers.d",
         "//deploy:units": "lib/systemd/system",
         "//driver:libbelay-libfabric.so": "lib/belay",

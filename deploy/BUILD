@@ -11,6 +11,11 @@ filegroup(
 )
 
 filegroup(
+    name = "notices",
+    srcs = glob(["notices/*"]),
+)
+
+filegroup(
     name = "units",
     srcs = glob(["systemd/belayd.*"]),
 )
@@ -24,6 +29,7 @@ COMMAND_PAGES = ["belay.1"] + ["belay-%s.1" % command for command in [
     "env",
     "list",
     "metrics",
+    "migrate",
     "rehearse",
     "restart",
     "run",

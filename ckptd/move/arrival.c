@@ -6,6 +6,7 @@
 #include "ckptd/move/move.h"
 #include "ckptd/move/transfer.h"
 #include "ckptd/ranks/journals.h"
+#include "ckptd/ranks/table.h"
 #include "ckptd/restore/feed.h"
 #include "ckptd/restore/restart.h"
 #include "ckptd/store/mirror.h"
@@ -64,12 +65,12 @@ static int read_block(void *stream, void *block, size_t length)
     return sealed_read(stream, block, length) ? 0 : -ECONNRESET;
 }
 
-static bool take_files(struct sealed *stream)
+static void take_files(struct sealed *stream)
 {
     const struct node_files *files = &summary.files;
     bool is_wanted[ARRAY_LENGTH(files->parts)];
     if (!sealed_read(stream, &summary, sizeof(summary)) || files->count > ARRAY_LENGTH(files->parts))
-        return false;
+        return;
     for (uint32_t i = 0; i < files->count; i++)
         is_wanted[i] = !mirror_has(job.directory, files->generation, &files->parts[i]);
     sealed_write(stream, is_wanted, files->count);
@@ -80,14 +81,15 @@ static bool take_files(struct sealed *stream)
         int error = is_wanted[i] ? mirror_take(&mirror, &files->parts[i], read_block, stream, &why) : 0;
         if (error < 0) {
             note_trouble(error, why.text);
-            return false;
+            return;
         }
     }
     for (uint32_t ended; (ended = streams_ended) < outline.count;)
         futex_wait(&streams_ended, ended, FUTEX_FOREVER);
     has_all = true;
     ev_async_send(EV_DEFAULT_UC, &news);
-    return sealed_write(stream, "", 1) && sealed_flush(stream);
+    sealed_write(stream, "", 1);
+    sealed_flush(stream);
 }
 
 /* If the restorer has gone, the reaper says how. */
@@ -111,27 +113,29 @@ static bool relay_record(struct sealed *stream, uint32_t index, struct image_rec
     return true;
 }
 
-static bool relay_memory(struct sealed *stream, uint32_t index)
+static void relay_memory(struct sealed *stream, uint32_t index)
 {
     while (!has_restorers)
         futex_wait(&has_restorers, false, FUTEX_FOREVER);
     struct image_record record = {0};
     while (index < outline.count && sealed_read(stream, &record, sizeof(record)) && record.type != IMAGE_END)
         if (!relay_record(stream, index, record))
-            return false;
+            return;
     streams_ended += record.type == IMAGE_END;
     futex_wake(&streams_ended, 1);
-    return record.type == IMAGE_END;
 }
 
 static void serve(struct sealed *stream)
 {
     uint32_t number;
     sealed_set_patience(stream, 0); /* `belay run` ends a move that has stalled */
-    if (!sealed_read(stream, &number, sizeof(number)) ||
-        !(number == TRANSFER_CONTROL ? !has_trees && take_trees(stream) && take_files(stream)
-                                     : relay_memory(stream, number)))
-        note_trouble(-ECONNRESET, "the connection from the old node was lost");
+    /* The old node knows if one breaks off, and why. */
+    if (!sealed_read(stream, &number, sizeof(number)))
+        return;
+    if (number != TRANSFER_CONTROL)
+        relay_memory(stream, number);
+    else if (!has_trees && take_trees(stream))
+        take_files(stream);
 }
 
 /* The main thread */
@@ -195,6 +199,8 @@ static int restore(struct reason *why)
     if (error < 0 || (error = journals_renew(attempt, why)) < 0)
         return error;
     journals_show_daemon();
+    for (uint32_t rank = job.first_rank; rank < job.end_rank; rank++)
+        ranks_tell_daemon(rank);
     error = restart_after_move(&images, attempt, why);
     while (error == 0 && !offers_are_complete())
         error = wait_once(why);

@@ -14,6 +14,7 @@
 #include "ckptd/restore/preflight.h"
 #include "ckptd/save/launch_state.h"
 #include "ckptd/store/store.h"
+#include "proto/base/thread.h"
 
 #include <errno.h>
 #include <ev.h>
@@ -174,23 +175,51 @@ int restart_from_images(struct reason *why)
     return 0;
 }
 
-int restart_after_move(struct images *images, uint32_t attempt, struct reason *why)
+/* The log's tickets come through the loop, so this is done beside it. */
+static struct {
+    struct put_back files;
+    ev_async has_ended;
+    _Atomic bool is_over;
+    int error;
+    struct reason why;
+} placing;
+
+static void *place_files(void *unused)
 {
-    struct put_back files = files_of(&images->manifest, &images->recipes);
     struct channel_changes changes = {0};
     struct applying applying = {job.directory, job.first_rank, false, &changes};
+    placing.error = put_back_apply(&placing.files, &applying, notify, &placing.why);
+    placing.is_over = true;
+    ev_async_send(EV_DEFAULT_UC, &placing.has_ended);
+    return unused;
+}
+
+static void on_placed(struct ev_loop *loop, ev_async *watcher, int events)
+{
+    (void)loop, (void)watcher, (void)events;
+}
+
+int restart_after_move(struct images *images, uint32_t attempt, struct reason *why)
+{
     int error = images_load(images, job.directory, job.first_rank, job.end_rank, why);
     if (error < 0 || (error = launch_state_load(&images->manifest, why)) < 0)
         return error;
     feed_go_on_with(&images->recipes);
-    if ((error = load_images(why)) == 0 && (error = put_back_plan(&files, why)) == 0) {
-        job_files_arrive(attempt);
-        error = put_back_apply(&files, &applying, notify, why);
-    }
-    put_back_free(&files);
-    if (error == 0)
-        feed_release(END_OF_MOVE);
-    return error;
+    placing.files = files_of(&images->manifest, &images->recipes);
+    if ((error = load_images(why)) < 0 || (error = put_back_plan(&placing.files, why)) < 0)
+        return error;
+    job_files_arrive(attempt);
+    ev_async_init(&placing.has_ended, on_placed);
+    ev_async_start(EV_DEFAULT, &placing.has_ended);
+    if ((error = thread_start_detached(place_files, NULL)) < 0)
+        return fail(why, error, "cannot start a thread: %s", errno_text(error));
+    while (error == 0 && !placing.is_over)
+        error = handshake_wait();
+    if (error < 0 || placing.error < 0)
+        return error < 0 ? error : fail(why, placing.error, "%s", placing.why.text);
+    put_back_free(&placing.files);
+    feed_release(END_OF_MOVE);
+    return 0;
 }
 
 int restart_from_beginning(struct reason *why)

@@ -105,7 +105,7 @@ static int restore_all(struct reason *why)
     if ((error = streams_set_aside(lowest_free, &error_fd)) < 0 || (error = sharing_connect(lowest_free)) < 0)
         return fail(why, error, "the limit on open files (ulimit -Hn) is too low");
     if ((error = unnamed_restore_all(lowest_free, why)) < 0 || (error = segments_restore_all(why)) < 0 ||
-        (error = mappings_restore_shared(handoff.is_move, why)) < 0 ||
+        (error = mappings_restore_shared(why)) < 0 ||
         (error = descriptors_restore(descriptors, lowest_free, why)) < 0)
         return error;
     return threads_restore(&service, why);
@@ -123,7 +123,7 @@ static int finish_restoring(struct reason *why)
     sharing_disconnect();
     unnamed_finish_all();
     segments_finish_all();
-    if ((error = descriptors_settle(descriptors, handoff.is_move, why)) < 0)
+    if ((error = descriptors_settle(descriptors, why)) < 0)
         return error;
     streams_close_spares();
     process_restore_limits();
@@ -146,6 +146,7 @@ static void resume(const struct image_handoff *given)
 {
     struct reason why;
     handoff = *given;
+    is_moving = handoff.is_move;
     error_fd = STDERR_FILENO;
     restore_all(&why);
     give_up(&why);

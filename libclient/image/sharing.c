@@ -10,6 +10,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+bool is_moving;
+
 static int connection = -1;
 
 int move_fd_up(int fd, int lowest_fd)

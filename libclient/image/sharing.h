@@ -29,3 +29,7 @@ int sharing_offer_fds(uint64_t id, int *fds, unsigned count, int lowest_fd);
 
 /* Moves a descriptor to `lowest_fd` or above. Passes a failure through, with errno. */
 int move_fd_up(int fd, int lowest_fd);
+
+/* While it is restored: the process that it was is only stopped, and goes on if the move fails. So until the
+ * descriptors settle, nothing that both can reach may be changed. */
+extern bool is_moving;

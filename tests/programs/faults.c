@@ -1,6 +1,7 @@
 /* Preloaded into `belay` and ckptd: counts their writes, syncs, renames and removals within $FAULT_DIRECTORY
  * while the file "armed" exists. The one whose number is in that file fails, with $FAULT_ERRNO or by SIGKILL
- * if that is 0, and makes the file "struck". With $FAULT_SYNC_MS, each fdatasync() takes that much longer. */
+ * if that is 0, and makes the file "struck". If it is -1, the call only waits until that is gone. With
+ * $FAULT_SYNC_MS, each fdatasync() takes that much longer. */
 #undef _FORTIFY_SOURCE
 
 #include "tests/programs/armed.h"
@@ -26,7 +27,10 @@ static bool strikes(const char *path)
     bool is_due = is_ours && directory && number && strstr(path, directory) == path && armed_event_is_due();
     if (is_due && (close(creat("struck", 0600)), (errno = (int)strtol(number, NULL, 10)) == 0))
         kill(getpid(), SIGKILL);
-    return is_due;
+    bool holds = is_due && errno < 0;
+    while (holds && access("struck", F_OK) == 0)
+        usleep(2000);
+    return is_due && !holds;
 }
 
 static bool strikes_fd(int fd)

@@ -146,7 +146,6 @@ def test_leases_outlast_a_job_that_the_user_has_suspended(box):
     [
         (["--recovery", "magic"], 'must be one of none|restart|replay, and is "magic"'),
         (["--recovery", "restart", "--spare", "c"], "--spare needs --hosts"),
-        (["--hosts", "a", "--spare", "c"], "--spare needs --recovery"),
         (["--log-max", "1K"], "--log-max must be a size of at least"),
     ],
 )

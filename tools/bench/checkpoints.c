@@ -46,6 +46,8 @@ struct figure_name figure_name(enum figure figure)
         {"lost by a write-heavy job", "s/GiB"},
         {"its extra memory", "%"},
         {"pause with the shared heap", "ms"},
+        {"pause in a move", "ms"},
+        {"move", "s"},
     };
     return names[figure];
 }
@@ -203,6 +205,25 @@ static int measure_heap(struct job *job, unsigned mib, double *figures, struct r
     return error;
 }
 
+/* Both ranks go from one daemon to another, over loopback. */
+static int measure_move(struct job *job, unsigned mib, double *figures, struct reason *why)
+{
+    struct command_line options = {0}, line = {0};
+    char output[COMMAND_OUTPUT_MAX];
+    command_add(&options, WORDS("run", "-n", "2", "--dir", "moved"));
+    command_add_network(&options, &(struct bench_network){0}, "a");
+    int error = job_start(job, (const char *const *)options.words, mib, why);
+    if (error < 0 || (error = job_ask(job, "drift", why)) < 0)
+        return error;
+    command_start_belay(&line, WORDS("migrate", "moved", "--from", "a", "--to", "b"), false);
+    int64_t start = clock_now();
+    error = command_run(&line, output, why);
+    figures[FIGURE_MOVE] = seconds_since(start);
+    if (error == 0 && (error = job_ask(job, "report", why)) == 0)
+        figures[FIGURE_MOVE_PAUSE] = job->longest_step * 1e3;
+    return error;
+}
+
 int checkpoints_measure(const char *directory, unsigned mib_per_rank, double figures[FIGURE_COUNT],
                         struct reason *why)
 {
@@ -218,6 +239,9 @@ int checkpoints_measure(const char *directory, unsigned mib_per_rank, double fig
     }
     if (error == 0)
         error = measure_heap(&job, mib_per_rank, figures, why);
+    job_end(&job);
+    if (error == 0)
+        error = measure_move(&job, mib_per_rank, figures, why);
     job_end(&job);
     workplace_leave(&place);
     figures[FIGURE_COMMIT_RATIO] = figures[FIGURE_COMMIT] / figures[FIGURE_PLAIN_WRITE];

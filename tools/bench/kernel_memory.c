@@ -17,6 +17,7 @@ enum cue {
     CUE_NONE,
     CUE_CHANGE, /* 1% of memory, in runs of 1 MiB */
     CUE_CHURN,  /* write every page, over and over, until the next report */
+    CUE_DRIFT,  /* from now on write 1% of the pages each second, all over memory */
     CUE_REPORT,
     CUE_END,
 };
@@ -51,9 +52,22 @@ static void churn_one_step(void)
             bytes[at + line]++;
 }
 
+static void drift(double seconds)
+{
+    static uint64_t state;
+    static double owed;
+    size_t pages = mebibytes * MIB / PAGE;
+    owed += seconds * (double)pages / CHANGED_ONE_IN;
+    while (owed >= 1) {
+        state = state * 6364136223846793005 + 1442695040888963407;
+        randomise(bytes + (state >> 33) % pages * PAGE, PAGE);
+        owed--;
+    }
+}
+
 static enum cue take_cue(void)
 {
-    static const char *const names[] = {"", "change", "churn", "report", "end"};
+    static const char *const names[] = {"", "change", "churn", "drift", "report", "end"};
     int cue = rank == 0 ? CUE_END : CUE_NONE;
     while (cue > CUE_NONE && remove(names[cue]) != 0)
         cue--;
@@ -93,6 +107,7 @@ void run_memory(size_t wanted)
 {
     take_memory(wanted);
     double longest = 0, lost = 0, usual_step = 0;
+    int drifts = 0;
     for (enum cue cue = CUE_NONE; cue != CUE_END;) {
         double start = MPI_Wtime();
         usual_step > 0 ? churn_one_step() : (void)usleep(1000);
@@ -100,6 +115,8 @@ void run_memory(size_t wanted)
         double seconds = MPI_Wtime() - start;
         longest = seconds > longest ? seconds : longest;
         lost += usual_step > 0 ? seconds - usual_step : 0;
+        drifts |= cue == CUE_DRIFT;
+        drift(drifts * seconds);
         if (cue == CUE_NONE)
             continue;
         for (size_t at = 0; cue == CUE_CHANGE && at < mebibytes; at += CHANGED_ONE_IN)

@@ -144,13 +144,13 @@ int descriptors_finish(const struct descriptor *list, struct reason *why)
     return error;
 }
 
-int descriptors_settle(const struct descriptor *list, bool is_move, struct reason *why)
+int descriptors_settle(const struct descriptor *list, struct reason *why)
 {
     int error = 0;
     for (; list && error == 0; list = list->next) {
         if (list->kind->settle)
             list->kind->settle(list);
-        error = locks_restore(list, is_move, why);
+        error = locks_restore(list, why);
     }
     return error;
 }

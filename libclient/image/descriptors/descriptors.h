@@ -18,4 +18,4 @@ int descriptors_restore(struct descriptor *list, int lowest_free, struct reason 
 int descriptors_finish(const struct descriptor *list, struct reason *why);
 /* Last: other processes have theirs back, and closing any descriptor of a file drops the process's locks on
  * it. */
-int descriptors_settle(const struct descriptor *list, bool is_move, struct reason *why);
+int descriptors_settle(const struct descriptor *list, struct reason *why);

@@ -1,5 +1,6 @@
 #include "libclient/image/descriptors/locks.h"
 
+#include "libclient/image/sharing.h"
 #include "proto/base/clock.h"
 #include "proto/base/maps.h"
 
@@ -47,9 +48,9 @@ static int take(int fd, const struct saved_lock *lock)
                          : flock(fd, LOCK_NB | (lock->range.l_type == F_WRLCK ? LOCK_EX : LOCK_SH));
 }
 
-int locks_restore(const struct descriptor *descriptor, bool is_move, struct reason *why)
+int locks_restore(const struct descriptor *descriptor, struct reason *why)
 {
-    int naps = is_move ? NAPS_MAX : 0;
+    int naps = is_moving ? NAPS_MAX : 0; /* the old process is being killed */
     for (const struct saved_lock *lock = descriptor->locks; lock; lock = lock->next)
         for (; take(descriptor->fd, lock) < 0; clock_nap(NAP))
             if ((errno != EAGAIN && errno != EACCES) || naps-- == 0)

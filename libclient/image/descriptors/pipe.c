@@ -96,8 +96,11 @@ static int make_again(struct saved_pipe *saved, int lowest_free)
     if (saved->path ? (saved->ends[0] = dup(saved->ends[1])) < 0 : pipe(saved->ends) < 0)
         return -1;
     int is_first = sharing_offer_fds(saved->id, saved->ends, 2, lowest_free);
-    return is_first < 0 || (is_first && (fcntl(saved->ends[1], F_SETPIPE_SZ, saved->capacity) < 0 ||
-                                         write_fully(saved->ends[1], saved->bytes, saved->length) < 0))
+    int waiting = 0; /* in a move within one kernel, a named one still has its bytes */
+    ioctl(saved->ends[0], FIONREAD, &waiting);
+    return is_first < 0 || (is_first && !(is_moving && waiting > 0) &&
+                            (fcntl(saved->ends[1], F_SETPIPE_SZ, saved->capacity) < 0 ||
+                             write_fully(saved->ends[1], saved->bytes, saved->length) < 0))
                ? -1
                : 0;
 }

@@ -137,7 +137,7 @@ static int save(struct descriptor *descriptor, struct sighting *seen)
 static int take_name(const struct saved_socket *saved, int fd)
 {
     struct stat status;
-    if (saved->address.sun_path[0] != '\0' && lstat(saved->address.sun_path, &status) == 0 &&
+    if (!is_moving && saved->address.sun_path[0] != '\0' && lstat(saved->address.sun_path, &status) == 0 &&
         S_ISSOCK(status.st_mode))
         unlink(saved->address.sun_path);
     if (saved->address_length > sizeof(sa_family_t) &&

@@ -72,11 +72,8 @@ int mappings_save(struct draft *draft, char *smaps)
     return error;
 }
 
-bool mappings_are_moving;
-
-int mappings_restore_shared(bool is_move, struct reason *why)
+int mappings_restore_shared(struct reason *why)
 {
-    mappings_are_moving = is_move;
     int error = 0;
     for (const struct kept_mapping *kept = all_kept; kept && error == 0; kept = kept->next)
         error = kept->kind->restore(kept, why);

@@ -11,7 +11,4 @@ int mappings_save(struct draft *draft, char *smaps);
 void mappings_open_to_fork(const struct draft *draft, bool open);
 
 /* The unnamed files must be back first, and nothing may have been mapped since the restorer ran. */
-int mappings_restore_shared(bool is_move, struct reason *why);
-/* During that. Named files have their contents then, and the old process goes on with them if the move fails.
- */
-extern bool mappings_are_moving;
+int mappings_restore_shared(struct reason *why);

@@ -1,6 +1,5 @@
 /* Shared mappings. A fork would not freeze them, so their contents are copied now. */
 #include "libclient/image/mappings/kind.h"
-#include "libclient/image/mappings/mappings.h"
 #include "libclient/image/services.h"
 #include "libclient/image/sharing.h"
 #include "libclient/image/unnamed.h"
@@ -164,8 +163,7 @@ static int restore_shared(const struct kept_mapping *kept, struct reason *why)
         shared->offset + shared->content_bytes > round_up((uint64_t)status.st_size, PAGE_BYTES))
         return fail(why, -EIO, "%s is shorter than the part of it that was mapped", name);
     /* Only what differs is written, which keeps holes as holes. */
-    for (uint64_t at = 0; at < shared->content_bytes && !(shared->path && mappings_are_moving);
-         at += PAGE_BYTES)
+    for (uint64_t at = 0; at < shared->content_bytes && !(shared->path && is_moving); at += PAGE_BYTES)
         if (shared->path ? memcmp(memory + at, shared->contents + at, PAGE_BYTES) != 0
                          : !page_is_zero(shared->contents + at))
             memcpy(memory + at, shared->contents + at, PAGE_BYTES);
