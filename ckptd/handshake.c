@@ -7,6 +7,7 @@
 #include "ckptd/lease.h"
 #include "ckptd/ranks/binding.h"
 #include "ckptd/ranks/exit_status.h"
+#include "ckptd/store/store.h"
 #include "proto/base/io.h"
 #include "proto/base/proc.h"
 
@@ -114,6 +115,8 @@ static int learn_setup(struct channel_setup *setup, struct reason *why)
         error = adopt_environment(frame.body + sizeof(*setup), frame.body + frame.length, why);
     }
     free(frame.body);
+    if (error == 0 && store_bucket_of(setup->directory))
+        error = store_make_directories(setup->directory, why);
     return error == 0 && setup->container[0] != '\0' ? container_enter(setup, why) : error;
 }
 
@@ -159,6 +162,7 @@ int handshake_learn_job(struct reason *why)
     job.directory = job.site->files.directory;
     job.gathers = start->gathers;
     job.arrives = start->arrives;
+    job.first_start = start->first_start;
     job.start = start->start;
     job.buffer_bytes = start->buffer_bytes;
     job.log_bytes = start->log_bytes;

@@ -1,6 +1,7 @@
 #include "ckptd/job.h"
 
 #include "ckptd/store/lock.h"
+#include "ckptd/store/store.h"
 
 #include <ev.h>
 #include <poll.h>
@@ -86,7 +87,7 @@ static void on_lock_lost(void)
 
 void job_keep_lock(uint64_t token)
 {
-    if (token != 0 && job.layout->self == 0)
+    if (token != 0 && job.layout->self == 0 && !store_bucket_of(job.directory))
         lock_keep(job.directory, token, on_lock_lost);
 }
 

@@ -19,6 +19,7 @@ struct job {
     const struct layout *_Atomic layout; /* a move replaces it, and the old one stays valid */
     uint64_t network;                    /* as in its card, once it has one */
     uint64_t start;                      /* see channel_start */
+    uint32_t first_start;                /* the same */
     bool arrives;                        /* the same */
     uint32_t first_rank, end_rank;       /* this node's */
     bool run_is_gone;

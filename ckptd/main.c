@@ -1,6 +1,9 @@
 /* belay-ckptd: one for each job and node, started by `belay run`. It is the ranks' parent, serves their PMI
  * and stdio, and stores their images. */
+#include "ckptd/bucket/cache.h"
+#include "ckptd/bucket/request.h"
 #include "ckptd/daemon_link.h"
+#include "ckptd/files/log/directory.h"
 #include "ckptd/files/watch/board.h"
 #include "ckptd/files/watch/desks.h"
 #include "ckptd/files/watch/job_files.h"
@@ -38,12 +41,22 @@
 
 static bool is_done; /* as `belay run` has been told */
 
+static int open_cache(struct reason *why)
+{
+    if (s3_prepare(why) < 0) /* before the ranks' settings can replace the credentials */
+        return fail(why, -EINVAL, "cannot use the bucket: %s", why->text);
+    undo_prune(job.directory, (struct undo_position){job.first_start, 0});
+    return cache_claim(job.directory, job.start, true, why);
+}
+
 static int prepare(struct reason *why)
 {
     if (install_root(job.root, sizeof(job.root), 3) < 0)
         return fail_errno(why, "belay-ckptd cannot find its own file");
     int error = handshake_learn_job(why);
     if (error < 0 || (error = daemon_link_open(why)) < 0)
+        return error;
+    if (store_bucket_of(job.directory) && (error = open_cache(why)) < 0)
         return error;
     environment_take_settings();
     if ((error = checkpoint_init(why)) < 0 || (error = journals_open(memory_left_on_node(), why)) < 0 ||
@@ -291,6 +304,8 @@ int main(int argc, char **argv)
     local_copies_report();
     if (!move_has_kept_machine() && !(job.arrives && error < 0))
         local_copies_close();
+    if (job.directory && store_bucket_of(job.directory) && !move_has_left() && !(job.arrives && error < 0))
+        cache_leave(job.directory);
     struct counters counters = {0};
     daemon_link_close(&counters);
     queries_finish();

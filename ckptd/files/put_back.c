@@ -3,6 +3,7 @@
 #include "ckptd/files/disk.h"
 #include "ckptd/files/record/scratch_paths.h"
 #include "ckptd/store/pack_reader.h"
+#include "ckptd/store/store.h"
 
 #include <errno.h>
 
@@ -84,6 +85,8 @@ int put_back_plan(struct put_back *put_back, struct reason *why)
         return error;
     put_back->scratch = (struct scratch_sets){put_back->site->files.directory, put_back->manifest,
                                               put_back->first_rank, .end_rank = put_back->end_rank};
+    put_back->scratch.takes_near_alone =
+        put_back->purpose == FOR_REPLAY && store_bucket_of(put_back->scratch.directory);
     if (put_back->manifest && (error = scratch_load(&put_back->scratch, why)) < 0)
         return error;
     struct plan *plan = &put_back->plan;

@@ -147,6 +147,11 @@ void site_find(const char *directory, const struct manifest *manifest, struct jo
         find_old(directory, manifest, site);
         return;
     }
+    if (store_bucket_of(directory) &&
+        store_bucket_of(then->directory)) { /* its files are in the checkpoint */
+        set_root(site, directory);
+        return;
+    }
     if (strcmp(directory, then->directory) != 0) {
         look_for_original(then->directory, directory, manifest->job.id, site);
         follow_root(directory, then, site);

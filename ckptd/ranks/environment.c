@@ -2,6 +2,7 @@
 
 #include "ckptd/job.h"
 #include "ckptd/ranks/binding.h"
+#include "ckptd/store/store.h"
 #include "proto/launch/mpis.h"
 
 #include <errno.h>
@@ -207,6 +208,12 @@ static void describe_job(void)
 void environment_for_rank(uint32_t rank)
 {
     const struct program *program = programs_of_rank(&job.programs, rank);
+    /* They are for Belay, and an image holds the rank's environment. Its own settings may give them back. */
+    static const char *const credentials[] = {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY",
+                                              "AWS_SESSION_TOKEN"};
+    for (size_t i = 0; i < ARRAY_LENGTH(credentials) && store_bucket_of(job.directory); i++)
+        unsetenv(credentials[i]);
+    take_settings(&job.programs.settings);
     take_settings(&program->settings);
     describe_job();
     preload_layers();

@@ -4,6 +4,7 @@
 #include "ckptd/job.h"
 #include "ckptd/store/local.h"
 #include "ckptd/store/local_copies.h"
+#include "ckptd/store/needs.h"
 #include "ckptd/store/pack_reader.h"
 #include "ckptd/store/packs.h"
 #include "ckptd/store/store.h"
@@ -21,36 +22,6 @@ static int copy_and_meet(const struct manifest *manifest, enum gathering what)
     return handshake_gather(0);
 }
 
-static void note_pack(const struct manifest *manifest, struct pack_id id, bool *is_needed, size_t *last)
-{
-    char name[PART_NAME_MAX];
-    pack_name(name, id);
-    for (size_t turn = 0; turn < manifest->part_count && strcmp(manifest->parts[*last].name, name) != 0;
-         turn++)
-        *last = (*last + 1) % manifest->part_count;
-    is_needed[*last] = true;
-}
-
-static bool mark_needed(const struct manifest *manifest, bool *is_needed)
-{
-    struct recipes recipes = {job.directory, manifest, job.first_rank, .end_rank = job.end_rank};
-    struct scratch_sets scratch = {job.directory, manifest, job.first_rank, .end_rank = job.end_rank};
-    struct reason ignored;
-    bool is_read = recipes_load(&recipes, &ignored) == 0 && scratch_load(&scratch, &ignored) == 0;
-    struct recipe_entry entry;
-    size_t last = 0;
-    RECIPES_FOR_EACH (recipe, &recipes)
-        for (uint64_t cursor = 0; recipe_next(recipe, &cursor, &entry);)
-            if (entry.record.type == IMAGE_CHUNK)
-                note_pack(manifest, entry.chunk.pack, is_needed, &last);
-    for (size_t file = 0; file < scratch.count; file++)
-        for (uint64_t i = 0; i < scratch.files[file].record->chunk_count; i++)
-            note_pack(manifest, scratch.files[file].chunks[i].chunk.pack, is_needed, &last);
-    scratch_free(&scratch);
-    recipes_free(&recipes);
-    return is_read;
-}
-
 /* Returns whether this node has all that it needs. */
 static bool take_over_packs(const struct manifest *manifest, struct node_files *unflushed)
 {
@@ -58,7 +29,8 @@ static bool take_over_packs(const struct manifest *manifest, struct node_files *
     uint32_t generation = manifest->job.generation;
     bool *is_needed = must_allocate(manifest->part_count + 1, sizeof(*is_needed));
     bool has_disk = own != job.directory && store_make_room(own, generation, &(struct reason){""}) == 0;
-    bool has_all = mark_needed(manifest, is_needed);
+    bool has_all = needs_find_packs(job.directory, manifest, job.first_rank, job.end_rank, is_needed,
+                                    &(struct reason){""}) == 0;
     for (size_t i = 0; i < manifest->part_count; i++) {
         const struct manifest_part *part = &manifest->parts[i];
         struct pack_id id;

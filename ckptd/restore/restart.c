@@ -1,5 +1,6 @@
 #include "ckptd/restore/restart.h"
 
+#include "ckptd/bucket/cache.h"
 #include "ckptd/files/put_back.h"
 #include "ckptd/files/record/recorder.h"
 #include "ckptd/files/summary.h"
@@ -144,18 +145,23 @@ static int await_turn(const struct manifest *manifest, const struct recipes *rec
 }
 
 /* Whether the generation before might fare better. One that is a newer release's or another user's is not at
- * fault, and going back would lose its work; nor is it if this machine lacks memory or room. */
+ * fault, and going back would lose its work; nor is it if this machine lacks memory or room, or cannot
+ * reach the bucket. */
 static bool is_generations_fault(int error)
 {
     return error != -ECANCELED && error != -EPERM && error != -EPROTO && error != -ENOMEM &&
-           error != -ENOSPC && error != -EDQUOT;
+           error != -ENOSPC && error != -EDQUOT && error != -EREMOTEIO &&
+           !(store_bucket_of(job.directory) && (error == -EACCES || error == -EINVAL));
 }
 
 int restart_from_images(struct reason *why)
 {
     static struct images images;
     const struct manifest *manifest = &images.manifest;
-    int result = job.gathers || job.local_root[0] != '\0' ? gather(why) : 0;
+    int result = store_bucket_of(job.directory) ? cache_download(job.directory, job.description.generation,
+                                                                 job.first_rank, job.end_rank, why)
+                 : job.gathers || job.local_root[0] != '\0' ? gather(why)
+                                                            : 0;
     if (result >= 0 &&
         (result = images_open(&images, job.directory, job.description.generation, job.first_rank,
                               job.end_rank, why)) == 0 &&

@@ -7,6 +7,7 @@ cc_library(
     srcs = glob(["*.c"]),
     hdrs = glob(["*.h"]),
     deps = [
+        "//ckptd/bucket",
         "//ckptd/files/watch",
         "//ckptd/move:departure",
         "//ckptd/store:copies",

@@ -1,5 +1,6 @@
 #include "ckptd/save/checkpoint.h"
 
+#include "ckptd/bucket/cache.h"
 #include "ckptd/daemon_link.h"
 #include "ckptd/files/watch/board.h"
 #include "ckptd/files/watch/job_files.h"
@@ -131,7 +132,7 @@ static void clear_away_if_over(void)
     tracker_tidy();
     departure_free();
     job_files_end_attempt();
-    if (job.run_is_gone && attempt.generation != 0)
+    if ((job.run_is_gone || store_bucket_of(job.directory)) && attempt.generation != 0)
         store_discard(job.directory, attempt.generation);
     if (attempt.generation != job.description.generation &&
         attempt.written < max_u64(attempt.deposit.sink_count, 1))
@@ -162,9 +163,13 @@ static int secure(struct reason *why)
     if (saves_launch_state())
         files->parts[files->count++] = attempt.launch_part;
     int error = job_files_secure(why);
-    if (error == 0)
-        error =
-            attempt.leaves ? departure_finish(files, why) : local_copies_secure(files, attempt.stops, why);
+    if (error == 0 && attempt.leaves)
+        error = departure_finish(files, why);
+    else if (error == 0 && store_bucket_of(job.directory))
+        error = cache_upload(job.directory, files->generation, files->parts, files->count, &job.bytes_stored,
+                             why);
+    else if (error == 0)
+        error = local_copies_secure(files, attempt.stops, why);
     attempt.lacks_parity = error > 0;
     return error < 0 ? error : 0;
 }
@@ -538,6 +543,10 @@ void checkpoint_on_run(const struct channel_frame *frame)
         ask_daemon();
         return;
     }
+    if (frame->type == CHANNEL_MANIFEST && frame->length > sizeof(struct undo_position))
+        cache_note_commit(job.directory, frame->body + sizeof(struct undo_position),
+                          frame->length - sizeof(struct undo_position),
+                          *(const struct undo_position *)frame->body);
     if (frame->type == CHANNEL_DUE && frame->length == sizeof(int64_t))
         outlook_set_due(*(const int64_t *)frame->body);
     if (frame->type == CHANNEL_FLUSH_FIRST && attempt.active && !attempt.ended &&
@@ -547,7 +556,8 @@ void checkpoint_on_run(const struct channel_frame *frame)
         start_worker(0, -1);
     }
     const struct channel_answer *answer = (const void *)frame->body;
-    if (!attempt.active || (uint32_t)frame->value != attempt.number || frame->length != sizeof(*answer))
+    if (frame->type == CHANNEL_MANIFEST || !attempt.active || (uint32_t)frame->value != attempt.number ||
+        frame->length != sizeof(*answer))
         return;
     if (frame->type == CHANNEL_PREPARED && answer->result > 0) {
         attempt.deposit.generation = attempt.generation = (uint32_t)answer->result;

@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #define BLOCK_BYTES (4 * MIB)
-#define HUGE_PAGE (2 * MIB)
 
 static unsigned char *blocks; /* kept, since fresh pages cost more than a small checkpoint does */
 
@@ -17,7 +16,7 @@ void appender_open(struct appender *appender, int fd)
 {
     *appender = (struct appender){.fd = fd};
     fcntl(fd, F_SETFL, O_DIRECT); /* a file system that refuses is written as usual */
-    size_t bytes = APPENDER_BLOCKS * BLOCK_BYTES + HUGE_PAGE;
+    size_t bytes = APPENDER_BLOCKS * BLOCK_BYTES + HUGE_PAGE_BYTES;
     void *memory =
         blocks ? NULL : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) {
@@ -25,7 +24,7 @@ void appender_open(struct appender *appender, int fd)
     } else if (memory) {
         madvise(memory, bytes, MADV_HUGEPAGE);
         madvise(memory, bytes, MADV_DONTFORK);
-        blocks = (unsigned char *)round_up((uintptr_t)memory, HUGE_PAGE);
+        blocks = (unsigned char *)round_up((uintptr_t)memory, HUGE_PAGE_BYTES);
     }
 }
 

@@ -1,5 +1,6 @@
 #include "ckptd/store/pack_writer.h"
 
+#include "ckptd/store/needs.h"
 #include "ckptd/store/packs.h"
 #include "ckptd/store/parity.h"
 #include "proto/base/io.h"
@@ -72,13 +73,22 @@ static int compare_uses(const void *left, const void *right)
     return (a->offered_bytes < b->offered_bytes) - (a->offered_bytes > b->offered_bytes);
 }
 
+struct offering {
+    struct pack_writer *writer;
+    struct pack_use *uses;
+    size_t count;
+};
+
 /* What there is no memory to note is just written again. */
-static void offer(struct pack_writer *writer, struct pack_use *uses, size_t count, const struct chunk *chunk)
+static int offer(const struct chunk *chunk, void *context)
 {
+    const struct offering *offering = context;
+    struct chunk_index *index = &offering->writer->index;
     struct pack_use *use =
-        chunk_index_find(&writer->index, chunk->hash) ? NULL : find_use(uses, count, chunk->pack);
-    if (use && chunk_index_add(&writer->index, chunk))
+        chunk_index_find(index, chunk->hash) ? NULL : find_use(offering->uses, offering->count, chunk->pack);
+    if (use && chunk_index_add(index, chunk))
         use->offered_bytes += chunk->stored_bytes;
+    return 0;
 }
 
 void pack_writer_build_on(struct pack_writer *writer, const struct recipes *base,
@@ -92,14 +102,7 @@ void pack_writer_build_on(struct pack_writer *writer, const struct recipes *base
             2 * manifest->parts[i].used_bytes + min_u64(manifest->parts[i].bytes / 2, PACK_ROW_BYTES) >=
                 manifest->parts[i].bytes)
             uses[count++].bytes = manifest->parts[i].bytes;
-    struct recipe_entry entry;
-    RECIPES_FOR_EACH (recipe, base)
-        for (uint64_t cursor = 0; recipe_next(recipe, &cursor, &entry);)
-            if (entry.record.type == IMAGE_CHUNK)
-                offer(writer, uses, count, &entry.chunk);
-    for (const struct scratch_file *file = scratch->files; file < scratch->files + scratch->count; file++)
-        for (uint64_t i = 0; file->is_near && i < file->record->chunk_count; i++)
-            offer(writer, uses, count, &file->chunks[i].chunk);
+    needs_visit(base, scratch, offer, &(struct offering){writer, uses, count});
     if (uses)
         qsort(uses, count, sizeof(*uses), compare_uses);
     for (size_t i = 0; i < count && writer->pack_count < ARRAY_LENGTH(writer->packs); i++)

@@ -8,12 +8,11 @@
 #include <unistd.h>
 
 #define SLOT_BYTES (CHUNK_BYTES_MAX + PAGE_BYTES)
-#define HUGE_PAGE (2 * MIB)
 
 void read_ahead_begin(struct read_ahead *ahead, int direct_fd, const struct chunk *chunk)
 {
-    size_t bytes = round_up(READS_AHEAD * SLOT_BYTES, HUGE_PAGE), index = ahead->begun % READS_AHEAD;
-    if (!ahead->memory && (ahead->memory = aligned_alloc(HUGE_PAGE, bytes))) {
+    size_t bytes = round_up(READS_AHEAD * SLOT_BYTES, HUGE_PAGE_BYTES), index = ahead->begun % READS_AHEAD;
+    if (!ahead->memory && (ahead->memory = aligned_alloc(HUGE_PAGE_BYTES, bytes))) {
         madvise(ahead->memory, bytes, MADV_HUGEPAGE);
         syscall(SYS_io_setup, READS_AHEAD, &ahead->context);
     }

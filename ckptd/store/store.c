@@ -16,7 +16,12 @@
 #include <unistd.h>
 
 #define PREFIX "gen-"
-#define MANIFEST "manifest.json"
+
+const char *store_bucket_of(const char *directory)
+{
+    const char *found = strstr(directory, STORE_BUCKETS);
+    return found ? found + strlen(STORE_BUCKETS) : NULL;
+}
 
 int store_path(char path[PATH_MAX], const char *directory, uint32_t generation, const char *name,
                struct reason *why)
@@ -61,7 +66,7 @@ bool store_has(const char *directory, uint32_t generation)
 {
     char path[PATH_MAX];
     struct reason ignored;
-    return store_path(path, directory, generation, MANIFEST, &ignored) < 0 || access(path, F_OK) == 0 ||
+    return store_path(path, directory, generation, STORE_MANIFEST, &ignored) < 0 || access(path, F_OK) == 0 ||
            errno != ENOENT;
 }
 
@@ -116,7 +121,7 @@ int store_read_manifest(const char *directory, uint32_t generation, struct manif
                         struct reason *why)
 {
     char path[PATH_MAX];
-    int error = store_path(path, directory, generation, MANIFEST, why);
+    int error = store_path(path, directory, generation, STORE_MANIFEST, why);
     if (error < 0)
         return error;
     *manifest = (struct manifest){0};
@@ -170,7 +175,8 @@ int store_commit(const char *directory, const struct manifest *manifest, struct 
 {
     uint32_t generation = manifest->job.generation;
     /* One that it builds on may have been removed while it was written. */
-    for (size_t i = 0; manifest->copies_root[0] == '\0' && i < manifest->part_count; i++) {
+    for (size_t i = 0;
+         manifest->copies_root[0] == '\0' && !store_bucket_of(directory) && i < manifest->part_count; i++) {
         struct pack_id id;
         int error = pack_id_of(manifest->parts[i].name, &id)
                         ? pack_check(directory, id, manifest->parts[i].bytes, why)
@@ -182,14 +188,14 @@ int store_commit(const char *directory, const struct manifest *manifest, struct 
     if (!text)
         return fail(why, -ENOMEM, "out of memory");
     struct manifest_part unused;
-    int error = part_write(directory, generation, MANIFEST ".new", &(struct iovec){text, strlen(text)}, 1,
-                           &unused, why);
+    int error = part_write(directory, generation, STORE_MANIFEST ".new", &(struct iovec){text, strlen(text)},
+                           1, &unused, why);
     free(text);
     char inside[PATH_MAX], draft[PATH_MAX], final[PATH_MAX], packs[PATH_MAX];
     snprintf(packs, sizeof(packs), "%s/" STORE_PACKS, directory);
     if (error < 0 || (error = store_path(inside, directory, generation, "", why)) < 0 ||
-        (error = store_path(draft, directory, generation, MANIFEST ".new", why)) < 0 ||
-        (error = store_path(final, directory, generation, MANIFEST, why)) < 0 ||
+        (error = store_path(draft, directory, generation, STORE_MANIFEST ".new", why)) < 0 ||
+        (error = store_path(final, directory, generation, STORE_MANIFEST, why)) < 0 ||
         /* The parts' names must be durable before the manifest's can be. */
         (error = store_sync_directory(inside, why)) < 0 || (error = store_sync_directory(packs, why)) < 0 ||
         (error = store_sync_directory(directory, why)) < 0)
@@ -201,7 +207,7 @@ int store_commit(const char *directory, const struct manifest *manifest, struct 
     return error;
 }
 
-static bool is_our_file(const char *name)
+bool store_is_own_file(const char *name)
 {
     return fnmatch("ranks-[0-9]*.recipes", name, 0) == 0 || fnmatch("ranks-[0-9]*.scratch", name, 0) == 0 ||
            strcmp(name, STORE_LAUNCH_PART) == 0 || fnmatch("*.new*", name, 0) == 0 ||
@@ -216,11 +222,11 @@ static void remove_generation(const char *directory, uint32_t generation)
     if (!entries)
         return;
     /* The manifest goes first, so that a kill or a crash leaves no generation that lacks a part. */
-    if (unlinkat(dirfd(entries), MANIFEST, 0) == 0)
+    if (unlinkat(dirfd(entries), STORE_MANIFEST, 0) == 0)
         fsync(dirfd(entries));
     if (!store_has(directory, generation))
         for (const struct dirent *entry; (entry = readdir(entries));)
-            if (is_our_file(entry->d_name))
+            if (store_is_own_file(entry->d_name))
                 unlinkat(dirfd(entries), entry->d_name, 0);
     closedir(entries);
     rmdir(path);
@@ -260,7 +266,8 @@ void store_prune(const char *directory, uint32_t keep)
         if (store_read_manifest(directory, generations[i], &manifest, &ignored) < 0)
             continue;
         has_arrived = mirror_is_whole(directory, &manifest);
-        keep = has_arrived ? (uint32_t)max_u64(keep, (uint64_t)(count - i)) : keep;
+        keep = has_arrived && !store_bucket_of(directory) ? (uint32_t)max_u64(keep, (uint64_t)(count - i))
+                                                          : keep;
         manifest_free(&manifest);
     }
     free(generations);

@@ -7,6 +7,12 @@
 #include <sys/types.h>
 
 #define STORE_LAUNCH_PART "launch"
+#define STORE_MANIFEST "manifest.json"
+#define STORE_BUCKETS "/s3:/"
+
+/* A directory whose path has STORE_BUCKETS in it stands in for a bucket (ckptd/bucket/bucket.h). This gives
+ * the rest, which is the bucket's name and a prefix; or NULL. */
+const char *store_bucket_of(const char *directory);
 
 int store_path(char path[PATH_MAX], const char *directory, uint32_t generation, const char *name,
                struct reason *why);
@@ -16,6 +22,9 @@ void store_trust_only_own_files(void);
 
 /* 0 if it is not the name of a generation's directory. */
 uint32_t store_generation_of(const char *name);
+
+/* Whether Belay would give a file in one this name, other than its manifest. */
+bool store_is_own_file(const char *name);
 
 /* The last is private. */
 int store_make_directories(const char *directory, struct reason *why);

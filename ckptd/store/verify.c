@@ -1,5 +1,6 @@
 #include "ckptd/store/verify.h"
 
+#include "ckptd/store/needs.h"
 #include "ckptd/store/pack_reader.h"
 #include "ckptd/store/packs.h"
 #include "ckptd/store/parity.h"
@@ -59,14 +60,21 @@ void verify_parity(const struct verification *verification, const char *director
         verification->on_damage(path, "its parity, or in bytes that are no longer used", error);
 }
 
-static int verify_chunk(struct verification *verification, const struct chunk *chunk,
-                        struct pack_reader *reader, struct reason *why)
+struct reading {
+    struct verification *verification;
+    struct pack_reader *reader;
+    struct reason *why;
+};
+
+static int verify_chunk(const struct chunk *chunk, void *context)
 {
+    struct verification *verification = ((struct reading *)context)->verification;
+    struct pack_reader *reader = ((struct reading *)context)->reader;
     static unsigned char pages[CHUNK_BYTES_MAX];
     const struct chunk *known = chunk_index_find(&verification->whole, chunk->hash);
     if (known && memcmp(known, chunk, sizeof(*known)) == 0)
         return 0;
-    int error = pack_reader_get(reader, chunk, pages, why);
+    int error = pack_reader_get(reader, chunk, pages, ((struct reading *)context)->why);
     if (error < 0)
         return error;
     char path[PATH_MAX];
@@ -82,23 +90,10 @@ static int verify_chunk(struct verification *verification, const struct chunk *c
 int verify_chunks(struct verification *verification, const char *directory, const struct manifest *manifest,
                   struct reason *why)
 {
-    struct recipes recipes = {directory, manifest, 0, .end_rank = manifest->job.size};
-    struct scratch_sets scratch = {directory, manifest, 0, .end_rank = manifest->job.size};
     struct pack_reader *reader = pack_reader_new(directory);
-    if (!reader)
-        return fail(why, -ENOMEM, "out of memory");
-    int error = recipes_load(&recipes, why);
-    struct recipe_entry entry;
-    RECIPES_FOR_EACH (recipe, &recipes)
-        for (uint64_t cursor = 0; error == 0 && recipe_next(recipe, &cursor, &entry);)
-            error =
-                entry.record.type == IMAGE_CHUNK ? verify_chunk(verification, &entry.chunk, reader, why) : 0;
-    error = error < 0 ? error : scratch_load(&scratch, why);
-    for (size_t file = 0; file < scratch.count; file++)
-        for (uint64_t i = 0; i < scratch.files[file].record->chunk_count && error == 0; i++)
-            error = verify_chunk(verification, &scratch.files[file].chunks[i].chunk, reader, why);
-    scratch_free(&scratch);
-    recipes_free(&recipes);
+    int error = reader ? needs_load_and_visit(directory, manifest, 0, manifest->job.size, verify_chunk,
+                                              &(struct reading){verification, reader, why}, why)
+                       : fail(why, -ENOMEM, "out of memory");
     pack_reader_free(reader);
     return error;
 }

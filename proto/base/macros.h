@@ -22,6 +22,7 @@
 #define GIB ((uint64_t)1 << 30)
 #define CACHE_LINE 64
 #define PAGE_BYTES ((uint64_t)4096)
+#define HUGE_PAGE_BYTES (2 * MIB)
 
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
 {

@@ -57,10 +57,12 @@ enum channel_type {
     CHANNEL_REPLAY,      /* every undo log has been flushed. value: whether that was for CAUGHT_UP */
     CHANNEL_FORGET_FILES, /* no checkpoint has been committed, so changes need no longer be recorded */
     CHANNEL_DUE,          /* when the next checkpoint is, in seconds since 1970 as an int64_t; 0 for never */
-    CHANNEL_MOVE_PLAN,    /* value: the move's number; channel_move, and the layout that the job will have */
-    CHANNEL_MOVE_BEGIN,   /* to the first node */
-    CHANNEL_MOVE_LEAVE,   /* to the node that is left */
-    CHANNEL_MOVE_SWITCH,  /* to the others */
+    CHANNEL_MANIFEST,  /* before COMMITTED, with a bucket: the oldest generation's undo_position, and the text
+                        */
+    CHANNEL_MOVE_PLAN, /* value: the move's number; channel_move, and the layout that the job will have */
+    CHANNEL_MOVE_BEGIN,  /* to the first node */
+    CHANNEL_MOVE_LEAVE,  /* to the node that is left */
+    CHANNEL_MOVE_SWITCH, /* to the others */
     CHANNEL_MOVE_OFF,
 
     /* To `belay run`. */
@@ -155,9 +157,10 @@ struct channel_start {
     uint32_t layout_bytes;
     uint32_t gathers; /* the generation is not all in the directory yet */
     uint32_t files_flags;
-    uint32_t arrives;    /* its ranks come from the node whose place it takes */
-    uint64_t start;      /* its first layout's, which names the nodes' own directories */
-    uint64_t lock_token; /* or 0 */
+    uint32_t first_start; /* with a bucket: logs of earlier starts are another job's; or 0 */
+    uint32_t arrives;     /* its ranks come from the node whose place it takes */
+    uint64_t start;       /* its first layout's, which names the nodes' own directories */
+    uint64_t lock_token;  /* or 0 */
     struct job_site site;
     struct rank_ties ties;  /* of the generation to restore */
     uint64_t log_bytes;     /* for each rank of a job with JOB_LOGGED; 0 leaves it to the node */

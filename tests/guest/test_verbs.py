@@ -183,6 +183,9 @@ def test_mpi_job_survives_a_new_address_and_port_down_and_moves_between_verbs_an
         if driver == "tcp":
             box.belay("checkpoint", "job", "--stop")
         else:
+            box.belay("migrate", "job", "--from", "rxe1", "--to", "rxe1.rxe1")
+            job.wait_for_output("step", job.stdout.count("step") + 2)
+            await_lanes(box, "rxe0", 1)
             box.write("stop")
         counters = traffic(job.finish(75 if driver == "tcp" else 0).stderr)
         assert counters[used] > 0 == counters[unused]

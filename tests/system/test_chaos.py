@@ -1,4 +1,4 @@
-"""Faults of every kind, at random moments and in each phase of a checkpoint, on nodes that are network namespaces.
+"""Faults of every kind, at random moments and in each phase of a checkpoint and in moves, on nodes that are namespaces.
 
 After each, the job either goes on, or ends with a message and restarts from its directory. In the end its output and
 its files are those of an unbroken run, and nothing is left behind. BELAY_CHAOS_SECONDS makes it run at least that long.
@@ -76,9 +76,9 @@ class Chaos:
         self.counts = Counter()
 
     def options(self, name):
-        self.nodes = self.dice.sample(self.cluster.nodes, self.dice.randint(2, 3))
+        nodes = self.dice.sample(self.cluster.nodes, self.dice.randint(2, 3))
         recovery = self.dice.choice(RECOVERIES[name])
-        hosts = ["--hosts", ",".join(self.nodes), "--launcher", self.launcher, "--node-timeout", NODE_TIMEOUT]
+        hosts = ["--hosts", ",".join(nodes), "--launcher", self.launcher, "--node-timeout", NODE_TIMEOUT]
         return [*hosts, "--recovery", recovery, "--max-restarts", 1000, "--keep", 2, "--dir", self.disk / "ck"]
 
     def start(self, name):
@@ -108,9 +108,12 @@ class Chaos:
             phase = self.phase_on(node)
         return PHASES[phase]
 
+    def busy_nodes(self):
+        return [node for node in self.cluster.nodes if "belay-ckptd" in processes_on(self.box, node).values()]
+
     def choose_fault(self):
         """Returns its name, its node, and a function that strikes at once."""
-        node = self.dice.choice([node for node in self.nodes if "belay-ckptd" in processes_on(self.box, node).values()])
+        node = self.dice.choice(self.busy_nodes())
         there = processes_on(self.box, node)
         names = ("mpi_", "belay-ckptd", "belayd")
         groups = {name: [pid for pid in there if there[pid].startswith(name)] for name in names}
@@ -149,13 +152,22 @@ class Chaos:
         return (usage.f_blocks - usage.f_bfree) * usage.f_frsize
 
     def checkpoint(self):
-        node = next(node for node in self.nodes if "belay-ckptd" in processes_on(self.box, node).values())
-        return self.box.spawn_belay("checkpoint", "job", env=self.box.on_node(node))
+        return self.box.spawn_belay("checkpoint", "job", env=self.box.on_node(next(iter(self.busy_nodes()))))
+
+    def move(self):
+        """Returns once it has got some way, so that the new node may be struck too."""
+        busy = self.busy_nodes()
+        source, target = self.dice.choice(busy), self.dice.choice([n for n in self.cluster.nodes if n not in busy])
+        request = self.box.spawn_belay("migrate", "job", "--from", source, "--to", target, env=self.box.on_node(source))
+        wait_until(lambda: target in self.busy_nodes() or request.popen.poll() is not None, "the new node")
+        time.sleep(self.dice.uniform(0, 0.6))
+        return request
 
     def strike(self):
+        moving = self.move() if self.dice.random() < 0.3 and len(self.busy_nodes()) < 4 else None
         node, name, act = self.choose_fault()
-        request = self.checkpoint() if self.dice.random() < 0.7 else None
-        phase = self.await_phase(node, request) if request else "idle"
+        request = moving or (self.checkpoint() if self.dice.random() < 0.7 else None)
+        phase = "moving" if moving else self.await_phase(node, request) if request else "idle"
         time.sleep(0 if request else self.dice.uniform(0, 0.1))
         print(f"{name} on {node} while {phase}")
         act()
@@ -199,7 +211,7 @@ class Chaos:
         self.job.finish()
         (self.box.work / "stop").unlink()
         self.counts["checkpoints"] += max(int(path.name[4:]) for path in self.disk.glob("ck/gen-*"))
-        for kind, text in (("rollbacks", "rolling the whole job"), ("replays", "has caught up")):
+        for kind, text in (("rollbacks", "rolling the whole job"), ("replays", "has caught up"), ("moves", "has moved")):
             self.counts[kind] += sum(job.stderr.count(text) for job in self.jobs)
         assert not any("write tracking has missed" in job.stderr for job in self.jobs)
         outputs = [job.stdout for job in self.jobs]
@@ -226,5 +238,5 @@ def test_every_fault_ends_in_the_right_result_or_a_clear_error(box, cluster, sma
         print(dict(sorted(chaos.counts.items())), flush=True)
         if time.monotonic() > end and (not full or (chaos.counts["checkpoints"] >= 1000 and restarts >= 200)):
             break
-    assert not full or all(chaos.counts[f"while {phase}"] > 0 for phase in PHASES[2:])
+    assert not full or all(chaos.counts[f"while {phase}"] > 0 for phase in [*PHASES[2:], "moving"])
     assert os.listdir(box.root / "shm") == [] and os.listdir(box.temporary) == []

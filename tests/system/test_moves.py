@@ -39,8 +39,7 @@ def places(box):
 
 
 def await_empty(box, node):
-    """A moved rank still has the environment that names its first node."""
-    wait_until(lambda: not {"belayd", "belay-ckptd"} & set(processes_on(box, node).values()), f"{node} to be empty")
+    wait_until(lambda: not processes_on(box, node), f"{node} to be empty")
 
 
 def test_ranks_move_and_the_others_keep_their_processes(box):

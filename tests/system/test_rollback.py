@@ -24,8 +24,16 @@ def nodes_of(box):
 
 
 def processes_on(box, node):
-    marker = f"BELAY_SOCKET={box.socket}-{node}\0"
-    return {pid: name for pid, name in box.processes().items() if marker in read_proc(pid, "environ")}
+    """A restored process has the environment of the node that it began on, so its ckptd's counts."""
+    marker, names = f"BELAY_SOCKET={box.socket}-{node}\0", box.processes()
+
+    def is_there(pid):
+        above = pid
+        while above in names and names[above] != "belay-ckptd":
+            above = int((re.findall(r"PPid:\s+(\d+)", read_proc(above, "status")) or [0])[0])
+        return marker in read_proc(above if above in names else pid, "environ")
+
+    return {pid: name for pid, name in names.items() if is_there(pid)}
 
 
 def signal_all(pids, number):

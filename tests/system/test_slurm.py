@@ -199,3 +199,12 @@ def test_jobs_are_saved_where_slurm_confines_and_signals_by_cgroup_v2(tmp_path, 
         pytest.skip("it boots the guest again, and runs with --full")
     report = run_in_guest(tmp_path, __file__, "-k", "graceful or cancelled or losing_one_node", BELAY_TEST_CGROUPS=1)
     assert "3 passed, 0 failed, 0 skipped" in report, report[-20000:]
+
+
+def test_job_moves_to_a_spare_of_the_allocation(box, slurm):
+    run = f"belay run -n 2 --dir ck --spare n2 {program('mpi_race')} rest"
+    job = Batch(box, slurm, "--nodes=2", "--ntasks=2", "--wrap", run)
+    job.wait_for("step 40\n", 2)
+    assert "has moved 2 ranks from n1 to n2" in box.belay("migrate", "ck", "--from", "n1").stdout
+    job.wait_for("step", job.output.count("step") + 4)
+    job.finish_as_if_unbroken(2)

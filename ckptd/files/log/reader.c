@@ -1,6 +1,7 @@
 #include "ckptd/files/log/reader.h"
 
 #include "ckptd/store/part.h"
+#include "ckptd/store/store.h"
 #include "proto/base/clock.h"
 
 #include <dirent.h>
@@ -271,16 +272,18 @@ static int check_for_missing(const struct reader *reader)
     for (const struct read_log *log = logs; log < end; log++)
         if (log->origin.version != 0)
             map_enter(&found, KEY_OF(((struct log_name){log->origin.position, log->origin.first_rank})), 0);
-    int error = query->from.start == 0 ? 0 : require(reader, &found, (struct log_name){query->from, 0});
+    bool has_all = !store_bucket_of(query->directory); /* or else only those of its own host */
+    int error =
+        query->from.start == 0 || !has_all ? 0 : require(reader, &found, (struct log_name){query->from, 0});
     for (const struct read_log *log = logs; log < end && error == 0; log++) {
         const struct undo_origin *origin = &log->origin;
         struct undo_position previous = {origin->position.start, origin->previous_epoch};
-        if (log > logs && origin->position.start > log[-1].origin.position.start + 1)
+        if (has_all && log > logs && origin->position.start > log[-1].origin.position.start + 1)
             error = fail(reader->why, -ENOENT, "%s/" UNDO_DIRECTORY " has no log of start %u",
                          query->directory, origin->position.start - 1);
         if (origin->version == 0)
             continue;
-        if (error == 0 && position_compare(origin->position, query->from) == 0 &&
+        if (error == 0 && has_all && position_compare(origin->position, query->from) == 0 &&
             origin->end_rank < origin->job_size)
             error = require(reader, &found, (struct log_name){query->from, origin->end_rank});
         if (error == 0 && previous.epoch != 0 && query->from.start != 0 &&

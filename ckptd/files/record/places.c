@@ -1,6 +1,7 @@
 #include "ckptd/files/record/places.h"
 
 #include "ckptd/files/log/format.h"
+#include "ckptd/store/store.h"
 #include "proto/base/io.h"
 #include "proto/base/maps.h"
 #include "proto/files/file_calls.h"
@@ -25,6 +26,7 @@ static char temporary[4][PATH_MAX];
 static struct {
     uint64_t device;
     bool is_on_network;
+    bool is_hosts_own; /* it stands in for a bucket, so a restart may find no file here */
 } store;
 static _Atomic uint32_t moves;
 
@@ -80,6 +82,12 @@ void places_init(const struct job_places *places)
     file_look(path, 0, &facts);
     store.device = facts.device;
     store.is_on_network = storage_of(system.f_type) == STORAGE_NETWORK;
+    store.is_hosts_own = store_bucket_of(places->directory) && !store.is_on_network;
+}
+
+bool place_outlasts_log(const struct place *place)
+{
+    return store.is_hosts_own && place->kind == PLACE_SHARED && place->is_on_network;
 }
 
 static bool is_belays_own(const char *path)
@@ -115,7 +123,8 @@ static enum place_kind kind_of(const struct place *place, enum storage storage)
     bool is_beside_store =
         place->parent.device == store.device ||
         (storage == STORAGE_DISK && !store.is_on_network && path_within(place->path, job_places.home));
-    return is_beside_store && !is_temporary(place->path) ? PLACE_SHARED : PLACE_SCRATCH;
+    return is_beside_store && !store.is_hosts_own && !is_temporary(place->path) ? PLACE_SHARED
+                                                                                : PLACE_SCRATCH;
 }
 
 static bool find_directory(struct finder *finder, const char *given, struct file_facts *facts)

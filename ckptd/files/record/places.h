@@ -39,6 +39,9 @@ struct finder {
     long file_system;
 };
 
+/* Whether a change there could not be undone, because the log would be lost with this host. */
+bool place_outlasts_log(const struct place *place);
+
 void places_init(const struct job_places *places);
 extern struct job_places job_places;
 

@@ -125,6 +125,11 @@ static int note_found(const struct request *request, const struct place places[2
         return fail(why, -EROFS,
                     "it is in the directory that the job's was copied or moved from, and was reached by a "
                     "symbolic link or without libc");
+    if (changes && (place_outlasts_log(places) || place_outlasts_log(last)))
+        return fail(
+            why, -EROFS,
+            "it is on a network file system, and with a bucket the undo log is on this host alone; give a "
+            "--dir on that file system, or set XDG_STATE_HOME to a directory there");
     int error = changes ? batches_make_way(change, places, why) : 0;
     if (changes)
         note_place(change, places);

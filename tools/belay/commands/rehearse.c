@@ -1,4 +1,5 @@
 /* `belay rehearse`: it drives `belay run`, `checkpoint` and `restart` as a user would. */
+#include "ckptd/bucket/bucket.h"
 #include "ckptd/files/put_back.h"
 #include "ckptd/files/record/recorder.h"
 #include "ckptd/store/lock.h"
@@ -315,6 +316,8 @@ static int rehearse(int argc, char **argv)
     rehearsal.after = launch.given.after_ms ? launch.given.after_ms * MILLISECOND : AFTER_DEFAULT;
     rehearsal.stretch = launch.given.stretch_ms ? launch.given.stretch_ms * MILLISECOND : STRETCH_DEFAULT;
     const char *given = launch.given.directory;
+    if (given && bucket_is_url(given))
+        usage_error("a rehearsal needs a --dir in a file system, and not in a bucket");
     struct reason why;
     char beside[PATH_MAX];
     if (absolute_path(given ? given : "ck", beside, &why) < 0)

@@ -1,4 +1,5 @@
 /* `belay restart`. */
+#include "ckptd/bucket/bucket.h"
 #include "ckptd/store/store.h"
 #include "proto/base/environment.h"
 #include "tools/belay/commands/run.h"
@@ -10,28 +11,44 @@
 #include <errno.h>
 #include <stdlib.h>
 
+/* Only the lock brings its manifests. */
+static int open_bucket(struct launch *launch, bool only_looks, struct reason *why)
+{
+    if (only_looks)
+        return fail(why, -ENOTSUP,
+                    "--dry-run cannot be used with a bucket: only the job's hosts know how its files stand");
+    int error = bucket_pull_steps(launch->directory, why);
+    job_directory_follow_steps(launch->directory);
+    return error < 0 ? error : directory_lock(launch, why);
+}
+
 static int open_store(struct launch *launch, const char *directory, bool only_looks, struct reason *why)
 {
     uint32_t *generations = NULL;
     ssize_t count = absolute_path(directory, launch->directory, why);
+    int has_waited = 0;
+    if (count == 0 && store_bucket_of(launch->directory))
+        count = (has_waited = open_bucket(launch, only_looks, why)) < 0 ? has_waited : 0;
     if (count == 0)
         count = store_list(launch->directory, &generations, why);
     free(generations);
     if (count <= 0)
-        return count < 0 ? (int)count : fail(why, -ENOENT, "%s holds no checkpoint", launch->directory);
-    int has_waited = only_looks ? 0 : directory_lock(launch, why);
+        return count < 0
+                   ? (int)count
+                   : fail(why, -ENOENT, "%s holds no checkpoint", job_directory_name(launch->directory));
+    has_waited = only_looks ? 0 : directory_lock(launch, why);
     if (has_waited < 0 || !directory_is_finished(launch->directory, (char[CHECKSUM_TEXT]){""}))
         return has_waited < 0 ? has_waited : 0;
     /* Whoever gave --force did not mean results that had yet to be made. */
     if (has_waited)
         return fail(why, -EALREADY, "the job in %s has finished while this restart waited for it",
-                    launch->directory);
+                    job_directory_name(launch->directory));
     return launch->is_forced
                ? 0
                : fail(why, -EALREADY,
                       "the job in %s has finished; --force takes its files back to the checkpoint, and "
                       "runs it on from there again",
-                      launch->directory);
+                      job_directory_name(launch->directory));
 }
 
 static int restart(int argc, char **argv)

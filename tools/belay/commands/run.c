@@ -1,8 +1,11 @@
 /* `belay run`. */
 #include "tools/belay/commands/run.h"
 
+#include "ckptd/bucket/bucket.h"
 #include "ckptd/files/site.h"
+#include "ckptd/store/store.h"
 #include "proto/base/environment.h"
+#include "tools/belay/query/job_directory.h"
 #include "tools/belay/recovery/resume.h"
 #include "tools/belay/recovery/rollback.h"
 #include "tools/belay/recovery/steps.h"
@@ -87,7 +90,8 @@ int run_restored(struct launch *launch)
 
 static int skip(const struct launch *launch)
 {
-    return complain(0, "the job in %s has finished; remove that to run it again", launch->directory);
+    return complain(0, "the job in %s has finished; remove that to run it again",
+                    job_directory_name(launch->directory));
 }
 
 static int begin(struct launch *launch)
@@ -145,7 +149,11 @@ static int run(int argc, char **argv)
         parse_path("--trace", trace[0] != '\0' ? trace : default_trace, launch.manifest.settings.trace);
     snprintf(default_directory, sizeof(default_directory), "%s.belay", job->name);
     struct reason why;
-    if (absolute_path(directory ? directory : default_directory, launch.directory, &why) < 0)
+    if (directory && bucket_is_url(directory))
+        job_directory_of_bucket(directory, NULL, launch.directory);
+    else if (absolute_path(directory ? directory : default_directory, launch.directory, &why) < 0)
+        return complain(EXIT_NOT_STARTED, "%s", why.text);
+    if (launch.resumes && store_bucket_of(launch.directory) && bucket_pull_steps(launch.directory, &why) < 0)
         return complain(EXIT_NOT_STARTED, "%s", why.text);
     int result = launch.resumes ? steps_choose(&launch, &why) : 0;
     int status = result < 0   ? complain(EXIT_STOPPED, "%s", why.text)

@@ -1,5 +1,7 @@
 /* `belay verify`. */
 #include "ckptd/store/verify.h"
+#include "ckptd/bucket/bucket.h"
+#include "ckptd/bucket/objects.h"
 #include "ckptd/store/lock.h"
 #include "ckptd/store/mirror.h"
 #include "ckptd/store/packs.h"
@@ -7,6 +9,7 @@
 #include "tools/belay/cli.h"
 #include "tools/belay/progress.h"
 #include "tools/belay/query/generations.h"
+#include "tools/belay/query/job_directory.h"
 #include "tools/belay/recovery/restorable.h"
 
 #include <search.h>
@@ -25,11 +28,16 @@ static void on_damage(const char *path, const char *where, int error);
 
 static struct verification verification = {.on_progress = on_progress, .on_damage = on_damage};
 static bool has_damage_left, has_failed_to_mend;
-static void *packs; /* a tsearch tree of the names of those in use */
+static char directory[PATH_MAX];
+static struct map mended; /* names, for a bucket */
+static void *packs;       /* a tsearch tree of the names of those in use */
 
 static void on_damage(const char *path, const char *where, int error)
 {
     progress_clear();
+    if (store_bucket_of(directory) && verification.repairs && error == 0)
+        map_enter(&mended, text_key(path + strlen(directory) + 1), 0);
+    path = job_directory_name(path);
     has_damage_left |= !verification.repairs || error < 0;
     has_failed_to_mend |= verification.repairs && error < 0;
     if (!verification.repairs)
@@ -53,8 +61,6 @@ static void note_packs(const struct manifest *manifest)
             or_exit(tsearch(or_exit(strdup(part->name)), &packs, compare_names));
 }
 
-static char directory[PATH_MAX];
-
 static void check_parity_of(void *name)
 {
     struct pack_id id;
@@ -76,7 +82,10 @@ static int verify_generation(uint32_t generation)
                         generation, manifest.copies_root);
     }
     bytes_to_read = bytes_read + (bytes_read == 0 ? generation_bytes : generation_new_bytes)(&manifest);
-    if (error == 0 && (error = restorable_test(directory, &manifest, true, &why)) == 0)
+    if (error == 0 && (error = restorable_test(directory, &manifest, true, &why)) == 0 &&
+        store_bucket_of(directory) && (error = bucket_fetch(directory, &manifest, &why)) == 0)
+        error = verify_files(directory, &manifest, &why);
+    if (error == 0)
         error = verify_chunks(&verification, directory, &manifest, &why);
     progress_clear();
     note_packs(&manifest);
@@ -88,6 +97,14 @@ static int verify_generation(uint32_t generation)
     return error == 0 || generation_was_pruned(directory, generation)
                ? 0
                : complain(1, "checkpoint %u cannot be used: %s", generation, why.text);
+}
+
+static void upload_mended(const void *name, void *value, void *unused)
+{
+    (void)value, (void)unused;
+    struct reason why;
+    if (object_upload(directory, name, NULL, &why) < 0)
+        has_failed_to_mend = complain(1, "%s", why.text);
 }
 
 static int verify(int argc, char **argv)
@@ -104,15 +121,16 @@ static int verify(int argc, char **argv)
         generations_list(only_operand(argc, argv, "job or a directory", false), directory, &generations);
     int status = 0;
     if (count == 0)
-        status = complain(1, "%s holds no checkpoint", directory);
+        status = complain(1, "%s holds no checkpoint", job_directory_name(directory));
     else if (wanted != 0 && !store_has(directory, wanted))
-        status = complain(1, "%s has no checkpoint %u", directory, wanted);
+        status = complain(1, "%s has no checkpoint %u", job_directory_name(directory), wanted);
     for (ssize_t i = 0; i < count; i++)
         if (wanted == 0 || generations[i] == wanted)
             status |= verify_generation(generations[i]);
     /* Parity that was made anew over a damaged chunk could no longer mend it. */
     if (status == 0 && wanted == 0 && !has_damage_left && !lock_is_held(directory))
         tdestroy(packs, check_parity_of);
+    map_visit(&mended, upload_mended, NULL);
     free(generations);
     return status | has_failed_to_mend;
 }

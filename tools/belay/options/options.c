@@ -1,5 +1,6 @@
 #include "tools/belay/options/options.h"
 
+#include "ckptd/bucket/bucket.h"
 #include "tools/belay/options/container.h"
 #include "tools/belay/options/tables.h"
 
@@ -211,6 +212,9 @@ void options_finish(struct launch *launch)
     static char *ssh[] = {"ssh", NULL};
     if (launch->given.local_root && strcasecmp(launch->given.local_root, "none") != 0)
         parse_path("--local-dir", launch->given.local_root, launch->local_root);
+    if (launch->local_root[0] != '\0' && launch->given.directory && bucket_is_url(launch->given.directory))
+        usage_error(
+            "--local-dir does not go with a bucket, for which each host has a directory of its own anyway");
     if (launch->spares.count > 0 && launch->hosts.count == 0)
         usage_error("--spare needs --hosts or --hostfile");
     if (launch->launcher && launch->hosts.count == 0)

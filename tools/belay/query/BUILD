@@ -7,7 +7,7 @@ cc_library(
     srcs = glob(["*.c"]),
     hdrs = glob(["*.h"]),
     deps = [
-        "//ckptd/store",
+        "//ckptd/bucket",
         "//tools/belay:cli",
     ],
 )

@@ -1,5 +1,6 @@
 #include "tools/belay/query/job_directory.h"
 
+#include "ckptd/bucket/bucket.h"
 #include "ckptd/store/store.h"
 #include "proto/base/io.h"
 #include "proto/control/address.h"
@@ -83,9 +84,29 @@ static bool ask_daemon(const char *name, char found[PATH_MAX])
     return is_running;
 }
 
+void job_directory_of_bucket(const char *url, const char *root, char directory[PATH_MAX])
+{
+    struct reason why;
+    char path[PATH_MAX];
+    if (bucket_directory(url, root, path, &why) < 0 || absolute_path(path, directory, &why) < 0)
+        usage_error("%s", why.text);
+}
+
+const char *job_directory_name(const char *directory)
+{
+    static char url[PATH_MAX];
+    if (store_bucket_of(directory))
+        snprintf(url, sizeof(url), BUCKET_SCHEME "%s", store_bucket_of(directory));
+    return store_bucket_of(directory) ? url : directory;
+}
+
 const char *job_directory_find(const char *given)
 {
     static char found[PATH_MAX];
+    if (bucket_is_url(given)) {
+        job_directory_of_bucket(given, NULL, found);
+        return found;
+    }
     bool may_be_name = job_name_validate(given, &(struct reason){""}) == 0;
     snprintf(found, sizeof(found), "%s/lock", given);
     /* A job may well be called as a directory of its data is. */

@@ -1,5 +1,6 @@
 #include "tools/belay/query/request.h"
 
+#include "ckptd/bucket/bucket.h"
 #include "ckptd/store/lock.h"
 #include "proto/base/clock.h"
 #include "proto/base/io.h"
@@ -30,7 +31,9 @@ void init_request(struct control_message *message, enum control_type type, const
     control_init(message, type);
     if (job && job_name_validate(job, &ignored) == 0)
         copy_text(message->job.name, sizeof(message->job.name), job);
-    if (job && absolute_path(job, message->text, &ignored) < 0)
+    if (job && bucket_is_url(job))
+        job_directory_of_bucket(job, NULL, message->text);
+    else if (job && absolute_path(job, message->text, &ignored) < 0)
         copy_text(message->text, sizeof(message->text), job);
     if (job)
         job_directory_follow_steps(message->text);

@@ -1,5 +1,6 @@
 #include "tools/belay/recovery/restorable.h"
 
+#include "ckptd/bucket/bucket.h"
 #include "ckptd/files/summary.h"
 #include "ckptd/store/lock.h"
 #include "ckptd/store/mirror.h"
@@ -60,6 +61,8 @@ int restorable_test(const char *directory, const struct manifest *manifest, bool
                     struct reason *why)
 {
     static struct restorable restorable;
+    if (store_bucket_of(directory)) /* only its hosts know how its files stand */
+        return bucket_check(directory, manifest, why);
     restorable = (struct restorable){directory, manifest, .checks_data = checks_data};
     int error = restorable_check(&restorable, why);
     restorable_free(&restorable);

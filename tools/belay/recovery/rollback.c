@@ -1,5 +1,6 @@
 #include "tools/belay/recovery/rollback.h"
 
+#include "ckptd/bucket/bucket.h"
 #include "ckptd/files/site.h"
 #include "ckptd/store/mirror.h"
 #include "ckptd/store/store.h"
@@ -7,6 +8,7 @@
 #include "proto/base/clock.h"
 #include "proto/base/environment.h"
 #include "tools/belay/cli.h"
+#include "tools/belay/query/job_directory.h"
 #include "tools/belay/recovery/leases.h"
 #include "tools/belay/recovery/replay.h"
 #include "tools/belay/scheduler/preemption.h"
@@ -33,7 +35,9 @@ static int load_generation(uint32_t generation, void *context, struct reason *wh
     int error = store_read_manifest(launch->directory, generation, manifest, why);
     if (error == 0) {
         launch->gathers = manifest->copies_root[0] != '\0' && !mirror_is_whole(launch->directory, manifest);
-        error = launch->gathers ? 0 : verify_files(launch->directory, manifest, why);
+        error = launch->gathers ? 0
+                                : (store_bucket_of(launch->directory) ? bucket_check : verify_files)(
+                                      launch->directory, manifest, why);
         site_find(launch->directory, manifest, &launch->site);
         char room[PATH_MAX];
         if (homes_translate(&launch->site.files.homes, manifest->settings.trace, room) == room)
@@ -61,9 +65,10 @@ int rollback_find_generation(const char *directory, uint32_t wanted, uint32_t li
         *older = wanted == 0 && i > 0 ? generations[i - 1] : 0;
         if ((error = try(generations[i], context, why)) < 0)
             fail(why, error, "checkpoint %u cannot be used: %s", generations[i], why->text);
-        /* One that is a newer release's or another user's is not damaged, and going back would lose its work.
+        /* One that is a newer release's or another user's is not damaged, nor is one in a bucket that does
+         * not answer, and going back would lose its work.
          */
-        if (error == -EPROTO || error == -EPERM)
+        if (error == -EPROTO || error == -EPERM || error == -EREMOTEIO)
             break;
         if (error < 0 && *older != 0)
             complain(0, "%s. Trying checkpoint %u.", why->text, *older);
@@ -155,9 +160,9 @@ static int report(const struct launch *launch, const struct outcome *outcome, co
         return complain(outcome->status, "%s%s", outcome->why.text, more);
     if (job->generation == 0)
         return complain(outcome->status, "job \"%s\": %s%s", job->name, outcome->why.text, more);
-    return complain(outcome->status,
-                    "job \"%s\": %s%s. Checkpoint %u is in %s; `belay restart` goes on from there.",
-                    job->name, outcome->why.text, more, job->generation, launch->directory);
+    return complain(
+        outcome->status, "job \"%s\": %s%s. Checkpoint %u is in %s; `belay restart` goes on from there.",
+        job->name, outcome->why.text, more, job->generation, job_directory_name(launch->directory));
 }
 
 static void on_signal_in_pause(int signal, enum signal_meaning meaning)

@@ -1,5 +1,6 @@
 #include "tools/belay/supervisor/commit.h"
 
+#include "ckptd/bucket/bucket.h"
 #include "ckptd/files/log/format.h"
 #include "ckptd/store/deposit.h"
 #include "ckptd/store/lock.h"
@@ -33,6 +34,7 @@ static struct {
 
 static uint32_t busy_nodes;
 static bool is_held, is_waiting;
+static uint32_t in_doubt; /* a generation that has failed, and that a bucket may have all the same; or 0 */
 
 bool commit_is_busy(void)
 {
@@ -59,7 +61,10 @@ static void prepare_generation(void)
         return;
     if (launch->lock < 0)
         answer.result = directory_claim(launch, &answer.why);
+    if (answer.result == 0 && in_doubt != 0)
+        answer.result = bucket_withdraw(launch->directory, in_doubt, &answer.why);
     if (answer.result == 0) {
+        in_doubt = 0;
         sweep();
         answer.result = store_begin(launch->directory, &answer.why);
     }
@@ -79,6 +84,26 @@ static int compare_parts(const void *left, const void *right)
 {
     return strverscmp(((const struct manifest_part *)left)->name,
                       ((const struct manifest_part *)right)->name);
+}
+
+static int commit(const char *directory, const struct manifest *manifest, struct reason *why)
+{
+    int error = store_bucket_of(directory) ? bucket_commit(directory, manifest, why) : 0;
+    error = error < 0 ? error : store_commit(directory, manifest, why);
+    in_doubt = error < 0 && store_bucket_of(directory) ? manifest->job.generation : 0;
+    return error;
+}
+
+static void send_manifest(const struct manifest *manifest)
+{
+    struct bytes body = {0};
+    struct undo_position oldest = job_files_oldest(start.launch);
+    char *text = or_exit(manifest_format(manifest));
+    bytes_append(&body, &oldest, sizeof(oldest));
+    bytes_append(&body, text, strlen(text));
+    nodes_send(CHANNEL_MANIFEST, 0, body.data, body.end);
+    free(text);
+    free(body.data);
 }
 
 static void commit_generation(void)
@@ -107,13 +132,17 @@ static void commit_generation(void)
     terminal_settle(); /* a restart would not print again what came before the checkpoint */
     struct channel_answer answer = {0};
     answer.result = lock_is_lost() ? fail(&answer.why, -EBUSY, "another job has taken %s", launch->directory)
-                                   : store_commit(launch->directory, &manifest, &answer.why);
+                                   : commit(launch->directory, &manifest, &answer.why);
     if ((attempt.is_committed = answer.result == 0)) {
         launch->manifest.job.generation = attempt.generation;
         store_prune(launch->directory, launch->manifest.settings.keep);
         job_files_prune(launch);
         stdin_on_commit();
+        if (store_bucket_of(launch->directory))
+            send_manifest(&manifest);
     }
+    if (attempt.is_committed && store_bucket_of(launch->directory))
+        bucket_prune(launch->directory, launch->manifest.settings.keep);
     nodes_send(CHANNEL_COMMITTED, (int)attempt.number, &answer, sizeof(answer));
 }
 

@@ -82,6 +82,18 @@ void job_files_begin(void)
     uint32_t last = launch->lock < 0 ? 0 : position_at(launch->directory, true).start;
     launch->site.files.start = (uint32_t)max_u64(last, count > 0 ? logs[count - 1].position.start : 0) + 1;
     free(logs);
+    /* With a bucket, other hosts may have logs that this one knows nothing of. */
+    static uint32_t previous;
+    if (store_bucket_of(launch->directory))
+        previous = launch->site.files.start =
+            (uint32_t)max_u64(max_u64(launch->site.files.start, previous + 1), (uint64_t)time(NULL));
+    if (launch->first_start == 0 && !launch_puts_back(launch))
+        launch->first_start = launch->site.files.start;
+}
+
+struct undo_position job_files_oldest(const struct launch *launch)
+{
+    return position_at(launch->directory, false);
 }
 
 void job_files_announce(void)
@@ -105,7 +117,7 @@ void job_files_announce(void)
 void job_files_prune(const struct launch *launch)
 {
     if (!is_rehearsal())
-        undo_prune(launch->directory, position_at(launch->directory, false));
+        undo_prune(launch->directory, job_files_oldest(launch));
 }
 
 void job_files_end_attempt(void)

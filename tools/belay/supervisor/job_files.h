@@ -2,6 +2,7 @@
  * done, and removes undo logs. */
 #pragma once
 
+#include "ckptd/files/log/format.h"
 #include "tools/belay/supervisor/supervisor.h"
 
 /* At each start of the job. */
@@ -13,3 +14,5 @@ void job_files_announce(void);
 void job_files_prune(const struct launch *launch);
 /* After an attempt at a checkpoint, whatever came of it. */
 void job_files_end_attempt(void);
+/* The position from which logs are needed. */
+struct undo_position job_files_oldest(const struct launch *launch);

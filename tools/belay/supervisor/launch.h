@@ -38,8 +38,9 @@ struct launch {
     bool reports_bindings;
     bool has_cpu_shares; /* the scheduler has given each rank several */
     bool prints_counters;
-    uint32_t older;      /* the generation to try if this one proves damaged, or 0 */
-    uint32_t recoveries; /* rollbacks so far */
+    uint32_t older;       /* the generation to try if this one proves damaged, or 0 */
+    uint32_t first_start; /* see channel_start */
+    uint32_t recoveries;  /* rollbacks so far */
 
     struct hosts hosts; /* none for this machine alone */
     struct hosts spares;

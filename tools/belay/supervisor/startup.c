@@ -1,5 +1,6 @@
 #include "tools/belay/supervisor/startup.h"
 
+#include "ckptd/bucket/cache.h"
 #include "ckptd/store/lock.h"
 #include "ckptd/store/store.h"
 #include "ckptd/store/verify.h"
@@ -131,6 +132,7 @@ void startup_send_job(struct node *node, struct layout *layout)
         .files_flags = (launch_records_from_start(launch) || launch_puts_back(launch) ? FILES_RECORDED : 0) |
                        (launch_puts_back(launch) ? FILES_PUT_BACK : 0) |
                        (launch->is_forced ? FILES_FORCED : 0),
+        .first_start = launch->first_start,
         .arrives = arrives,
         .start = nodes.start,
         .lock_token = lock_token(),
@@ -189,6 +191,8 @@ static int on_hello(struct node *node, const struct channel_frame *frame, struct
     if (error == 0 && (error = startup_check_versions(nodes.layout, why)) == 0)
         error = choose_network(nodes.layout, why);
     nodes.start = nodes.layout->start;
+    if (error == 0 && store_bucket_of(start.launch->directory))
+        error = cache_claim(start.launch->directory, nodes.start, false, why);
     for (size_t i = 0; i < nodes.called_count && error == 0; i++) {
         if (nodes.called[i].index == NO_NODE)
             node_send(&nodes.called[i], CHANNEL_CLOSE, 0, NULL, 0);

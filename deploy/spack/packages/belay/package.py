@@ -18,6 +18,7 @@ class Belay(Package):  # type: ignore[misc]
     depends_on("cxx", type="build")  # Bazel looks for one
     for tool in ("bazel@4:", "help2man", "pkgconfig"):
         depends_on(tool, type="build")
+    depends_on("curl")
     depends_on("libisal")
     for library in ("hwloc", "jansson", "libev", "libfabric@1.17:", "libsodium", "numactl", "pmix@4:", "rdma-core@32:"):
         depends_on(library)
