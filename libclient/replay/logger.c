@@ -152,9 +152,10 @@ static ALWAYS_INLINE struct frame *end_entry(const struct peer *peer, unsigned k
         is_in_ring ? ring_payload(&peer->out, kind, length) : (unsigned char *)(entry + 1);
     if (is_in_ring) {
         memset(payload + length, 0, rest * sizeof(uint64_t) - length);
-        copy_streaming(entry + 1, payload, length);
+        course.digest = digest_long(course.digest, (const uint64_t *)payload, rest, (uint64_t *)(entry + 1));
+    } else {
+        course.digest = digest_words(course.digest, (const uint64_t *)payload, rest);
     }
-    course.digest = digest_words(course.digest, (const uint64_t *)payload, rest);
     return entry;
 }
 

@@ -6,6 +6,7 @@ DEPENDENCIES = {
         "//ckptd/ranks:cpu_sets",
         "//proto/process",
     ],
+    "digest_test": ["//libclient/replay:digest"],
     "formats_test": [
         "//proto/control",
         "//proto/image",
