@@ -10,14 +10,6 @@ cc_library(
     deps = ["//proto/network"],
 )
 
-exports_files(
-    [
-        "coordinator.c",
-        "coordinator.h",
-    ],
-    visibility = ["//tests:__subpackages__"],
-)
-
 cc_library(
     name = "log",
     srcs = ["log.c"],

@@ -10,10 +10,10 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#define UNSENT_MAX (8 * JOB_RANKS_MAX)
+#define UNSENT_MAX 32768
 /* For a user's clients together. Each rank is told of each one's end, and may not be reading. */
 #define USER_UNSENT_BYTES_MAX (512 * MIB)
-#define USER_UNSENT_FDS_MAX (2 * JOB_RANKS_MAX)
+#define USER_UNSENT_FDS_MAX 8192
 #define LINGER_SECONDS 1.0
 #define MESSAGES_PER_TURN 32
 #define FIRST_CLIENT_SECONDS 5.0

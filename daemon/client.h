@@ -22,6 +22,7 @@ struct client {
     ev_timer silence; /* until its first message */
     struct ucred credentials;
     struct user *user;
+    uint32_t protocol; /* as agreed in its hello */
     bool is_admin;
     struct list unsent;
     size_t unsent_count;

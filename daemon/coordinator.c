@@ -58,8 +58,8 @@ int coordinator_init(struct coordinator *coordinator, const struct layout *layou
                                         .end_rank = self->first_rank + self->rank_count};
     coordinator->ranks = calloc(coordinator->size + JOB_GUESTS_MAX, sizeof(*coordinator->ranks));
     coordinator->end_spawned = coordinator->size;
-    coordinator->frames_sent_to =
-        calloc(coordinator->size + JOB_GUESTS_MAX, sizeof(*coordinator->frames_sent_to));
+    coordinator->frames_sent_to = calloc(min_u64(coordinator->size + JOB_GUESTS_MAX, NOTE_ENTRIES_MAX),
+                                         sizeof(*coordinator->frames_sent_to));
     return coordinator->ranks && coordinator->frames_sent_to ? 0 : -ENOMEM;
 }
 
@@ -104,7 +104,14 @@ static uint32_t child(const struct coordinator *coordinator, unsigned which)
 
 static size_t bookmark_bytes(const struct coordinator *coordinator)
 {
-    return coordinator->end_spawned * sizeof(*coordinator->frames_sent_to);
+    return coordinator->by_sums ? 0 : min_u64(coordinator->end_spawned, NOTE_ENTRIES_MAX) * sizeof(uint64_t);
+}
+
+static size_t answer_bytes(const struct coordinator *coordinator)
+{
+    return coordinator->phase == CHECKPOINT_STOPPING                           ? bookmark_bytes(coordinator)
+           : coordinator->phase == CHECKPOINT_DRAINING && coordinator->by_sums ? sizeof(coordinator->balance)
+                                                                               : 0;
 }
 
 static void describe(const struct coordinator *coordinator, struct note *note, enum note_type type)
@@ -113,11 +120,15 @@ static void describe(const struct coordinator *coordinator, struct note *note, e
     note->attempt = coordinator->attempt;
     note->phase = (uint16_t)coordinator->phase;
     note->goal = coordinator->goal;
-    if ((type == NOTE_ANSWER && note->phase == CHECKPOINT_STOPPING) ||
-        (type == NOTE_ORDER && note->phase == CHECKPOINT_DRAINING)) {
+    note->by_sums = coordinator->by_sums;
+    note->wave = coordinator->wave;
+    if (type == NOTE_ANSWER)
+        note->length = (uint32_t)answer_bytes(coordinator);
+    else if (type == NOTE_ORDER && note->phase == CHECKPOINT_DRAINING)
         note->length = (uint32_t)bookmark_bytes(coordinator);
-        memcpy(note->frames, coordinator->frames_sent_to, note->length);
-    }
+    memcpy(note->frames,
+           coordinator->by_sums ? (const void *)&coordinator->balance : coordinator->frames_sent_to,
+           note->length);
 }
 
 static void tell_parent(struct coordinator *coordinator, const struct note *note)
@@ -141,8 +152,11 @@ static void tell_ranks(struct coordinator *coordinator, enum control_type type)
     message.attempt = coordinator->attempt;
     message.checkpoint.budget_ms = STOP_BUDGET_MS;
     message.checkpoint.is_paused = coordinator->is_paused || coordinator->goal != GOAL_GO_ON;
+    message.checkpoint.by_sums = coordinator->by_sums;
+    message.checkpoint.wave = coordinator->wave;
     FOR_EACH_HERE (rank, coordinator) {
-        message.checkpoint.frames = coordinator->frames_sent_to[rank];
+        message.checkpoint.frames =
+            rank < bookmark_bytes(coordinator) / sizeof(uint64_t) ? coordinator->frames_sent_to[rank] : 0;
         coordinator->actions->to_rank(coordinator->context, rank, &message);
     }
 }
@@ -255,9 +269,13 @@ static void name_spawned(struct coordinator *coordinator)
 
 static void enter(struct coordinator *coordinator, enum checkpoint_phase phase, int64_t now)
 {
+    bool is_new = phase != coordinator->phase;
     coordinator->phase = phase;
+    coordinator->wave = is_new ? 0 : coordinator->wave + 1;
+    coordinator->balance = 0;
     coordinator->deadline = now + phases[phase].seconds * SECOND;
-    coordinator->awaits_host = phases[phase].host_answer != 0 && !coordinator->is_committed;
+    coordinator->last_wave_at = is_new ? coordinator->deadline : coordinator->last_wave_at;
+    coordinator->awaits_host = is_new && phases[phase].host_answer != 0 && !coordinator->is_committed;
     coordinator->awaits_parent = coordinator->is_overdue = false;
     coordinator->unanswered = 0;
     bool concerns_ranks = phases[phase].order != 0 && !(phase == CHECKPOINT_CAPTURING && coordinator->stays);
@@ -274,6 +292,8 @@ static void enter(struct coordinator *coordinator, enum checkpoint_phase phase, 
     coordinator->awaited_children = tell_children(coordinator, &order);
     if (concerns_ranks)
         tell_ranks(coordinator, phases[phase].order);
+    if (!is_new)
+        return;
     if (phase == CHECKPOINT_DRAINING || (phase == CHECKPOINT_PREPARING && coordinator->goal == GOAL_MOVE))
         name_spawned(coordinator);
     if (phases[phase].host_order) {
@@ -288,10 +308,30 @@ static void enter(struct coordinator *coordinator, enum checkpoint_phase phase, 
         resume_ranks(coordinator);
 }
 
+static void drain_again(struct coordinator *coordinator, int64_t now)
+{
+    struct reason why;
+    if (coordinator->balance < 0 || coordinator->layout->node_count == 1)
+        abandon(coordinator,
+                fail(&why, -EPROTO, "the frames that its ranks have sent and received differ by %ld",
+                     coordinator->balance),
+                why.text);
+    else if (now >= coordinator->last_wave_at)
+        abandon(coordinator,
+                fail(&why, -ETIMEDOUT, "%ld frames between its nodes did not arrive within %d s",
+                     coordinator->balance, phases[CHECKPOINT_DRAINING].seconds),
+                why.text);
+    else
+        enter(coordinator, CHECKPOINT_DRAINING, now);
+}
+
 static void advance_if_all_answered(struct coordinator *coordinator, int64_t now)
 {
     while (coordinator_has_deadline(coordinator) && coordinator->unanswered == 0 &&
            !coordinator->awaits_host && coordinator->awaited_children == 0) {
+        if (coordinator->phase == CHECKPOINT_WAITING)
+            FOR_EACH_HERE (rank, coordinator)
+                coordinator->by_sums &= coordinator->ranks[rank].knows_sums;
         if (!is_root(coordinator)) {
             struct note answer;
             describe(coordinator, &answer, NOTE_ANSWER);
@@ -299,6 +339,11 @@ static void advance_if_all_answered(struct coordinator *coordinator, int64_t now
             coordinator->awaits_parent = true;
         } else if (coordinator->phase == CHECKPOINT_COMMITTING) {
             end(coordinator, 0, "");
+        } else if (coordinator->balance != 0) {
+            drain_again(coordinator, now);
+        } else if (!coordinator->by_sums && coordinator->end_spawned > NOTE_ENTRIES_MAX) {
+            abandon(coordinator, -ENOTSUP,
+                    "it has more processes than a library or belayd of release 0.2 can save");
         } else {
             enter(coordinator, coordinator->phase + 1, now);
         }
@@ -337,6 +382,7 @@ static void begin(struct coordinator *coordinator, uint32_t attempt, enum goal g
     coordinator->attempt = attempt;
     coordinator->generation = 0;
     coordinator->has_failed = coordinator->is_committed = false;
+    coordinator->by_sums = true;
     enter(coordinator, CHECKPOINT_WAITING, now);
     FOR_EACH_HERE (rank, coordinator)
         if (abandon_if_leaving(coordinator, rank))
@@ -437,12 +483,18 @@ void coordinator_lose_rank(struct coordinator *coordinator, uint32_t rank)
         abandon_over_rank(coordinator, rank, -ESHUTDOWN, "has died");
 }
 
+/* It wraps around, since anyone may say anything. */
+static void add_to_balance(struct coordinator *coordinator, uint64_t frames)
+{
+    coordinator->balance = (int64_t)((uint64_t)coordinator->balance + frames);
+}
+
 static void add_bookmarks(struct coordinator *coordinator, uint32_t rank,
                           const struct control_message *message)
 {
     for (uint64_t i = 0; i < message->bookmarks.count; i++) {
         const struct control_bookmark *bookmark = &message->bookmarks.entries[i];
-        if (bookmark->rank >= coordinator->end_spawned) {
+        if (bookmark->rank >= bookmark_bytes(coordinator) / sizeof(uint64_t)) {
             abandon_over_rank(coordinator, rank, -EBADMSG,
                               "reports frames sent to a rank that does not exist");
             return;
@@ -465,6 +517,8 @@ void coordinator_on_rank(struct coordinator *coordinator, uint32_t rank,
         abandon_over_rank(coordinator, rank, message->error, message->text);
         return;
     }
+    if (message->type == CONTROL_DRAINED && coordinator->by_sums)
+        add_to_balance(coordinator, message->checkpoint.frames);
     if (message->type == CONTROL_CAPTURED) {
         struct control_message image;
         control_init(&image, CONTROL_IMAGE);
@@ -515,6 +569,16 @@ void coordinator_on_host(struct coordinator *coordinator, const struct control_m
     }
 }
 
+static bool is_next(const struct coordinator *coordinator, const struct note *order)
+{
+    bool follows = order->wave > 0
+                       ? order->phase == CHECKPOINT_DRAINING && coordinator->phase == CHECKPOINT_DRAINING &&
+                             order->wave == coordinator->wave + 1
+                       : order->phase == coordinator->phase + 1 && order->phase <= CHECKPOINT_COMMITTING;
+    return follows &&
+           order->length == (order->phase == CHECKPOINT_DRAINING ? bookmark_bytes(coordinator) : 0);
+}
+
 static void on_parent(struct coordinator *coordinator, const struct note *note, int64_t now)
 {
     bool is_current = is_under_way(coordinator) && note->attempt == coordinator->attempt;
@@ -527,9 +591,9 @@ static void on_parent(struct coordinator *coordinator, const struct note *note, 
         coordinator->goal = note->goal;
         end(coordinator, note->error, note->error < 0 ? note->text : "");
     } else if (note->type == NOTE_ORDER && is_current && !coordinator->has_failed &&
-               note->phase == coordinator->phase + 1 && note->phase <= CHECKPOINT_COMMITTING &&
-               note->length == (note->phase == CHECKPOINT_DRAINING ? bookmark_bytes(coordinator) : 0)) {
+               is_next(coordinator, note)) {
         memcpy(coordinator->frames_sent_to, note->frames, note->length);
+        coordinator->by_sums &= note->by_sums != 0;
         coordinator->goal = note->goal;
         enter(coordinator, note->phase, now);
         advance_if_all_answered(coordinator, now);
@@ -546,9 +610,12 @@ static void on_child(struct coordinator *coordinator, unsigned which, const stru
     } else if (note->type == NOTE_FAILED && is_current && note->error < 0) {
         abandon(coordinator, note->error, note->text);
     } else if (note->type == NOTE_ANSWER && is_current && note->phase == coordinator->phase &&
-               (coordinator->awaited_children >> which & 1) &&
-               note->length == (note->phase == CHECKPOINT_STOPPING ? bookmark_bytes(coordinator) : 0)) {
-        for (size_t rank = 0; rank < note->length / sizeof(note->frames[0]); rank++)
+               (coordinator->awaited_children >> which & 1) && note->length == answer_bytes(coordinator)) {
+        if (note->phase == CHECKPOINT_WAITING)
+            coordinator->by_sums &= note->by_sums != 0;
+        if (coordinator->by_sums && note->length > 0)
+            add_to_balance(coordinator, (uint64_t)note->balance);
+        for (size_t rank = 0; !coordinator->by_sums && rank < note->length / sizeof(note->frames[0]); rank++)
             coordinator->frames_sent_to[rank] += note->frames[rank];
         coordinator->awaited_children &= ~(1U << which);
         advance_if_all_answered(coordinator, now);

@@ -2,14 +2,19 @@
  *
  *   IDLE -> WAITING      until every rank is past start-up
  *        -> PREPARING    the host makes room for a generation
- *        -> STOPPING     ranks park their threads, and report what they have sent
- *        -> DRAINING     ranks take in that many frames; the host saves stdio and PMI
+ *        -> STOPPING     ranks park their threads
+ *        -> DRAINING     ranks take in all frames; the host saves stdio and PMI
  *        -> CAPTURING    ranks fork their snapshots, and then all resume
  *        -> COMMITTING   the host stores the images and commits
  *        -> IDLE, or HALTED if the job is to stop, in which case the ranks have not resumed
  *
  * A job's nodes form a tree. A node is through a phase when its ranks, its host and its children are. It then
- * tells its parent, and the root orders the next. Bookmarks are added up on the way.
+ * tells its parent, and the root orders the next.
+ *
+ * A drain goes by sums. Each rank says how many more frames it has sent than received, and the tree adds that
+ * up. Nobody sends any more, so all have arrived when the sum is 0. Until then the root orders another wave.
+ * The library and the daemon of release 0.2 know only bookmarks: each rank says what it has sent to whom, and
+ * is told how many frames to wait for.
  *
  * Spawned processes take part as ranks do, but may end at any time. One that has said farewell is waited for
  * until its frames have arrived and the neighbours have been told. So every rank knows of its end before it
@@ -44,6 +49,7 @@ struct coordinator_rank {
     bool is_spawned;
     bool takes_part; /* it has been spawned on this node, and not dismissed */
     bool has_said_farewell;
+    bool knows_sums;
 };
 
 struct coordinator {
@@ -54,13 +60,16 @@ struct coordinator {
     uint32_t end_spawned;           /* past the last rank or spawned process */
     uint32_t first_rank, end_rank;  /* this node's */
     struct coordinator_rank *ranks; /* with the guests behind them */
-    uint64_t *frames_sent_to;
-    struct reason obstacle; /* at the root: why none can be taken now, or empty */
+    uint64_t *frames_sent_to;       /* for bookmarks */
+    struct reason obstacle;         /* at the root: why none can be taken now, or empty */
 
     enum checkpoint_phase phase;
     int64_t deadline; /* of the phase */
     uint32_t attempt;
     uint32_t generation; /* of this attempt, once it has one */
+    bool by_sums;        /* while WAITING: as far as this subtree goes */
+    uint32_t wave;
+    int64_t balance, last_wave_at;
     uint32_t unanswered;
     unsigned awaited_children; /* a bit for each */
     bool awaits_host;

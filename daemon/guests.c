@@ -78,6 +78,7 @@ void guests_place(struct job *job, uint32_t rank, uint32_t node, bool is_spawned
         coordinator_add_spawned(&job->coordinator, rank, node == job->layout->self);
     if (job->engine)
         engine_place_guest(job->engine, rank, node);
+    endings_review(job);
     update_obstacle(job);
 }
 
@@ -174,10 +175,8 @@ void on_join(struct client *client, struct control_message *message)
 
 bool guests_may_be_spawned(const struct job *job)
 {
-    bool may = !(job->description.flags & JOB_FOREIGN);
-    for (uint32_t node = 0; node < job->layout->node_count && job->engine; node++)
-        may &= job->layout->nodes[node].card.wire_newest >= WIRE_WITH_SPAWN;
-    return may;
+    return !(job->description.flags & JOB_FOREIGN) &&
+           (!job->engine || layout_speaks(job->layout, WIRE_WITH_SPAWN));
 }
 
 static bool is_reserved_by(const struct client *client, uint32_t rank)

@@ -6,6 +6,7 @@
 #include "daemon/network.h"
 #include "daemon/node.h"
 #include "proto/base/io.h"
+#include "proto/network/wire.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -83,6 +84,9 @@ static int check_description(const struct client *host, const struct control_job
         return error;
     if (wanted->size == 0 || wanted->size > JOB_RANKS_MAX)
         return fail(why, -EINVAL, "a job has 1 to %d ranks", JOB_RANKS_MAX);
+    if (wanted->flags & JOB_LOGGED && wanted->size > JOB_LOGGED_RANKS_MAX)
+        return fail(why, -EINVAL, "a job with --recovery replay has up to %d ranks; use --recovery restart",
+                    JOB_LOGGED_RANKS_MAX);
     LIST_FOR_EACH (node, &jobs) {
         const struct job *job = CONTAINER_OF(node, struct job, link);
         const struct control_job *other = &job->description;
@@ -105,6 +109,7 @@ static void job_free(struct job *job)
     user_refund(job->host->user, LIMIT_JOBS, job->is_charged);
     user_refund(job->host->user, LIMIT_ENDPOINTS, job->endpoints_charged);
     ev_timer_stop(EV_DEFAULT, &job->roll_call);
+    endings_close(job);
     close_fd(&job->ledger);
     coordinator_destroy(&job->coordinator);
     free(job->layout);
@@ -117,7 +122,7 @@ static int make_layout(struct job *job, const struct control_message *message, s
 {
     int64_t length =
         message->fd_count == 0 ? (int64_t)layout_bytes(1) : sealed_memfd_size(message->fds[0], why);
-    if (length < 0 || (uint64_t)length > layout_bytes(JOB_RANKS_MAX))
+    if (length < 0 || (uint64_t)length > layout_bytes(JOB_NODES_MAX))
         return fail(why, -EINVAL, "the job's layout is not in a sealed memfd of a possible size");
     if (!(job->layout = calloc(1, (size_t)length + 1)))
         return fail(why, -ENOMEM, "belayd is out of memory");
@@ -161,7 +166,7 @@ static int equip(struct job *job, struct control_message *message, struct reason
         return error;
     job->directory = strdup(message->text);
     job->ranks = calloc(message->job.size + JOB_GUESTS_MAX, sizeof(*job->ranks));
-    if (!job->directory || !job->ranks || checkpoints_open(job) < 0)
+    if (!job->directory || !job->ranks || checkpoints_open(job) < 0 || endings_open(job) < 0)
         return fail(why, -ENOMEM, "belayd is out of memory");
     for (uint32_t i = 0; i < message->job.size + JOB_GUESTS_MAX; i++) {
         job->ranks[i] = (struct rank){.inbox = -1, .kick = -1, .outbox = -1, .journal = -1};
@@ -170,10 +175,12 @@ static int equip(struct job *job, struct control_message *message, struct reason
     list_init(&job->joiners);
     if (job->description.flags & JOB_RESTORED)
         job->ranks_to_restore = job->layout->nodes[job->layout->self].rank_count;
-    job->description.flags &= ~(uint32_t)JOB_SPREAD;
+    job->description.flags &= ~(uint32_t)(JOB_SPREAD | JOB_RECYCLES);
     if (job->layout->node_count == 1)
         return 0;
     job->description.flags |= JOB_SPREAD;
+    if (!(job->description.flags & JOB_LOGGED) && layout_speaks(job->layout, WIRE_WITH_RECYCLING))
+        job->description.flags |= JOB_RECYCLES;
     struct engine_job_terms terms = {job->layout, job->description.flags, job->description.uid,
                                      job_is_above_limits(job), job};
     return engine_job_open(&terms, &job->engine, why);
@@ -247,8 +254,8 @@ bool rank_is_here(const struct job *job, uint32_t rank)
 
 void job_tell_ranks(const struct job *job, const struct control_message *message)
 {
-    for (uint32_t i = 0; i < job_member_count(job); i++)
-        client_send(job->ranks[i].events, message);
+    JOB_FOR_EACH_HERE (rank, job)
+        client_send(job->ranks[rank].events, message);
 }
 
 static struct counters own_counters(const struct rank *rank)
@@ -350,10 +357,7 @@ void rank_mark_gone(struct job *job, uint32_t index)
 {
     ledger_write_member(job, index, RANK_GONE);
     checkpoints_set_rank_phase(job, index, RANK_GONE);
-    struct control_message news;
-    control_init(&news, CONTROL_PEER_GONE);
-    news.rank = index;
-    job_tell_ranks(job, &news);
+    endings_tell_ranks(job, index);
 }
 
 void job_send_ranks_on(struct job *job)

@@ -3,6 +3,7 @@
 
 #include "daemon/client.h"
 #include "daemon/coordinator.h"
+#include "daemon/endings.h"
 #include "daemon/engine/engine.h"
 #include "proto/shm/segment.h"
 
@@ -45,6 +46,7 @@ struct job {
     struct rank *ranks;        /* all of the job's, with the guests behind them; only this node's are used */
     uint32_t ranks_to_restore;
     uint32_t guest_count;
+    struct endings endings;
     struct list joiners;
     bool is_charged;
     uint32_t endpoints_charged; /* for its ranks */
@@ -108,6 +110,11 @@ static inline uint32_t job_member_count(const struct job *job)
 {
     return job->description.size + job->guest_count;
 }
+
+/* This node's ranks, and then all guests. */
+#define JOB_FOR_EACH_HERE(rank, job)                                                    \
+    for (uint32_t rank = (job)->coordinator.first_rank; (rank) < job_member_count(job); \
+         (rank) = (rank) + 1 == (job)->coordinator.end_rank ? (job)->description.size : (rank) + 1)
 
 /* For any number. */
 bool rank_is_here(const struct job *job, uint32_t rank);

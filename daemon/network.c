@@ -54,19 +54,9 @@ void network_tell_children(struct job *job, const struct note *note)
     tell_neighbours_but(job, tree_parent(job->layout->self), note);
 }
 
-static void spread_gone(struct job *job, uint32_t source, uint32_t rank)
-{
-    struct note note;
-    note_init(&note, NOTE_GONE);
-    note.rank = rank;
-    job->ranks[rank].is_known_gone = true;
-    tell_neighbours_but(job, source, &note);
-    guests_on_gone(job, rank);
-}
-
 static void on_rank_flushed(void *job, uint32_t rank)
 {
-    spread_gone(job, NO_NODE, rank);
+    endings_spread(job, NO_NODE, rank);
 }
 
 void network_announce_gone(struct job *job, uint32_t rank)
@@ -91,11 +81,7 @@ static void retell(struct job *job, uint32_t node)
 {
     if (node != tree_parent(job->layout->self))
         guests_retell(job, node);
-    struct note note;
-    note_init(&note, NOTE_GONE);
-    for (note.rank = 0; note.rank < job_member_count(job); note.rank++)
-        if (job->ranks[note.rank].is_known_gone)
-            network_tell_node(job, node, &note);
+    endings_retell(job, node);
 }
 
 void network_announce_return(struct job *job)
@@ -131,12 +117,10 @@ static void on_note(void *context, uint32_t node, const void *bytes, size_t leng
         standby_on_note(job, node, &note);
     } else if (note.type == NOTE_JOIN || note.type == NOTE_GUEST) {
         guests_on_note(job, node, &note);
-    } else if (note.type != NOTE_GONE) {
+    } else if (note.type == NOTE_GONE) {
+        endings_on_note(job, node, &note);
+    } else {
         checkpoints_on_note(job, node, &note);
-    } else if (note.rank < job_member_count(job) && !rank_is_here(job, note.rank) &&
-               rank_phase(job, note.rank) != RANK_GONE) {
-        rank_mark_gone(job, note.rank);
-        spread_gone(job, node, note.rank);
     }
 }
 

@@ -62,9 +62,9 @@ void on_hello(struct client *client, struct control_message *message)
     int error = hello_check(message, &why);
     if (error == 0 && message->hello.job != 0 && !job_find_by_id(client, message->hello.job))
         error = fail(&why, -ENOENT, "belayd knows no job %016lx", message->hello.job);
-    uint32_t agreed = (uint32_t)min_u64(message->hello.newest, PROTOCOL_NEWEST);
+    client->protocol = (uint32_t)min_u64(message->hello.newest, PROTOCOL_NEWEST);
     control_init(message, CONTROL_REPLY);
-    message->hello.oldest = message->hello.newest = agreed;
+    message->hello.oldest = message->hello.newest = client->protocol;
     message->hello.is_private = node.is_private;
     int64_t age = clock_now() - node.born;
     message->hello.unsettled_ms = age < SETTLING ? (uint32_t)((SETTLING - age) / MILLISECOND) : 0;

@@ -5,6 +5,7 @@
 #include "daemon/ledger.h"
 #include "daemon/network.h"
 #include "daemon/placement.h"
+#include "proto/control/hello.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -41,16 +42,6 @@ static int take_inbox(struct rank *rank, struct control_message *message, struct
     rank->numa_node = placement_node_of_cpu(message->attach.cpu);
     placement_prefer(rank->inbox, segment_ring_offset((uint32_t)capacity, SEGMENT_RINGS), rank->numa_node);
     return 0;
-}
-
-static void exchange_news(struct job *job, struct client *newcomer)
-{
-    struct control_message news;
-    control_init(&news, CONTROL_PEER_GONE);
-    for (news.rank = 0; news.rank < job_member_count(job); news.rank++)
-        if (rank_phase(job, news.rank) == RANK_GONE)
-            client_send(newcomer, &news);
-    rank_announce_arrival(job, newcomer->rank);
 }
 
 static int check_attach(const struct client *client, const struct job *job,
@@ -96,6 +87,7 @@ void on_attach(struct client *client, struct control_message *message)
     if (job->ranks_to_restore > 0)
         guests_skip(job, message->attach.guests_met);
     job->coordinator.ranks[index].pid = client->credentials.pid;
+    job->coordinator.ranks[index].knows_sums = client->protocol >= PROTOCOL_WITH_SUMS;
     ledger_write_head(job);
     ledger_write_member(job, index, RANK_STARTING);
 
@@ -104,6 +96,8 @@ void on_attach(struct client *client, struct control_message *message)
     reply.attempt = job->last_dead_attempt;
     reply.welcome.patience_ms = job->layout->timeout_ms;
     reply.welcome.node = job->layout->self;
+    reply.welcome.ranks = (struct rank_range){job->coordinator.first_rank,
+                                              job->coordinator.end_rank - job->coordinator.first_rank};
     reply.welcome.job_flags = job->description.flags | (guests_may_be_spawned(job) ? JOB_MAY_SPAWN : 0);
     reply.welcome.host_pid = job->host->credentials.pid;
     if (job->ranks[index].is_down) {
@@ -112,7 +106,8 @@ void on_attach(struct client *client, struct control_message *message)
     }
     job->ranks[index].is_down = false;
     client_send(client, &reply);
-    exchange_news(job, client);
+    endings_tell_newcomer(job, client);
+    rank_announce_arrival(job, index);
     checkpoints_set_rank_phase(job, index, RANK_STARTING);
 }
 

@@ -225,7 +225,7 @@ static void lay_out_sinks(void)
             deposit->sink_count += tree->members[i].kind != MEMBER_ZOMBIE;
     deposit->sinks = must_allocate(deposit->sink_count, sizeof(*deposit->sinks));
     attempt.workers = must_allocate(deposit->sink_count, sizeof(*attempt.workers));
-    attempt.own_sinks = must_allocate(JOB_RANKS_MAX + JOB_GUESTS_MAX, sizeof(*attempt.own_sinks));
+    attempt.own_sinks = must_allocate(job.description.size + JOB_GUESTS_MAX, sizeof(*attempt.own_sinks));
     for (uint32_t rank = job.first_rank; rank < job.end_rank; rank++) {
         const struct saved_tree *tree = &deposit->trees[rank - job.first_rank];
         for (uint32_t i = 0; i < tree->header.count; i++) {
@@ -265,7 +265,7 @@ static void tie_spawned(struct rank_ties *ties)
 {
     for (uint32_t i = 0; i < JOB_GUESTS_MAX; i++) {
         uint32_t sink = attempt.own_sinks[job.description.size + i];
-        ties->spawned_in[i] = sink == 0 ? 0 : (uint16_t)(attempt.deposit.sinks[sink - 1].rank + 1);
+        ties->spawned_in[i] = sink == 0 ? 0 : attempt.deposit.sinks[sink - 1].rank + 1;
     }
 }
 

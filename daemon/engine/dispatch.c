@@ -27,6 +27,8 @@ static bool on_record(struct link *link, const struct wire_record *record)
         return on_meeting(link, record);
     case WIRE_OPEN:
         return inbound_on_open(link, record);
+    case WIRE_VACATE:
+        return inbound_on_vacate(link, record);
     case WIRE_LEND:
         return inbound_on_lend(link, record);
     case WIRE_LANE_WANTED:
@@ -37,6 +39,7 @@ static bool on_record(struct link *link, const struct wire_record *record)
         return outbound_on_lent(link, record);
     case WIRE_OPENED:
     case WIRE_CREDIT:
+    case WIRE_VACATED:
         return outbound_on_answer(link, record);
     case WIRE_NOTE:
     case WIRE_NOTE_TAKEN:

@@ -24,6 +24,7 @@ struct inbound {
     struct list in_route;
     struct list
         watched; /* empty unless it waits for its ring, has new frames, owes credit or may need a kick */
+    struct list waiting; /* empty unless all of the port's rings are taken */
     struct port *port;
     struct route *route;
     struct wire_open names;
@@ -31,12 +32,17 @@ struct inbound {
         producer; /* has no ring until the port has one ready, while it is lent, and after it closes */
     struct relayed *relayed;
     bool has_new_frames;
-    uint64_t returned;                /* the credit that the sender has */
-    uint64_t copied;                  /* bytes that the sender may still hold staged */
-    int64_t copy_due_at;              /* when their credit waits no longer */
+    bool is_wanted_back; /* by its sender, from a rank that can give it up only by consuming all */
+    uint64_t returned;   /* the credit that the sender has */
+    uint64_t copied;     /* bytes that the sender may still hold staged */
+    int64_t copy_due_at; /* when their credit waits no longer */
     uint32_t last_copy, last_request; /* counts of frames */
     int64_t kick_at;                  /* or 0 */
 };
+
+/* Opening one flow may close another, so these are served between passes, and never in a walk. */
+static struct list opening = {&opening, &opening};
+static struct list starved_ports = {&starved_ports, &starved_ports};
 
 static bool owes_for_copy(const struct inbound *in)
 {
@@ -45,14 +51,15 @@ static bool owes_for_copy(const struct inbound *in)
 
 static bool owes_credit(const struct inbound *in)
 {
-    return owes_for_copy(in) ||
+    return in->is_wanted_back || owes_for_copy(in) ||
            flow_marks_differ(&in->producer, in->returned, ring_mark(&in->producer), FLOW_OWED_SHARE);
 }
 
 static void stop_delivering(struct inbound *in)
 {
-    if (in->producer.ring)
-        in->relayed->link = NULL;
+    if (in->relayed)
+        in->relayed->flow = NULL;
+    in->relayed = NULL;
     in->producer.ring = NULL;
     list_detach(&in->watched);
 }
@@ -63,42 +70,139 @@ static void watch(struct inbound *in)
         list_append(&in->route->link->rail->receiving, &in->watched);
 }
 
-/* The sender has gone on to this connection, so whatever wrote to the ring before must stop first. */
-static bool is_still_written(const struct inbound *in)
+/* For one that has no ring to write to yet. */
+static void try_again(struct inbound *in)
 {
-    struct lane *lane = lane_find(in->port, in->names.source_rank);
-    if (lane && lane->id == in->relayed->lane) {
-        lane_revoke(lane);
+    if (list_is_empty(&in->watched))
+        list_append(&opening, &in->watched);
+}
+
+static void announce_frames(struct inbound *in)
+{
+    in->has_new_frames = false;
+    in->relayed->used_at = engine.now;
+    engine_has_served_rank = true;
+    /* The fence that a rank which stops polling makes for other ranks does not reach the daemon. */
+    atomic_thread_fence(memory_order_seq_cst);
+    if (!atomic_load(&in->producer.ring->polled)) {
+        segment_ring_doorbell(in->port->inbox, in->relayed->index);
+        port_wake(in->port);
+    }
+}
+
+static void let_go(struct inbound *in)
+{
+    if (in->producer.ring && in->has_new_frames)
+        announce_frames(in);
+    if (in->producer.ring && in->kick_at)
+        port_kick(in->port);
+    in->kick_at = 0;
+    stop_delivering(in);
+}
+
+static void close_flow(struct inbound *in)
+{
+    let_go(in);
+    list_remove(&in->waiting);
+    list_remove(&in->in_route);
+    tdelete(in, &in->route->link->inbound, compare_numbers);
+    free(in);
+}
+
+/* The rank will take all that is in the ring, so that is as good as consumed. */
+static void vacate(struct port *port, struct relayed *relayed)
+{
+    struct inbound *in = relayed->flow;
+    relayed_vacate(port, relayed);
+    if (in && in->producer.ring)
+        link_post(in->route->link, WIRE_VACATED, in->flow, &(uint64_t){ring_mark(&in->producer)},
+                  sizeof(uint64_t));
+    if (in)
+        close_flow(in);
+}
+
+/* Takes the ring that has been idle for longest. A flow keeps its own until it has got on, so that every turn
+ * is of use. */
+static bool vacate_one(struct port *port)
+{
+    struct relayed *oldest = NULL;
+    LIST_FOR_EACH (node, &port->rings_in) {
+        struct relayed *relayed = CONTAINER_OF(node, struct relayed, in_port);
+        const struct inbound *in = relayed->flow;
+        if ((in ? !in->producer.ring || ring_mark(&in->producer) == in->names.credit
+                : relayed_is_lent(port, relayed) || !relayed_is_settled(port, relayed)))
+            continue;
+        oldest = !oldest || relayed->used_at < oldest->used_at ? relayed : oldest;
+    }
+    if (oldest)
+        vacate(port, oldest);
+    return oldest;
+}
+
+/* The sender has gone on to this connection or this flow, so whatever wrote to the ring before must stop
+ * first. */
+static bool is_still_written(const struct inbound *in, const struct relayed *relayed)
+{
+    struct inbound *other = relayed->flow == in ? NULL : relayed->flow;
+    if (relayed_is_lent(in->port, relayed)) {
+        lane_revoke(lane_find(in->port, in->names.source_rank));
         return true;
     }
-    if (in->relayed->link == in->route->link) /* two rings have one name */
+    if (other && other->route->link != in->route->link) {
+        link_break(other->route->link, "the peer has left it for another");
+    } else if (other && in->port->job->flags & JOB_RECYCLES && other->flow < in->flow) {
+        close_flow(other);
+        return false;
+    } else if (other) { /* two rings have one name */
         route_fail_as_corrupt(in->route);
-    else if (in->relayed->link)
-        link_break(in->relayed->link, "the peer has left it for another");
-    return in->relayed->link;
+    }
+    return other;
+}
+
+/* Flows get rings in the order in which they have asked. */
+static int find_ring(struct inbound *in, struct relayed **relayed)
+{
+    struct port *port = in->port;
+    int error = 0;
+    if (!(*relayed = relayed_find(port, &in->names))) {
+        bool is_next = list_is_empty(&port->waiting) || port->waiting.next == &in->waiting;
+        error = is_next ? relayed_add(port, &in->names, relayed) : -EAGAIN;
+        if (error == -EAGAIN && is_next && vacate_one(port))
+            error = relayed_add(port, &in->names, relayed);
+    }
+    if (error != -EAGAIN)
+        list_detach(&in->waiting);
+    else if (list_is_empty(&in->waiting))
+        list_append(&port->waiting, &in->waiting);
+    if (error == -EAGAIN && list_is_empty(&port->starved))
+        list_append(&starved_ports, &port->starved);
+    return error;
 }
 
 /* How far an earlier connection, daemon or lane had got is read from the ring itself. */
 static bool take_ring_up(struct inbound *in)
 {
     struct port *port = in->port;
-    int error = in->names.capacity == port->capacity ? relayed_get(port, &in->names, &in->relayed) : -EINVAL;
-    if (error == -EAGAIN || (error == 0 && is_still_written(in))) {
-        watch(in);
-        return false;
-    }
+    struct relayed *relayed = in->relayed;
+    int error = in->names.capacity != port->capacity ? -EINVAL : relayed ? 0 : find_ring(in, &relayed);
     if (error < 0) {
         stop_delivering(in);
-        if (error != -EDQUOT)
+        if (error == -ENOSPC || error == -EINVAL)
             port_blame(port, error == -ENOSPC ? "more endpoints send to it than it has rings"
                                               : "its rings are not of its job's size");
         return false;
     }
-    in->relayed->link = in->route->link;
-    in->returned =
-        flow_take_up(&in->producer, port_ring(port, port->inbox, in->relayed->index), port->capacity);
+    try_again(in);
+    if (is_still_written(in, relayed))
+        return false;
+    in->relayed = relayed;
+    relayed->flow = in;
+    if (!relayed_make_ready(port, relayed, &in->names))
+        return false;
+    in->returned = flow_take_up(&in->producer, port_ring(port, port->inbox, relayed->index), port->capacity);
     /* Any of those may be a copy whose sender waits for its credit. */
     in->last_copy = (uint32_t)in->producer.sequence;
+    list_detach(&in->watched);
     watch(in);
     return true;
 }
@@ -107,10 +211,12 @@ static bool take_ring_up(struct inbound *in)
 static void answer_open(struct inbound *in)
 {
     struct port *port = in->port;
-    if (port->is_closed)
+    if (port->is_closed) {
         stop_delivering(in);
-    else if (!in->producer.ring && (!port->inbox || !take_ring_up(in)))
+        list_detach(&in->waiting);
+    } else if (!in->producer.ring && (!port->inbox || !take_ring_up(in))) {
         return;
+    }
     struct wire_opened opened = {ring_mark(&in->producer), in->returned, port->is_closed};
     link_post(in->route->link, WIRE_OPENED, in->flow, &opened, sizeof(opened));
 }
@@ -137,11 +243,48 @@ bool inbound_on_open(struct link *link, const struct wire_record *record)
         *in = (struct inbound){
             .flow = record->flow, .port = job_port(job, names->target_rank), .route = route, .names = *names};
         list_init(&in->watched);
+        list_init(&in->waiting);
         list_append(&route->inbound, &in->in_route);
         engine_index(in, &link->inbound, compare_numbers);
     }
+    in->names.credit = names->credit;
     answer_open(in);
     return true;
+}
+
+bool inbound_on_vacate(struct link *link, const struct wire_record *record)
+{
+    struct inbound *in = engine_find(&record->flow, &link->inbound, compare_numbers);
+    if (in && in->producer.ring && relayed_may_be_vacated(in->port))
+        vacate(in->port, in->relayed);
+    else if (in && in->producer.ring)
+        in->is_wanted_back = true, watch(in);
+    return record->length == 0;
+}
+
+int inbound_serve_waiting(void)
+{
+    int work = 0;
+    struct list due = {&due, &due};
+    for (struct list *node; (node = list_pop(&opening));)
+        list_append(&due, node);
+    while (!list_is_empty(&due)) {
+        struct inbound *in = CONTAINER_OF(due.next, struct inbound, watched);
+        list_detach(&in->watched);
+        answer_open(in);
+        work += in->producer.ring != NULL;
+    }
+    LIST_FOR_EACH (node, &starved_ports) {
+        struct port *port = CONTAINER_OF(node, struct port, starved);
+        for (struct list *first; (first = port->waiting.next) != &port->waiting; work++) {
+            answer_open(CONTAINER_OF(first, struct inbound, waiting));
+            if (port->waiting.next == first)
+                break;
+        }
+        if (list_is_empty(&port->waiting))
+            list_detach(node);
+    }
+    return work;
 }
 
 bool inbound_on_frame(struct link *link, const struct wire_record *record)
@@ -167,28 +310,6 @@ bool inbound_on_frame(struct link *link, const struct wire_record *record)
     in->has_new_frames = true;
     watch(in);
     return true;
-}
-
-static void announce_frames(struct inbound *in)
-{
-    in->has_new_frames = false;
-    engine_has_served_rank = true;
-    /* The fence that a rank which stops polling makes for other ranks does not reach the daemon. */
-    atomic_thread_fence(memory_order_seq_cst);
-    if (!atomic_load(&in->producer.ring->polled)) {
-        segment_ring_doorbell(in->port->inbox, in->relayed->index);
-        port_wake(in->port);
-    }
-}
-
-static void let_go(struct inbound *in)
-{
-    if (in->producer.ring && in->has_new_frames)
-        announce_frames(in);
-    if (in->producer.ring && in->kick_at)
-        port_kick(in->port);
-    in->kick_at = 0;
-    stop_delivering(in);
 }
 
 bool inbound_on_lend(struct link *link, const struct wire_record *record)
@@ -233,11 +354,6 @@ static bool return_credit(struct inbound *in, uint64_t consumed)
 
 static int serve(struct inbound *in)
 {
-    if (!in->producer.ring) {
-        if (!rail_must_wait(in->route->link->rail))
-            answer_open(in);
-        return in->producer.ring != NULL;
-    }
     if (in->has_new_frames)
         announce_frames(in);
     if (!in->kick_at && !owes_credit(in)) {
@@ -255,6 +371,14 @@ static int serve(struct inbound *in)
     if (in->kick_at && engine.now >= in->kick_at) {
         in->kick_at = 0;
         port_kick(in->port);
+    }
+    if (in->is_wanted_back && consumed == ring_mark(&in->producer) &&
+        !rail_must_wait(in->route->link->rail)) {
+        in->is_wanted_back = false;
+        link_post(in->route->link, WIRE_VACATED, in->flow, &consumed, sizeof(consumed));
+        in->returned = consumed;
+        ring_set_credit(&in->producer, consumed);
+        return 1;
     }
     return owes_credit(in) && return_credit(in, consumed);
 }
@@ -275,8 +399,7 @@ static bool arm(struct rail *rail)
         struct inbound *in = CONTAINER_OF(node, struct inbound, watched);
         in->kick_at = in->kick_at != 0;
         in->copy_due_at = 0;
-        if (in->producer.ring && owes_credit(in) &&
-            !atomic_exchange(&in->producer.ring->wants_credit, RING_WANTS_WAKING))
+        if (owes_credit(in) && !atomic_exchange(&in->producer.ring->wants_credit, RING_WANTS_WAKING))
             needs_fence = true;
     }
     return needs_fence;
@@ -298,18 +421,16 @@ void inbound_port_changed(struct port *port)
         struct route *route = port->job->routes[i];
         if (!route)
             continue;
-        LIST_FOR_EACH (entry, &route->inbound)
-            if (CONTAINER_OF(entry, struct inbound, in_route)->port == port)
-                answer_open(CONTAINER_OF(entry, struct inbound, in_route));
+        LIST_FOR_EACH (entry, &route->inbound) {
+            struct inbound *in = CONTAINER_OF(entry, struct inbound, in_route);
+            if (in->port == port)
+                (port->is_closed ? answer_open : try_again)(in);
+        }
     }
 }
 
 void inbound_close_all(struct route *route)
 {
-    for (struct list *node; (node = list_pop(&route->inbound));) {
-        struct inbound *in = CONTAINER_OF(node, struct inbound, in_route);
-        let_go(in);
-        tdelete(in, &route->link->inbound, compare_numbers);
-        free(in);
-    }
+    LIST_FOR_EACH (node, &route->inbound)
+        close_flow(CONTAINER_OF(node, struct inbound, in_route));
 }

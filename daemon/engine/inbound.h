@@ -5,11 +5,14 @@
 
 bool inbound_on_open(struct link *link, const struct wire_record *record);
 bool inbound_on_lend(struct link *link, const struct wire_record *record);
+bool inbound_on_vacate(struct link *link, const struct wire_record *record);
 bool inbound_on_frame(struct link *link, const struct wire_record *record);
 
 /* Wakes the ranks that frames have come for, and returns their credit. Returns 0 if there was nothing to do.
  */
 int inbound_serve(struct rail *rail);
+/* Between passes: goes on with flows that wait for a ring. It returns as inbound_serve() does. */
+int inbound_serve_waiting(void);
 /* Before sleeping: asks to be woken by ranks whose credit is awaited. */
 void inbound_arm(void);
 

@@ -32,6 +32,9 @@ struct port *job_port(struct engine_job *job, uint32_t rank)
         port->rank = rank;
         list_init(&port->link);
         list_init(&port->areas);
+        list_init(&port->rings_in);
+        list_init(&port->waiting);
+        list_init(&port->starved);
     }
     return job->ports[rank];
 }

@@ -24,9 +24,14 @@ struct port {
     struct segment *inbox, *outbox; /* whole, with their rings; NULL unless it is open */
     struct port_memory in, out;
     ev_io bell;
-    struct outbound **outbound; /* by ring */
-    uint32_t receipts_owed;     /* by those */
-    void *relayed;              /* a tsearch tree */
+    struct outbound **outbound;           /* by ring */
+    uint32_t receipts_owed;               /* by those */
+    uint64_t charged[SEGMENT_RINGS / 64]; /* a bit for each ring of the outbox */
+    struct counters counters;             /* of flows that have been closed */
+    void *relayed;                        /* a tsearch tree, without those that are vacant */
+    struct list rings_in;                 /* all of those */
+    struct list waiting;                  /* flows, for one of them */
+    struct list starved;                  /* among the ports that have such flows */
     uint32_t relayed_count;
     struct list areas;
     void *lanes; /* a tsearch tree, by the peer's rank */

@@ -124,6 +124,7 @@ static void port_free(struct port *port)
         close_fd(&port->bell.fd);
     }
     list_remove(&port->link);
+    list_remove(&port->starved);
     areas_remove_all(port);
     relayed_forget_all(port);
     unmap(port, &port->inbox);

@@ -20,12 +20,16 @@
 #define HEAT_MAX 65536
 
 /*  ASKING -> FLOWING -> LENDING -> LENT
+ *                   \> VACATING
  *
- * A lost connection, a refusal, a closed lane and the question whether all has arrived lead back to ASKING.
- * It is FINISHED when its rank has closed and all has arrived, or its target has ended. */
+ * A lost connection, a refusal, a closed lane, a vacated ring and the question whether all has arrived lead
+ * back to ASKING; or to IDLE if there is nothing to ask, so that it takes no ring at the other end. It is
+ * FINISHED when its rank has closed and all has arrived, or its target has ended. */
 enum flow_state {
+    IDLE,
     ASKING,
     FLOWING,
+    VACATING,
     LENDING,
     LENT,
     FINISHED,
@@ -38,6 +42,7 @@ struct outbound {
     struct port *port;
     struct route *route;
     struct wire_open names;
+    uint32_t index, generation; /* of its ring */
     enum flow_state state;
     bool owes_receipt;
     struct ring_end cursor; /* the next frame to send */
@@ -65,10 +70,30 @@ struct access {
 static void *flows; /* a tsearch tree */
 static uint64_t last_flow;
 
-static void activate(struct outbound *out)
+/* The rank may rename a ring as soon as it has credit for every frame. Call this after reading from it. */
+static bool has_ring(const struct outbound *out)
 {
-    if (out->state == FLOWING && list_is_empty(&out->active))
-        list_append(&out->route->link->rail->sending, &out->active);
+    if (!(out->port->job->flags & JOB_RECYCLES))
+        return true;
+    atomic_thread_fence(memory_order_acquire);
+    return atomic_load_explicit(&out->cursor.ring->generation, memory_order_relaxed) == out->generation;
+}
+
+static const struct frame *next_frame(const struct outbound *out)
+{
+    const struct frame *frame = ring_peek(&out->cursor);
+    return frame && has_ring(out) ? frame : NULL;
+}
+
+static bool is_all_credited(const struct outbound *out)
+{
+    return out->credit == out->furthest && !next_frame(out);
+}
+
+static bool is_wanted_back(const struct outbound *out)
+{
+    return out->port->job->flags & JOB_RECYCLES && atomic_load(&out->cursor.ring->turn) == RING_WANTED_BACK &&
+           !is_all_credited(out);
 }
 
 static void drop_key(struct outbound *out)
@@ -84,14 +109,6 @@ static void halt(struct outbound *out, enum flow_state state)
     out->is_copying = false;
     list_detach(&out->active);
     drop_key(out);
-}
-
-static void ask(struct outbound *out)
-{
-    halt(out, ASKING);
-    out->names.credit = out->credit;
-    if (out->route->is_met)
-        link_post(out->route->link, WIRE_OPEN, out->flow, &out->names, sizeof(out->names));
 }
 
 static void report_if_all_arrived(struct port *port)
@@ -118,25 +135,100 @@ static void finish(struct outbound *out)
     take_receipt(out);
 }
 
-/* An earlier daemon, or a lane, may have sent any of what is there. The other end says how much. */
-static void take_ring_up(struct outbound *out, struct ring *ring)
+static void ask(struct outbound *out)
 {
-    out->credit = flow_take_up(&out->cursor, ring, out->port->capacity);
+    if (out->port->job->flags & JOB_RECYCLES && is_all_credited(out)) {
+        halt(out, IDLE);
+        take_receipt(out);
+        return;
+    }
+    halt(out, ASKING);
+    out->names.credit = out->credit;
+    if (out->route->is_met)
+        link_post(out->route->link, WIRE_OPEN, out->flow, &out->names, sizeof(out->names));
+}
+
+static void pass_credit_on(struct outbound *out, uint64_t credit)
+{
+    struct ring *ring = out->cursor.ring;
+    bool was_short =
+        !ring_has_room(&out->cursor, FRAME_DATA, ring_payload_max(out->cursor.capacity), RING_CONTROL_SLOTS);
+    if (credit == out->credit) /* the ring may be another flow's by now */
+        return;
+    out->credit = credit;
+    ring_set_credit(&out->cursor, credit);
+    if (atomic_load(&ring->turn) != RING_IN_USE && is_all_credited(out))
+        atomic_store(&ring->turn, RING_IN_USE);
+    /* Sequentially consistent, as is the rank's store of what it wants before it reads the credit again. */
+    atomic_store(&ring->credit, credit);
+    uint32_t wants = atomic_load(&ring->wants_credit) ? atomic_exchange(&ring->wants_credit, 0) : 0;
+    /* It is polling for this, if it has used all that it had. */
+    engine_has_served_rank |= was_short;
+    if (wants)
+        port_wake(out->port);
+    if (wants & RING_WANTS_KICK)
+        port_kick(out->port);
+}
+
+/* For one whose target has ended. */
+static void discard_if_wanted_back(struct outbound *out)
+{
+    if (!is_wanted_back(out))
+        return;
+    ring_skip_published(&out->cursor);
+    pass_credit_on(out, out->furthest = ring_mark(&out->cursor));
+}
+
+/* It may have something to do. */
+static void activate(struct outbound *out)
+{
+    if (out->state == IDLE)
+        ask(out);
+    else if (out->state == FINISHED)
+        discard_if_wanted_back(out);
+    else if (out->state == FLOWING && list_is_empty(&out->active))
+        list_append(&out->route->link->rail->sending, &out->active);
+}
+
+static void close_flow(struct outbound *out)
+{
+    struct counters *counters = &out->port->counters;
+    counters->value[COUNTER_RELAYED_BYTES] += out->relayed_bytes;
+    counters->value[COUNTER_RDMA_BYTES] += out->rdma_bytes;
+    counters->value[COUNTER_SOCKET_BYTES] += out->socket_bytes;
+    halt(out, FINISHED);
+    out->port->outbound[out->index] = NULL;
+    list_remove(&out->in_route);
+    tdelete(out, &flows, compare_numbers);
+    free(out);
+}
+
+/* An earlier daemon, or a lane, may have sent any of what is there. The other end says how much. */
+static void take_ring_up(struct outbound *out)
+{
+    out->credit = flow_take_up(&out->cursor, out->cursor.ring, out->port->capacity);
     out->furthest = ring_mark(&out->cursor);
+    if (!has_ring(out))
+        out->furthest = out->credit;
     ask(out);
 }
 
 static void open_flow(struct port *port, uint32_t index)
 {
-    if (!port_charge(port, &port->out, ring_bytes(port->capacity)))
+    if (!(port->charged[index / 64] >> index % 64 & 1) &&
+        !port_charge(port, &port->out, ring_bytes(port->capacity)))
         return;
+    port->charged[index / 64] |= 1ULL << index % 64;
     struct engine_job *job = port->job;
     struct ring *ring = port_ring(port, port->outbox, index);
+    uint32_t generation = job->flags & JOB_RECYCLES ? atomic_load(&ring->generation) : 0;
     const volatile struct ring *header = ring;
     struct wire_open names = {
         job_on_wire(job), port->rank, header->target_rank, header->source_endpoint, header->target_endpoint,
         port->capacity,   0};
     uint32_t node = job_node_of(job, names.target_rank);
+    if (generation % 2 == 1) /* the doorbell will ring again */
+        return;
     if (node == NO_NODE || node == job->layout->self) {
         port_blame(port, SCRIBBLED);
         return;
@@ -146,11 +238,14 @@ static void open_flow(struct port *port, uint32_t index)
                              .port = port,
                              .route = route_between(job, node, port->rank, names.target_rank),
                              .names = names,
+                             .index = index,
+                             .generation = generation,
+                             .cursor.ring = ring,
                              .heat_wanted = HEAT_FIRST};
     list_init(&out->active);
     list_append(&out->route->outbound, &out->in_route);
     engine_index(out, &flows, compare_numbers);
-    take_ring_up(out, ring);
+    take_ring_up(out);
 }
 
 static void answer_doorbell(struct port *port)
@@ -160,10 +255,16 @@ static void answer_doorbell(struct port *port)
         unsigned word = (unsigned)__builtin_ctzl(words);
         for (uint64_t bits = atomic_exchange(&outbox->doorbell[word], 0); bits; bits &= bits - 1) {
             uint32_t index = word * 64 + (unsigned)__builtin_ctzl(bits);
-            if (port->outbound[index])
-                activate(port->outbound[index]);
-            else
-                open_flow(port, index);
+            struct outbound *out = port->outbound[index];
+            if (out && has_ring(out)) {
+                activate(out);
+                continue;
+            }
+            if (out) {
+                take_receipt(out);
+                close_flow(out);
+            }
+            open_flow(port, index);
         }
     }
 }
@@ -281,7 +382,7 @@ static void seek_lane(struct outbound *out)
 static int serve(struct outbound *out)
 {
     int work = 0;
-    for (const struct frame *slot; (slot = ring_peek(&out->cursor)); work++) {
+    for (const struct frame *slot; (slot = next_frame(out)); work++) {
         struct frame frame;
         memcpy(&frame, slot, sizeof(frame));
         atomic_signal_fence(memory_order_seq_cst); /* the checks are of the copy */
@@ -298,13 +399,19 @@ static int serve(struct outbound *out)
             !send_frame(out, &frame))
             return work;
     }
-    if ((out->owes_receipt || out->heat >= out->heat_wanted) && rail_must_wait(out->route->link->rail))
+    bool vacates = is_wanted_back(out);
+    if ((out->owes_receipt || vacates || out->heat >= out->heat_wanted) &&
+        rail_must_wait(out->route->link->rail))
         return work;
     list_detach(&out->active);
-    if (out->owes_receipt)
+    if (out->owes_receipt) {
         ask(out);
-    else if (out->heat >= out->heat_wanted)
+    } else if (vacates) {
+        halt(out, VACATING);
+        link_post(out->route->link, WIRE_VACATE, out->flow, "", 0);
+    } else if (out->heat >= out->heat_wanted) {
         seek_lane(out);
+    }
     return work;
 }
 
@@ -339,6 +446,7 @@ void outbound_settle(struct port *port)
         answer_doorbell(port);
     if (port->is_closed)
         list_detach(&port->link);
+    port->awaits_receipts = false;
     for (uint32_t index = 0; port->outbox && index < SEGMENT_RINGS; index++) {
         struct outbound *out = port->outbound[index];
         if (out && out->state != FINISHED && !out->owes_receipt) {
@@ -351,28 +459,11 @@ void outbound_settle(struct port *port)
     report_if_all_arrived(port);
 }
 
-static void pass_credit_on(struct outbound *out, uint64_t credit)
-{
-    struct ring *ring = out->cursor.ring;
-    bool was_short =
-        !ring_has_room(&out->cursor, FRAME_DATA, ring_payload_max(out->cursor.capacity), RING_CONTROL_SLOTS);
-    out->credit = credit;
-    ring_set_credit(&out->cursor, credit);
-    /* Sequentially consistent, as is the rank's store of what it wants before it reads the credit again. */
-    atomic_store(&ring->credit, credit);
-    uint32_t wants = atomic_load(&ring->wants_credit) ? atomic_exchange(&ring->wants_credit, 0) : 0;
-    /* It is polling for this, if it has used all that it had. */
-    engine_has_served_rank |= was_short;
-    if (wants)
-        port_wake(out->port);
-    if (wants & RING_WANTS_KICK)
-        port_kick(out->port);
-}
-
 static bool on_opened(struct outbound *out, const struct wire_opened *opened)
 {
     if (opened->is_gone) {
         finish(out);
+        discard_if_wanted_back(out);
         return true;
     }
     if (!ring_mark_is_between(opened->next, out->credit, out->furthest) ||
@@ -381,15 +472,36 @@ static bool on_opened(struct outbound *out, const struct wire_opened *opened)
     ring_seek(&out->cursor, opened->next);
     pass_credit_on(out, opened->credit);
     out->state = FLOWING;
-    if (ring_peek(&out->cursor))
+    if (!next_frame(out))
+        (out->port->is_closed ? finish : take_receipt)(out);
+    if (next_frame(out) || is_wanted_back(out))
         activate(out);
-    else if (out->port->is_closed)
-        finish(out);
-    else
-        take_receipt(out);
     const struct lane *lane = lane_find(out->port, out->names.target_rank);
     out->heat = lane && lane->state == LANE_UP ? out->heat_wanted : out->heat;
     return true;
+}
+
+static bool on_credit(struct outbound *out, uint64_t credit, bool is_last)
+{
+    if (!ring_mark_is_between(credit, out->credit, ring_mark(&out->cursor)))
+        return false;
+    if (is_last)
+        ring_seek(&out->cursor, credit);
+    pass_credit_on(out, credit);
+    if (is_last)
+        ask(out);
+    return true;
+}
+
+static bool awaits(const struct outbound *out, const struct wire_record *record)
+{
+    const struct wire_opened *opened = (const void *)(record + 1);
+    enum wire_type answer = record->type;
+    return answer == WIRE_OPENED
+               ? out->state == ASKING ||
+                     (opened->is_gone && (out->state == FLOWING || out->state == VACATING))
+               : out->state == FLOWING ||
+                     (answer == WIRE_VACATED && (out->state == VACATING || out->state == LENDING));
 }
 
 bool outbound_on_answer(struct link *link, const struct wire_record *record)
@@ -398,16 +510,12 @@ bool outbound_on_answer(struct link *link, const struct wire_record *record)
     struct outbound *out = engine_find(&record->flow, &flows, compare_numbers);
     if (record->length != (record->type == WIRE_OPENED ? sizeof(struct wire_opened) : sizeof(*body)))
         return false;
-    if (!out || out->route->link != link || out->state != (record->type == WIRE_OPENED ? ASKING : FLOWING))
+    if (!out || out->route->link != link || !awaits(out, record))
         return true;
-    bool is_possible = record->type == WIRE_OPENED
-                           ? on_opened(out, (const struct wire_opened *)body)
-                           : ring_mark_is_between(*body, out->credit, ring_mark(&out->cursor));
-    if (!is_possible) {
+    if (record->type == WIRE_OPENED ? !on_opened(out, (const struct wire_opened *)body)
+                                    : !on_credit(out, *body, record->type == WIRE_VACATED)) {
         route_fail_as_corrupt(out->route);
         halt(out, FINISHED);
-    } else if (record->type == WIRE_CREDIT) {
-        pass_credit_on(out, *body);
     }
     return true;
 }
@@ -431,7 +539,7 @@ bool outbound_on_lent(struct link *link, const struct wire_record *record)
         pass_credit_on(out, lent->credit);
         out->state = LENT;
         lane_lend(lane, &(struct lent_ring){lent->next, lent->index, out->names.source_endpoint,
-                                            out->names.target_endpoint});
+                                            out->names.target_endpoint, out->index, out->generation});
     }
     return true;
 }
@@ -462,12 +570,13 @@ void outbound_on_lane_closed(struct port *port, uint32_t peer, bool has_served)
     for (struct outbound *out; (out = next_flow_to(port, peer, &index));) {
         out->heat_wanted = has_served ? HEAT_FIRST : out->heat_wanted;
         if (out->state == LENT)
-            take_ring_up(out, out->cursor.ring);
+            take_ring_up(out);
     }
 }
 
 void outbound_count(const struct port *port, struct counters *counters)
 {
+    counters_add(counters, &port->counters);
     for (uint32_t index = 0; port->outbound && index < SEGMENT_RINGS; index++) {
         const struct outbound *out = port->outbound[index];
         if (!out)
@@ -482,7 +591,7 @@ void outbound_suspend(struct route *route)
 {
     LIST_FOR_EACH (node, &route->outbound) {
         struct outbound *out = CONTAINER_OF(node, struct outbound, in_route);
-        if (out->state == FLOWING || out->state == LENDING)
+        if (out->state == FLOWING || out->state == VACATING || out->state == LENDING)
             halt(out, ASKING);
     }
 }
@@ -496,10 +605,6 @@ void outbound_resume(struct route *route)
 
 void outbound_close_all(struct route *route)
 {
-    for (struct list *node; (node = list_pop(&route->outbound));) {
-        struct outbound *out = CONTAINER_OF(node, struct outbound, in_route);
-        halt(out, FINISHED);
-        tdelete(out, &flows, compare_numbers);
-        free(out);
-    }
+    LIST_FOR_EACH (node, &route->outbound)
+        close_flow(CONTAINER_OF(node, struct outbound, in_route));
 }

@@ -25,6 +25,6 @@ bool outbound_on_lent(struct link *link, const struct wire_record *record);
 
 void outbound_count(const struct port *port, struct counters *counters);
 
-/* WIRE_OPENED and WIRE_CREDIT. */
+/* WIRE_OPENED, WIRE_CREDIT and WIRE_VACATED. */
 bool outbound_on_answer(struct link *link, const struct wire_record *record);
 void outbound_on_access(struct driver_access *access, int error);

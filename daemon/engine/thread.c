@@ -63,7 +63,7 @@ static int pass(void)
         work += links_take_put_off(rail);
         work += serve_rail(rail);
     }
-    work += remote_keys_serve();
+    work += remote_keys_serve() + inbound_serve_waiting();
     /* One rail's records can be answered on another. */
     LIST_FOR_EACH (node, &engine.rails)
         work += links_flush((struct rail *)node);

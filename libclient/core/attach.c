@@ -20,6 +20,7 @@
 
 #define EAGER_MAX_DEFAULT (16 * KIB)
 #define PARTS_MAX (64 * KIB) /* up to here, a round trip costs more than the copies through the rings */
+#define RINGS_DEFAULT 64
 #define ATTACH_MIN_DEFAULT (32 * KIB)
 
 static int read_setting(const char *name, uint64_t max, uint64_t *value, struct reason *why)
@@ -80,13 +81,15 @@ static int attach_as_rank(const char *address, struct reason *why)
 
 static int read_settings(struct reason *why)
 {
-    uint64_t eager_max = EAGER_MAX_DEFAULT, lanes_max = LANES_MAX;
+    uint64_t eager_max = EAGER_MAX_DEFAULT, lanes_max = LANES_MAX, rings = RINGS_DEFAULT;
     core.attach_min = ATTACH_MIN_DEFAULT;
     int error = read_setting("BELAY_EAGER_MAX", ring_payload_max(RING_PAYLOAD_MIN), &eager_max, why);
     core.eager_max = (uint32_t)eager_max;
     core.parts_max = eager_max == EAGER_MAX_DEFAULT ? PARTS_MAX : 0;
     error = error < 0 ? error : read_setting(ENV_LANES, LANES_MAX, &lanes_max, why);
     core.lanes_max = (uint32_t)lanes_max;
+    error = error < 0 ? error : read_setting("BELAY_RINGS", SEGMENT_RINGS / 4, &rings, why);
+    core.rings_wanted = (uint32_t)max_u64(rings, 1);
     return error < 0 ? error : read_setting("BELAY_ATTACH_MIN", UINT64_MAX, &core.attach_min, why);
 }
 

@@ -4,11 +4,13 @@
 #include "libclient/core/inbox.h"
 #include "libclient/core/lanes.h"
 #include "libclient/core/layer.h"
+#include "libclient/core/outbox.h"
 #include "libclient/core/progress.h"
 #include "libclient/core/queues.h"
 #include "libclient/core/region.h"
 #include "libclient/core/sequencing.h"
 #include "libclient/core/session.h"
+#include "libclient/core/shelf.h"
 #include "libclient/core/staging.h"
 #include "libclient/core/transfer.h"
 #include "libclient/core/transient.h"
@@ -20,6 +22,8 @@
 
 #define RETRY_FIRST (100 * MICROSECOND)
 #define STANDING_PATIENCE (100 * MILLISECOND)
+#define WAVES_IN_HASTE \
+    3 /* of a drain. Later ones are answered after a pause, which leaves the CPUs to the engines. */
 #define RETRY_LONGEST (50 * MILLISECOND)
 
 static const struct imager *imager;
@@ -31,7 +35,7 @@ static bool is_resume_due;
 static unsigned holds;
 
 static struct {
-    bool is_under_way;
+    bool is_under_way, by_sums;
     uint32_t attempt;
     uint64_t expected;
 } drain;
@@ -120,6 +124,17 @@ static bool takes_part(const struct link *link)
     return link->rank < core.size || !link->gone;
 }
 
+static void add_bookmark(struct control_message *message, uint32_t rank, uint64_t frames)
+{
+    if (frames > 0)
+        message->bookmarks.entries[message->bookmarks.count++] =
+            (struct control_bookmark){.frames = frames, .rank = rank};
+    if (message->bookmarks.count == CONTROL_BOOKMARKS_MAX) {
+        session_tell(message);
+        message->bookmarks.count = 0;
+    }
+}
+
 static void send_bookmarks(uint32_t attempt)
 {
     struct control_message message;
@@ -127,14 +142,13 @@ static void send_bookmarks(uint32_t attempt)
     message.attempt = attempt;
     LIST_FOR_EACH (node, &core.peers) {
         const struct peer *peer = CONTAINER_OF(node, struct peer, all);
-        if (peer->out.sequence > 0 && takes_part(peer->link))
-            message.bookmarks.entries[message.bookmarks.count++] =
-                (struct control_bookmark){.frames = peer->out.sequence, .rank = peer->link->rank};
-        if (message.bookmarks.count == CONTROL_BOOKMARKS_MAX || node->next == &core.peers) {
-            session_tell(&message);
-            message.bookmarks.count = 0;
-        }
+        add_bookmark(&message, peer->link->rank, takes_part(peer->link) ? peer->out.sequence : 0);
     }
+    for (unsigned index = 0; index < BELAY_ENDPOINTS_MAX; index++)
+        for (uint32_t rank = 0; core.endpoints[index] && core.endpoints[index]->shelf && rank < core.size;
+             rank++)
+            add_bookmark(&message, rank, core.endpoints[index]->shelf[rank].sent);
+    session_tell(&message);
 }
 
 static void on_stop(const struct control_message *message)
@@ -146,9 +160,9 @@ static void on_stop(const struct control_message *message)
         checkpoint_resume();
         return;
     }
-    if (stopped)
+    if (stopped && !message->checkpoint.by_sums)
         send_bookmarks(message->attempt);
-    else
+    if (!stopped)
         events_conclude(BELAY_EVENT_CONTINUE);
     answer(CONTROL_STOPPED, message->attempt, error, &why, -1);
 }
@@ -163,31 +177,41 @@ bool checkpoint_is_draining(void)
 void checkpoint_drain(void)
 {
     inbox_take(INTAKE_HOLD);
-    uint64_t received = 0;
+    struct frame_counts counts = shelf_counts();
     LIST_FOR_EACH (node, &core.peers) {
         struct peer *peer = CONTAINER_OF(node, struct peer, all);
         transfer_close_claim(peer);
-        received += takes_part(peer->link) ? peer->in.sequence : 0;
+        counts.sent += takes_part(peer->link) ? peer->out.sequence : 0;
+        counts.received += takes_part(peer->link) ? peer->in.sequence : 0;
     }
-    struct reason why;
+    struct reason why = {""};
     int error = 0;
     if (atomic_load(&gate.flags) & GATE_BROKEN)
         error = fail(&why, -EIO, "could not take in the messages that are on their way to it");
-    else if (received < drain.expected && core.outbox)
+    else if (!drain.by_sums && counts.received < drain.expected && core.outbox)
         return;
-    else if (received != drain.expected)
-        error =
-            fail(&why, -EPROTO, "has received %lu frames where its peers sent %lu", received, drain.expected);
+    else if (!drain.by_sums && counts.received != drain.expected)
+        error = fail(&why, -EPROTO, "has received %lu frames where its peers sent %lu", counts.received,
+                     drain.expected);
     drain.is_under_way = false;
-    answer(CONTROL_DRAINED, drain.attempt, error, &why, -1);
+    struct control_message message;
+    control_init(&message, CONTROL_DRAINED);
+    message.attempt = drain.attempt;
+    message.checkpoint.frames = counts.sent - counts.received;
+    control_set_error(&message, error, why.text);
+    session_tell(&message);
 }
 
 static void on_drain(const struct control_message *message)
 {
     drain.is_under_way = true;
     drain.attempt = message->attempt;
+    drain.by_sums = message->checkpoint.by_sums;
     drain.expected = message->checkpoint.frames;
-    checkpoint_drain();
+    if (message->checkpoint.wave < WAVES_IN_HASTE)
+        checkpoint_drain();
+    else
+        inbox_take(INTAKE_HOLD);
 }
 
 static void on_stand_still(void)
@@ -226,6 +250,7 @@ static void come_back(const char *daemon_address, bool is_move)
     links_forget();
     peers_forget_rings();
     inbox_forget_rings();
+    outbox_forget_rings();
     sequencer_forget();
     if (restored)
         lanes_note_restart();

@@ -47,6 +47,7 @@ struct belay_endpoint {
     struct layer_endpoint *layer; /* NULL for the application's */
     struct matcher matcher;
     struct refusal *refusals;
+    struct shelved *shelf; /* by rank, or NULL */
     struct list claimed;   /* messages that a probe has taken */
     struct list unhandled; /* active messages whose tag has no handler */
     struct handler handlers[BELAY_HANDLERS];
@@ -58,6 +59,7 @@ enum chore {
     CHORE_PEERS_GONE = 2,
     CHORE_ACTIVE_MESSAGES = 4,
     CHORE_CHECKPOINT_EVENT = 8,
+    CHORE_MANY_PEERS = 16,
 };
 
 struct core {
@@ -88,7 +90,10 @@ struct core {
     uint32_t yield_mask;      /* an idle pass yields when these bits of their count are clear */
     uint32_t lane_yield_mask; /* and these */
     uint32_t lanes_max;
-    struct segment *outbox; /* NULL in a job on one node */
+    uint32_t rings_wanted,
+        rings_max; /* to other nodes, and as many from them. The second is 0 if they cannot be recycled. */
+    struct rank_range node_ranks; /* none if the daemon has not said */
+    struct segment *outbox;       /* NULL in a job on one node */
 
     /* Read without the gate. */
     _Atomic(struct list *) posted; /* layers' operations that other threads have ended, the newest first */
@@ -99,6 +104,7 @@ struct core {
 
     struct list peers;
     struct link **links; /* by rank */
+    uint64_t *gone;      /* a bit for each rank */
     struct belay_endpoint *endpoints[BELAY_ENDPOINTS_MAX];
 };
 
@@ -135,6 +141,18 @@ extern struct watchers watchers __attribute__((visibility("hidden")));
 static inline uint32_t core_members_max(void)
 {
     return core.size + JOB_GUESTS_MAX;
+}
+
+static inline bool core_is_gone(uint32_t rank)
+{
+    return core.gone[rank / 64] >> rank % 64 & 1;
+}
+
+/* Whether it is known to be on another node. */
+static inline bool core_is_elsewhere(uint32_t rank)
+{
+    return rank < core.size && core.node_ranks.count > 0 &&
+           rank - core.node_ranks.first >= core.node_ranks.count;
 }
 
 /* Ends the library's use in this process, for a failure with no caller to tell, and wakes every waiter. */

@@ -35,8 +35,9 @@ static int start_library(const uint64_t *job, unsigned flags)
     core.ranks_known = core.size;
     core.links = pool_alloc_zeroed(core_members_max() * sizeof(void *));
     core.watched = pool_alloc(SEGMENT_RINGS * sizeof(void *));
-    error = core.links && core.watched ? sequencer_start(last_error())
-                                       : fail(last_error(), -ENOMEM, "out of memory");
+    core.gone = pool_alloc_zeroed((core_members_max() / 64 + 1) * sizeof(*core.gone));
+    error = core.links && core.watched && core.gone ? sequencer_start(last_error())
+                                                    : fail(last_error(), -ENOMEM, "out of memory");
     if (error == 0)
         error = service_start(last_error());
     if (error < 0)

@@ -21,6 +21,7 @@ struct held_frame {
 static struct list held_for_anyone = {&held_for_anyone, &held_for_anyone};
 static struct list held_for_application = {&held_for_application, &held_for_application};
 
+static struct ring *rings[SEGMENT_RINGS]; /* that are mapped */
 static struct peer *peer_by_ring[SEGMENT_RINGS];
 static unsigned polled_count;
 static unsigned one_sided_frames;
@@ -70,10 +71,17 @@ void inbox_hold(struct peer *peer, const struct frame *frame, const void *payloa
     if (!held)
         return;
     held->peer = peer;
+    peer->keepsakes++;
     held->frame = *frame;
     copy_bytes(held->payload, payload, frame->length);
     list_append(is_for_anyone(peer, frame->kind) ? &held_for_anyone : &held_for_application, &held->link);
     core_add_chore(CHORE_HELD_FRAMES);
+}
+
+static void held_free(struct held_frame *held)
+{
+    held->peer->keepsakes--;
+    pool_free(held, sizeof(*held) + held->frame.length);
 }
 
 static void hold(struct peer *peer, const struct frame *frame, const void *payload)
@@ -90,7 +98,7 @@ void inbox_sort_held(void)
     while ((node = list_pop(&all))) {
         struct held_frame *held = CONTAINER_OF(node, struct held_frame, link);
         hold(held->peer, &held->frame, held->payload);
-        pool_free(held, sizeof(*held) + held->frame.length);
+        held_free(held);
     }
 }
 
@@ -101,7 +109,7 @@ int inbox_deliver_held(bool by_service)
     while ((node = list_pop(&held_for_anyone)) || (!by_service && (node = list_pop(&held_for_application)))) {
         struct held_frame *held = CONTAINER_OF(node, struct held_frame, link);
         deliver(held->peer, &held->frame, held->payload);
-        pool_free(held, sizeof(*held) + held->frame.length);
+        held_free(held);
         frames++;
     }
     if (!by_service)
@@ -178,7 +186,7 @@ static ALWAYS_INLINE int take_frames(struct peer *peer, const struct frame *fram
     return frames;
 }
 
-static struct peer *open_ring(uint32_t index)
+static struct ring *map_ring(uint32_t index)
 {
     uint32_t capacity = core.inbox->ring_capacity;
     if (core.outbox && segment_is_unbacked(core.inbox, index)) {
@@ -187,26 +195,47 @@ static struct peer *open_ring(uint32_t index)
         core_wake_engine();
         return NULL;
     }
-    struct ring *ring =
-        transient_map(attachment.inbox, segment_ring_offset(capacity, index), ring_bytes(capacity));
-    if (!ring) {
+    if (!rings[index] && !(rings[index] = transient_map(
+                               attachment.inbox, segment_ring_offset(capacity, index), ring_bytes(capacity))))
         core_break(-ENOMEM, "cannot map a ring: out of address space");
+    return rings[index];
+}
+
+static struct peer *peer_named(struct ring_names names)
+{
+    if (names.source_rank >= core_members_max() || names.source_endpoint >= BELAY_ENDPOINTS_MAX ||
+        names.target_endpoint >= BELAY_ENDPOINTS_MAX) {
+        reject_ring(names.source_rank);
         return NULL;
     }
-    uint32_t rank = ring->source_rank;
-    unsigned source = ring->source_endpoint;
-    unsigned target = ring->target_endpoint;
-    if (rank >= core_members_max() || source >= BELAY_ENDPOINTS_MAX || target >= BELAY_ENDPOINTS_MAX) {
-        reject_ring(rank);
+    struct belay_endpoint *endpoint = endpoint_at(names.target_endpoint);
+    return endpoint ? peer_get(endpoint, belay_addr(names.source_rank, names.source_endpoint)) : NULL;
+}
+
+static void seat(struct peer *peer, uint32_t index)
+{
+    ring_open_consumer(&peer->in, rings[index], core.inbox->ring_capacity);
+    peer->in_index = index;
+    peer_by_ring[index] = peer;
+}
+
+static struct peer *open_ring(uint32_t index)
+{
+    struct ring *ring = map_ring(index);
+    if (!ring)
         return NULL;
-    }
-    struct belay_endpoint *endpoint = endpoint_at(target);
-    struct peer *peer = endpoint ? peer_get(endpoint, belay_addr(rank, source)) : NULL;
+    /* One that has been vacated still has its last sender's name, who may have another ring by now. */
+    struct ring_end first = {.ring = ring};
+    bool is_in_use = atomic_load(&ring->turn) == RING_IN_USE;
+    ring_seek(&first, atomic_load(&ring->credit));
+    if (!is_in_use && !ring_peek(&first))
+        return NULL;
+    struct peer *peer =
+        peer_named((struct ring_names){ring->source_rank, ring->source_endpoint, ring->target_endpoint});
     if (peer)
-        ring_open_consumer(&peer->in, ring, capacity);
+        seat(peer, index);
     if (peer && core.sequencer)
         core.sequencer->on_ring_in(peer);
-    peer_by_ring[index] = peer;
     return peer;
 }
 
@@ -215,24 +244,93 @@ struct peer *inbox_peer_at(uint32_t index)
     return index >= SEGMENT_RINGS ? NULL : peer_by_ring[index] ? peer_by_ring[index] : open_ring(index);
 }
 
-static NOINLINE void answer_doorbell(void)
+/* For a peer whose ring the engine no longer writes. Returns the frames that were left in it. */
+static int unseat(struct peer *peer, enum intake intake)
+{
+    int frames = 0;
+    if (!peer || !peer->in.ring)
+        return 0;
+    for (const struct frame *frame;
+         (frame = ring_peek(&peer->in)) && !(atomic_load(&gate.flags) & GATE_BROKEN);)
+        frames += take_frames(peer, frame, intake > INTAKE_ALL ? intake : INTAKE_ALL);
+    for (uint32_t i = 0; i < core.watched_count && peer->watched; i++) {
+        peer->watched = core.watched[i] != peer;
+        if (!peer->watched)
+            core.watched[i] = core.watched[--core.watched_count];
+    }
+    polled_count -= peer->polled;
+    peer->polled = false;
+    peer->heat = 0;
+    atomic_store_explicit(&peer->in.ring->polled, 0, memory_order_relaxed);
+    ring_wipe(&peer->in);
+    peer_by_ring[peer->in_index] = NULL;
+    peer->in.ring = NULL;
+    return frames;
+}
+
+static int accept_offer(uint32_t index, enum intake intake)
+{
+    struct ring *ring = rings[index];
+    struct ring_names names = ring->offer;
+    int frames = unseat(peer_by_ring[index], intake);
+    struct peer *peer = peer_named(names);
+    if (!peer)
+        return frames;
+    frames += unseat(peer, intake);
+    ring->source_rank = names.source_rank;
+    ring->source_endpoint = names.source_endpoint;
+    ring->target_endpoint = names.target_endpoint;
+    seat(peer, index);
+    ring_return_credit(&peer->in);
+    atomic_store(&ring->turn, RING_IN_USE);
+    return frames;
+}
+
+/* Watches the rings that have been rung for. Adds those that are offered to a set, and returns whether that
+ * has grown. */
+static bool sweep_doorbell(uint64_t *offered_words, uint64_t *offered)
 {
     struct segment *inbox = core.inbox;
+    bool has_grown = false;
     for (uint64_t words = atomic_exchange(&inbox->doorbell_summary, 0); words; words &= words - 1) {
         unsigned word = (unsigned)__builtin_ctzl(words);
         for (uint64_t bits = atomic_exchange(&inbox->doorbell[word], 0); bits; bits &= bits - 1) {
-            struct peer *peer = inbox_peer_at(word * 64 + (unsigned)__builtin_ctzl(bits));
+            uint32_t index = word * 64 + (unsigned)__builtin_ctzl(bits);
+            struct peer *peer = inbox_peer_at(index);
             if (peer)
                 inbox_watch(peer);
+            if (!rings[index] || likely(atomic_load(&rings[index]->turn) != RING_OFFERED))
+                continue;
+            has_grown |= !(offered[word] >> index % 64 & 1);
+            offered[word] |= 1ULL << index % 64;
+            *offered_words |= 1ULL << word;
         }
     }
+    return has_grown;
+}
+
+/* Returns the frames that it has taken. */
+static NOINLINE int answer_doorbell(enum intake intake)
+{
+    static uint64_t offered[SEGMENT_RINGS / 64];
+    uint64_t words = 0;
+    /* A sender's last ring was rung for before its next was offered, and must be found first. */
+    while (sweep_doorbell(&words, offered))
+        continue;
+    int frames = 0;
+    for (uint64_t left = words; left; left &= left - 1)
+        for (uint64_t *bits = &offered[__builtin_ctzl(left)]; *bits; *bits &= *bits - 1)
+            frames += accept_offer((uint32_t)(bits - offered) * 64 + (unsigned)__builtin_ctzl(*bits), intake);
+    if (words != 0)
+        core_wake_engine();
+    return frames;
 }
 
 static ALWAYS_INLINE int take_from_rings(enum intake intake)
 {
-    if (unlikely(atomic_load_explicit(&core.inbox->doorbell_summary, memory_order_relaxed)))
-        answer_doorbell();
-    int frames = 0;
+    int frames = unlikely(atomic_load_explicit(&core.inbox->doorbell_summary, memory_order_relaxed))
+                     ? answer_doorbell(intake)
+                     : 0;
     for (uint32_t i = core.watched_count; i-- > 0;) {
         struct peer *peer = core.watched[i];
         const struct frame *frame = ring_peek(&peer->in);
@@ -320,11 +418,12 @@ void inbox_find_rings(void)
         if (segment_is_unbacked(core.inbox, index) || reset_if_used(index))
             segment_ring_doorbell(core.inbox, index);
     fence_all_ranks(); /* as after stop_polling() */
-    answer_doorbell();
+    answer_doorbell(INTAKE_HOLD);
 }
 
 void inbox_forget_rings(void)
 {
+    memset(rings, 0, sizeof(rings));
     memset(peer_by_ring, 0, sizeof(peer_by_ring));
     polled_count = 0;
     core.watched_count = 0;

@@ -8,8 +8,17 @@
 struct link *link_to(uint32_t rank)
 {
     if (!core.links[rank] && (core.links[rank] = core_alloc(sizeof(struct link))))
-        *core.links[rank] = (struct link){.rank = rank, .path = &shared_memory_path, .kick = -1};
+        *core.links[rank] =
+            (struct link){.rank = rank, .gone = core_is_gone(rank), .path = &shared_memory_path, .kick = -1};
     return core.links[rank];
+}
+
+void link_put(struct link *link)
+{
+    if (--link->users == 0 && !link->arenas && link->kick < 0) {
+        core.links[link->rank] = NULL;
+        pool_free(link, sizeof(*link));
+    }
 }
 
 static void break_over(const struct link *link, int error, struct reason *why)
@@ -63,6 +72,8 @@ bool link_fetch_inbox(struct link *link, struct control_message *reply)
 bool link_connect(struct link *link)
 {
     struct control_message reply;
+    if (!link->inbox && core.outbox && core_is_elsewhere(link->rank))
+        stand_outbox_in(link);
     if (!link->inbox && link_fetch_inbox(link, &reply))
         control_close_fds(&reply);
     return link->inbox && !link->gone;
@@ -70,10 +81,7 @@ bool link_connect(struct link *link)
 
 static struct ring *map_ring(struct link *link, uint32_t *index, bool claims)
 {
-    const struct path *assumed = link->path;
-    int fd = link->gone ? -1 : assumed->open_rings(link);
-    if (link->path != assumed)
-        fd = link->path->open_rings(link);
+    int fd = link_connect(link) ? link->path->open_rings(link) : -1;
     if (fd < 0)
         return NULL;
     struct reason why;
@@ -148,7 +156,11 @@ void links_forget(void)
         struct link *link = core.links[rank];
         if (link) {
             pool_free(link->arenas, LINK_ARENAS * sizeof(*link->arenas));
-            *link = (struct link){.rank = rank, .gone = link->gone, .path = &shared_memory_path, .kick = -1};
+            *link = (struct link){.rank = rank,
+                                  .gone = link->gone,
+                                  .users = link->users,
+                                  .path = &shared_memory_path,
+                                  .kick = -1};
         }
     }
 }

@@ -41,6 +41,7 @@ extern const struct path shared_memory_path, engine_path;
 
 struct link {
     uint32_t rank;
+    uint32_t users; /* peers and lanes */
     bool gone;
     bool absent;             /* not attached yet; the daemon will say when it is */
     const struct path *path; /* shared memory, until the daemon says otherwise */
@@ -57,6 +58,9 @@ struct link {
 
 /* Finds or makes it. NULL means that the library is now broken. */
 struct link *link_to(uint32_t rank);
+
+/* For a user that is done with it. */
+void link_put(struct link *link);
 
 /* For a path: asks the daemon for the rank's inbox and eventfd. */
 bool link_fetch_inbox(struct link *link, struct control_message *reply);

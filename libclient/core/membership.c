@@ -26,6 +26,19 @@ static void bury(struct peer *peer)
     map_clear(&awaited);
 }
 
+void peers_note_gone(struct rank_range range)
+{
+    for (uint32_t rank = range.first; rank - range.first < range.count && rank < core_members_max(); rank++) {
+        core.gone[rank / 64] |= 1ULL << rank % 64;
+        struct link *link =
+            rank < core.size ? core.links[rank] : link_to(rank); /* which shows that it has met the guest */
+        if (link)
+            link->gone = true;
+    }
+    sequencer_spoil("has seen another process of the job end");
+    core_add_chore(CHORE_PEERS_GONE);
+}
+
 void peers_bury_gone(void)
 {
     LIST_FOR_EACH (node, &core.peers) {

@@ -1,6 +1,7 @@
 #include "libclient/core/peer.h"
 
 #include "libclient/core/sequencer.h"
+#include "libclient/core/shelf.h"
 
 struct peer *peer_get(struct belay_endpoint *endpoint, belay_addr_t address)
 {
@@ -19,6 +20,8 @@ struct peer *peer_get(struct belay_endpoint *endpoint, belay_addr_t address)
     list_init(&peer->streams);
     list_init(&peer->pulls);
     list_append(&core.peers, &peer->all);
+    link->users++;
+    shelf_give_back(peer);
     if (link->gone)
         core_add_chore(CHORE_PEERS_GONE);
     *chain = peer;
@@ -44,6 +47,15 @@ struct peer *peer_lookup_slowly(struct belay_endpoint *endpoint, belay_addr_t ad
     if (!peer)
         *error = fail(last_error(), -ENOMEM, "out of memory");
     return peer;
+}
+
+void peer_name_ring(struct peer *peer, struct ring *ring)
+{
+    ring->source_rank = core.rank;
+    ring->source_endpoint = (uint16_t)peer->endpoint->index;
+    ring->target_endpoint = (uint16_t)belay_addr_index(peer->address);
+    ring->target_rank = peer->link->rank;
+    ring_open_producer(&peer->out, ring, peer->link->ring_capacity);
 }
 
 int peer_report(belay_addr_t address, int error)
@@ -73,9 +85,11 @@ void peers_forget_rings(void)
         struct peer *peer = CONTAINER_OF(node, struct peer, all);
         peer->out.ring = NULL;
         peer->in.ring = NULL;
+        peer->out.position = peer->in.position = 0;
         peer->clear &= peer->log != NULL; /* a sequencer must find the core as it left it */
         peer->watched = false;
         peer->polled = false;
         peer->heat = 0;
     }
+    shelf_forget_positions();
 }

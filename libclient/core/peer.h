@@ -26,6 +26,8 @@ struct peer {
     struct lane_flow *lane_flow; /* NULL unless one of its rings is lent to a lane */
 
     struct ring_end in;
+    uint32_t in_index;
+    uint32_t keepsakes; /* messages and held frames that point to it */
     struct belay_endpoint *endpoint;
     bool watched;
     bool polled;
@@ -76,6 +78,9 @@ static ALWAYS_INLINE struct peer *peer_lookup(struct belay_endpoint *endpoint, b
     struct peer *peer = peer_find_quickly(endpoint, address);
     return likely(peer) ? peer : peer_lookup_slowly(endpoint, address, error);
 }
+
+/* Makes it the ring to the peer. */
+void peer_name_ring(struct peer *peer, struct ring *ring);
 
 /* Sets belay_error() for an error that concerns this endpoint, and returns it. */
 int peer_report(belay_addr_t address, int error);

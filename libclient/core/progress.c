@@ -5,7 +5,9 @@
 #include "libclient/core/lanes.h"
 #include "libclient/core/layer_messages.h"
 #include "libclient/core/membership.h"
+#include "libclient/core/outbox.h"
 #include "libclient/core/receive.h"
+#include "libclient/core/shelf.h"
 #include "libclient/core/transfer.h"
 #include "libclient/core/transmit.h"
 #include "proto/base/futex.h"
@@ -35,6 +37,7 @@ enum scope {
 static NOINLINE int serve_busy_peers(enum scope scope)
 {
     int events = 0;
+    outbox_note_walk(true);
     LIST_FOR_EACH (node, &core.busy) {
         struct peer *peer = CONTAINER_OF(node, struct peer, busy);
         if (peer->log && scope != SCOPE_ALL && !core.is_one_sided)
@@ -46,6 +49,7 @@ static NOINLINE int serve_busy_peers(enum scope scope)
         if (!peer_has_work(peer))
             list_detach(node);
     }
+    outbox_note_walk(false);
     if (events > 0)
         core_stir();
     return events;
@@ -228,6 +232,7 @@ int plain_progress(struct belay_endpoint *endpoint)
             return error;
     }
     if (unlikely(core.chores)) {
+        shelf_take_idle_peers();
         if ((error = receive_run_handlers()) < 0 || (error = events_run_if_due()) < 0)
             return error;
         events++;

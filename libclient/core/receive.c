@@ -24,6 +24,7 @@ static struct belay_message *message_new(struct peer *peer, const struct frame *
     message->match.key.source = peer->address;
     message->match.key.tag = frame->tag;
     message->peer = peer;
+    peer->keepsakes++;
     message->length = length;
     message->data = frame->data;
     message->cookie = frame->cookie;
@@ -37,6 +38,7 @@ static struct belay_message *message_new(struct peer *peer, const struct frame *
 
 static void message_free(struct belay_message *message)
 {
+    message->peer->keepsakes--;
     pool_free(message, message_bytes(message->kind, message->length));
 }
 
@@ -95,6 +97,7 @@ static void begin_parts(struct peer *peer, const struct frame *frame)
         peer->partial->match.key.source = peer->address;
         peer->partial->match.key.tag = frame->tag;
         peer->partial->peer = peer;
+        peer->keepsakes++;
         peer->partial->length = frame->span.length;
         peer->partial->data = frame->data;
         peer->partial->kind = FRAME_EAGER;
@@ -289,9 +292,7 @@ void receive_fail_posted(struct belay_endpoint *endpoint, belay_addr_t source, i
 static void withdraw_if_from_gone(struct match_receive *receive, void *unused)
 {
     (void)unused;
-    const struct link *link =
-        receive->key.source == BELAY_ANY_SOURCE ? NULL : core.links[belay_addr_rank(receive->key.source)];
-    if (link && link->gone)
+    if (receive->key.source != BELAY_ANY_SOURCE && core_is_gone(belay_addr_rank(receive->key.source)))
         receive_withdraw((struct op *)receive, -EHOSTDOWN);
 }
 

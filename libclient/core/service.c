@@ -4,6 +4,8 @@
 #include "libclient/core/checkpoint.h"
 #include "libclient/core/dump.h"
 #include "libclient/core/lanes.h"
+#include "libclient/core/link.h"
+#include "libclient/core/membership.h"
 #include "libclient/core/progress.h"
 #include "libclient/core/sequencer.h"
 #include "libclient/core/session.h"
@@ -58,13 +60,13 @@ static void on_kick(void)
 static void on_peer_news(const struct control_message *message)
 {
     gate_take(INT64_MAX);
-    struct link *link = message->rank < core_members_max() ? link_to(message->rank) : NULL;
-    if (link && message->type == CONTROL_PEER_GONE) {
-        link->gone = true;
-        sequencer_spoil("has seen another process of the job end");
-        core_add_chore(CHORE_PEERS_GONE);
-    } else if (link) {
-        link->absent = false;
+    if (message->type == CONTROL_PEER_GONE) {
+        if (message->gone.count == 0)
+            peers_note_gone((struct rank_range){message->rank, 1});
+        for (size_t i = 0; i < min_u64(message->gone.count, CONTROL_RANGES_MAX); i++)
+            peers_note_gone(message->gone.ranges[i]);
+    } else if (message->rank < core_members_max() && link_to(message->rank)) {
+        core.links[message->rank]->absent = false;
         core_stir();
     }
     gate_give_back();

@@ -132,6 +132,8 @@ static int show_inbox(int events, struct reason *why)
     patience_ms = message.welcome.patience_ms + PATIENCE_SLACK_MS;
     last_dead_attempt = message.attempt;
     core.node = message.welcome.node;
+    core.node_ranks = message.welcome.ranks;
+    core.inbox->relayed_max = core.rings_max = flags & JOB_RECYCLES ? core.rings_wanted : 0;
     core.crowded = flags & JOB_CROWDED || core.is_spawned; /* nobody has counted those */
     core.node_is_full = flags & JOB_FULL;
     /* Under Yama, this lets ckptd's other children attach. Without Yama it fails and is not needed. */

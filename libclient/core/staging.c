@@ -7,6 +7,8 @@
 
 #define UNIT (64 * KIB)
 #define UNITS 512
+#define LARGE_JOB 64 /* ranks. Beyond that its rings may all be in use, and so it has less. */
+#define UNITS_OF_LARGE_JOB 128
 #define ALIGNMENT FRAME_GRANULE /* the daemon splits a piece that spans two */
 
 struct loan {
@@ -33,7 +35,7 @@ static void end_loan(struct loan *loan)
     list_remove(&loan->link);
 }
 
-static void end_repaid_loans(void)
+void staging_end_repaid_loans(void)
 {
     LIST_FOR_EACH (node, &lent) {
         struct loan *loan = (struct loan *)node;
@@ -61,7 +63,7 @@ static unsigned char *find_room(uint64_t length)
         return NULL;
     area = (unsigned char *)round_up((uintptr_t)area, ALIGNMENT);
     size_t wanted = round_up(length, UNIT) / UNIT;
-    for (size_t start = 0, at = 0; at < UNITS;) {
+    for (size_t start = 0, at = 0; at < (core.size > LARGE_JOB ? UNITS_OF_LARGE_JOB : UNITS);) {
         if (run_length[at] > 0) {
             start = at += run_length[at];
         } else if (++at - start == wanted) {
@@ -75,7 +77,7 @@ static unsigned char *find_room(uint64_t length)
 
 unsigned char *staging_take(uint64_t length)
 {
-    end_repaid_loans();
+    staging_end_repaid_loans();
     return find_room(length);
 }
 
@@ -94,7 +96,7 @@ void staging_lend_taken(struct peer *peer, const unsigned char *memory)
 
 int staging_lend(struct peer *peer, uint64_t length, unsigned char **memory)
 {
-    end_repaid_loans();
+    staging_end_repaid_loans();
     if (peer->staged_bytes >= FRAME_STAGED_MAX)
         return -EAGAIN;
     if (!(*memory = find_room(length)))

@@ -15,5 +15,7 @@ int staging_lend(struct peer *peer, uint64_t length, unsigned char **memory);
 /* The same for what staging_take() gave. */
 void staging_lend_taken(struct peer *peer, const unsigned char *memory);
 
+/* Before a ring is given up. */
+void staging_end_repaid_loans(void);
 /* After a restart: every frame has arrived. */
 void staging_end_loans(void);

@@ -1,6 +1,7 @@
 #include "libclient/core/transmit.h"
 
 #include "libclient/core/lanes.h"
+#include "libclient/core/outbox.h"
 
 #include <sys/eventfd.h>
 
@@ -20,18 +21,29 @@ void transmit_ring_doorbell(struct peer *peer)
     link_wake(peer->link);
 }
 
+static bool owes_answers(struct peer *peer)
+{
+    bool owes = !list_is_empty(&peer->controls);
+    for (struct list *node = peer->streams.next; node != &peer->streams && !owes; node = node->next)
+        owes = ((struct stream_job *)node)->is_one_sided;
+    return owes;
+}
+
 bool transmit_connect(struct peer *peer)
 {
     if (peer->out.ring)
         return true;
-    struct ring *ring = link_claim_ring(peer->link, &peer->out_index);
-    if (!ring)
+    if (!link_connect(peer->link))
         return false;
-    ring->source_rank = core.rank;
-    ring->source_endpoint = (uint16_t)peer->endpoint->index;
-    ring->target_endpoint = (uint16_t)belay_addr_index(peer->address);
-    ring->target_rank = peer->link->rank;
-    ring_open_producer(&peer->out, ring, peer->link->ring_capacity);
+    if (peer->link->path->is_remote) {
+        if (!outbox_connect(peer, owes_answers(peer) || peer->endpoint->layer))
+            return false;
+    } else {
+        struct ring *ring = link_claim_ring(peer->link, &peer->out_index);
+        if (!ring)
+            return false;
+        peer_name_ring(peer, ring);
+    }
     if (core.sequencer)
         core.sequencer->on_ring_out(peer);
     return true;
@@ -123,14 +135,6 @@ static int flush_streams(struct peer *peer, bool wholly)
         pool_free(job, sizeof(*job));
     }
     return frames;
-}
-
-static bool owes_answers(struct peer *peer)
-{
-    bool owes = !list_is_empty(&peer->controls);
-    for (struct list *node = peer->streams.next; node != &peer->streams && !owes; node = node->next)
-        owes = ((struct stream_job *)node)->is_one_sided;
-    return owes;
 }
 
 /* The application may go off and compute. A local origin kicks our service thread as it takes answers in, and

@@ -5,7 +5,8 @@
 #include "libclient/core/op.h"
 #include "libclient/core/sequencer.h"
 
-/* Claims the ring to the peer, unless it has one. Returns false if the rank is not there. */
+/* Claims the ring to the peer, unless it has one. Returns false if the rank is not there, or no ring is free.
+ */
 bool transmit_connect(struct peer *peer);
 void transmit_ring_doorbell(struct peer *peer);
 

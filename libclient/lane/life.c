@@ -77,6 +77,7 @@ static void destroy(struct lane *lane)
         carrier_forget_memory(lane->carrier);
     list_remove(&lane->link);
     list_remove(&lane->due);
+    lane->peer->users--;
     pool_free(lane, sizeof(*lane));
     lanes.count--;
     note_count();
@@ -195,6 +196,7 @@ static int open_lane(struct carrier *carrier, struct control_message *grant, str
     list_init(&lane->flows);
     list_append(&lanes.all, &lane->link);
     list_append(&lanes.due, &lane->due);
+    peer->users++;
     carrier->lanes++;
     lanes.count++;
     lanes.max = grant->lane.max;
@@ -240,9 +242,11 @@ static void borrow_ring(struct lane *lane, const struct lent_ring *lent)
         lent->source_endpoint < BELAY_ENDPOINTS_MAX ? core.endpoints[lent->source_endpoint] : NULL;
     struct peer *peer =
         endpoint ? peer_get(endpoint, belay_addr(lane->peer->rank, lent->target_endpoint)) : NULL;
-    struct lane_flow *flow = peer && peer->out.ring ? lane_flow_of(lane, peer) : NULL;
+    bool is_same = peer && peer->out.ring && peer->out_index == lent->own_index &&
+                   peer->out.ring->generation == lent->generation;
+    struct lane_flow *flow = is_same ? lane_flow_of(lane, peer) : NULL;
     if (!flow) {
-        lane_break(lane, -EPROTO, "the daemon has lent it a ring that this rank does not know");
+        lane_break(lane, 0, "a ring was given up as it was being lent");
         return;
     }
     ring_open_consumer(&flow->cursor, peer->out.ring, peer->out.capacity);

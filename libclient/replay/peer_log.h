@@ -4,7 +4,7 @@
 #include "libclient/core/peer.h"
 #include "libclient/core/sequencer.h"
 
-_Static_assert((uint64_t)JOB_RANKS_MAX *BELAY_ENDPOINTS_MAX *BELAY_ENDPOINTS_MAX <= 1ULL << 32,
+_Static_assert((uint64_t)JOB_LOGGED_RANKS_MAX *BELAY_ENDPOINTS_MAX *BELAY_ENDPOINTS_MAX <= 1ULL << 32,
                "a name fits");
 
 struct peer_log {

@@ -13,7 +13,7 @@
 static struct piece {
     size_t length;
     _Alignas(8) unsigned char bytes[SENT_ENTRY_MAX];
-} * pieces[JOB_RANKS_MAX];
+} * pieces[JOB_LOGGED_RANKS_MAX];
 
 /* The sender's side. A job's `source` is the cursor's chunk, `span.offset` its position, `base` how much of
  * that entry has gone, and `span.length` the position at which to stop. */

@@ -29,7 +29,7 @@ static struct {
     uint64_t tick, records, frames_sent, digest;
 } end;
 
-static bool has_refused[JOB_RANKS_MAX];
+static bool has_refused[JOB_LOGGED_RANKS_MAX];
 
 void successor_give_up(const char *format, ...)
 {

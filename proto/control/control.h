@@ -17,9 +17,10 @@
 #define CONTROL_PATIENCE_MS 15000 /* for an answer that a daemon gives at once */
 #define CONTROL_FOREVER UINT32_MAX
 #define JOB_NAME_MAX 128 /* bytes, with the NUL */
-#ifndef JOB_RANKS_MAX    /* the simulation has more */
-#define JOB_RANKS_MAX 4096
-#endif
+#define CONTROL_RANGES_MAX 23
+#define JOB_RANKS_MAX 131072
+#define JOB_NODES_MAX 16384
+#define JOB_LOGGED_RANKS_MAX 4096 /* its rings are not recycled, since a successor must find them */
 /* Processes that join from a business card or are spawned, in a job's whole life. They are numbered on from
  * its ranks. Only those that are spawned can be saved. */
 #define JOB_GUESTS_MAX 1024
@@ -50,7 +51,7 @@ enum control_type {
     CONTROL_PHASE,     /* phase */
     CONTROL_BOOKMARKS, /* bookmarks: some of the frame counts, before STOPPED */
     CONTROL_STOPPED,   /* or error */
-    CONTROL_DRAINED,   /* or error */
+    CONTROL_DRAINED,   /* by sums, checkpoint.frames: how many more it has sent than received; or error */
     CONTROL_CAPTURED,  /* the pipe; or error */
 
     /* To a rank. */
@@ -58,7 +59,7 @@ enum control_type {
     CONTROL_DRAIN, /* checkpoint.frames: how many have been sent to it */
     CONTROL_CAPTURE,
     CONTROL_RESUME,       /* also after a restart, once every rank is back */
-    CONTROL_PEER_GONE,    /* rank */
+    CONTROL_PEER_GONE,    /* gone; or if that is empty, rank */
     CONTROL_PEER_ARRIVED, /* rank: one whose inbox was asked for too early */
 
     /* A rank's calls. */
@@ -161,6 +162,7 @@ enum job_flag {
     JOB_MAY_SPAWN = 512,    /* in a welcome: all of its daemons know how */
     JOB_STANDBY = 1024,     /* it is the job as it will be after a move */
     JOB_MOVES = 2048,       /* in ENDED: the attempt was a move */
+    JOB_RECYCLES = 4096,    /* in a welcome: its rings between nodes may be */
 };
 
 #define ATTACH_ABILITIES 15 /* what every library says, and a daemon of release 0.2 insists on */
@@ -247,6 +249,7 @@ struct control_lane {
         uint64_t next;  /* as a credit word: the first frame that has not arrived */
         uint32_t index; /* of the ring that it leads to, in the peer's inbox */
         uint16_t source_endpoint, target_endpoint;
+        uint32_t own_index, generation; /* in the outbox, where it may have been renamed since */
     } ring;
 };
 
@@ -254,6 +257,10 @@ struct control_bookmark {
     uint64_t frames; /* sent since the job began */
     uint32_t rank;
     uint32_t reserved;
+};
+
+struct rank_range {
+    uint32_t first, count;
 };
 
 struct control_message {
@@ -295,8 +302,9 @@ struct control_message {
         struct {
             uint32_t job_flags;
             int32_t host_pid;
-            uint32_t patience_ms; /* for which the job waits for a daemon that has gone */
-            uint32_t node;        /* its place in the layout */
+            uint32_t patience_ms;    /* for which the job waits for a daemon that has gone */
+            uint32_t node;           /* its place in the layout */
+            struct rank_range ranks; /* of that node; or none, from a daemon of release 0.2 */
         } welcome;
         uint32_t phase;
         struct {
@@ -305,9 +313,15 @@ struct control_message {
             uint32_t budget_ms;
             /* This node's ranks wait until the checkpoint has ended. In FLUSH: because the job stops. */
             uint32_t is_paused;
-            uint32_t moves; /* in PREPARE: the attempt is a move */
-            uint32_t stays; /* in FLUSHED: that needs no image of this node's ranks */
+            uint32_t moves;   /* in PREPARE: the attempt is a move */
+            uint32_t stays;   /* in FLUSHED: that needs no image of this node's ranks */
+            uint32_t by_sums; /* in STOP and DRAIN: there are no bookmarks. See daemon/coordinator.h. */
+            uint32_t wave;
         } checkpoint;
+        struct {
+            uint32_t count;
+            struct rank_range ranges[CONTROL_RANGES_MAX];
+        } gone;
         struct {
             uint64_t count;
             struct control_bookmark entries[CONTROL_BOOKMARKS_MAX];

@@ -9,6 +9,8 @@
 #define PROTOCOL_WITH_SPAWN 3
 #define PROTOCOL_WITH_TRACKING 3
 #define PROTOCOL_WITH_MOVES 3
+#define PROTOCOL_WITH_SUMS 3
+#define PROTOCOL_WITH_RANGES 3
 
 struct greeting {
     uint32_t protocol;

@@ -34,17 +34,23 @@ uint32_t layout_node_of(const struct layout *layout, uint32_t rank)
     return low;
 }
 
+bool layout_speaks(const struct layout *layout, unsigned wire_version)
+{
+    for (const struct layout_node *node = layout->nodes; node < layout->nodes + layout->node_count; node++)
+        if (node->card.wire_newest < wire_version)
+            return false;
+    return true;
+}
+
 uint32_t layout_best_driver(const struct layout *layout)
 {
     for (enum driver_kind kind = DRIVER_VERBS; kind <= DRIVER_LIBFABRIC; kind++) {
-        bool all_have_it = true, all_have_rails = true;
+        bool all_have_it = true;
         for (const struct layout_node *node = layout->nodes; node < layout->nodes + layout->node_count;
-             node++) {
+             node++)
             all_have_it &= card_ports(&node->card, kind) > 0;
-            all_have_rails &= node->card.wire_newest >= NODE_WIRE_WITH_RAILS;
-        }
         if (all_have_it)
-            return kind | (all_have_rails ? DRIVER_OR_TCP : 0);
+            return kind | (layout_speaks(layout, NODE_WIRE_WITH_RAILS) ? DRIVER_OR_TCP : 0);
     }
     return DRIVER_TCP;
 }

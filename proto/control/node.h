@@ -91,6 +91,8 @@ int layout_validate(const struct layout *layout, size_t length, uint32_t size, s
 /* `rank` is below the job's size. */
 uint32_t layout_node_of(const struct layout *layout, uint32_t rank);
 
+/* Whether all of its daemons do. */
+bool layout_speaks(const struct layout *layout, unsigned wire_version);
 /* The best driver that all of its nodes have. */
 uint32_t layout_best_driver(const struct layout *layout);
 

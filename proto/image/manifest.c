@@ -283,7 +283,7 @@ static int parse_ties(const json_t *root, struct manifest *manifest, struct reas
         if (json_unpack(json_array_get(spawned, i), "[ii]", &number, &rank) < 0 || number >= JOB_RANKS_MAX ||
             (uint32_t)number - manifest->job.size >= JOB_GUESTS_MAX || (uint32_t)rank >= manifest->job.size)
             return fail(why, -EBADMSG, "the manifest's \"spawned\" is malformed");
-        manifest->ties.spawned_in[(uint32_t)number - manifest->job.size] = (uint16_t)(rank + 1);
+        manifest->ties.spawned_in[(uint32_t)number - manifest->job.size] = (uint32_t)rank + 1;
     }
     for (size_t i = 0; i < json_array_size(runs); i++) {
         int first, last;

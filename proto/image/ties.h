@@ -7,7 +7,7 @@
 struct rank_ties {
     uint8_t bits[JOB_RANKS_MAX / 8];
     /* For each number past the ranks': 0, or 1 more than the rank in whose tree that process was spawned. */
-    uint16_t spawned_in[JOB_GUESTS_MAX];
+    uint32_t spawned_in[JOB_GUESTS_MAX];
 };
 
 /* Whether it must be where the rank before it is. */

@@ -5,11 +5,14 @@
 
 #include <string.h>
 
+#define NOTE_ENTRIES_MAX 4096 /* as many as a job of release 0.2 has ranks */
+
 enum note_type {
     /* Towards the root. */
     NOTE_REQUEST = 1, /* attempt (the one that is to serve it), goal */
-    NOTE_ANSWER, /* attempt, phase: the sender's subtree is through it. For STOPPING, the frames that it sent.
-                  */
+    /* attempt, phase: the sender's subtree is through it. For WAITING, by_sums if all of it can. By sums,
+     * DRAINING has its balance. Otherwise STOPPING has the frames that it sent. */
+    NOTE_ANSWER,
     NOTE_FAILED, /* attempt, error, text */
     NOTE_JOIN,   /* node, pid. To spawn: rank (the first that it wants) and spawn_count */
 
@@ -17,11 +20,11 @@ enum note_type {
 
     /* Away from it. */
     NOTE_ABORT, /* attempt (the root's last), text: the answer to that */
-    NOTE_ORDER, /* attempt, phase, goal. For DRAINING, the frames that the whole job sent. */
+    NOTE_ORDER, /* attempt, phase, goal, by_sums. For DRAINING, the wave; or else the frames that all sent. */
     NOTE_ENDED, /* attempt, goal; or error, text */
     NOTE_GUEST, /* node, pid, rank, spawn_count; or error, text */
 
-    NOTE_GONE,     /* rank: to every neighbour but the one that it came from */
+    NOTE_GONE,     /* ranges, or else rank: to every neighbour but the one that it came from */
     NOTE_RETURNED, /* to each neighbour: this daemon is new, so tell it of guests and ended ranks again */
     NOTE_PING,     /* to a neighbour, which answers */
     NOTE_PONG,
@@ -43,12 +46,20 @@ struct note {
         uint32_t spawn_count;
     };
     uint32_t goal;
-    uint32_t node;
-    uint32_t rank;
+    union {
+        uint32_t node;
+        uint32_t by_sums;
+    };
+    union {
+        uint32_t rank;
+        uint32_t wave;
+    };
     int32_t pid;
     uint32_t length; /* of what follows */
     union {
-        uint64_t frames[JOB_RANKS_MAX]; /* by the rank that they were sent to */
+        uint64_t frames[NOTE_ENTRIES_MAX]; /* by the rank that they were sent to */
+        int64_t balance;                   /* frames sent, less those received */
+        struct rank_range ranges[NOTE_ENTRIES_MAX];
         char text[REASON_MAX];
     };
 };

@@ -22,6 +22,8 @@
 #define WIRE_OLDEST 1
 #define WIRE_NEWEST 3
 #define WIRE_WITH_SPAWN 2
+#define WIRE_WITH_RECYCLING 3
+#define WIRE_WITH_RANGES 3
 
 enum wire_step {
     WIRE_GREETING = 1,
@@ -83,8 +85,10 @@ enum wire_type {
     WIRE_LANE_NUDGE,
     WIRE_LANE_CLOSED,
     /* Of a flow. */
-    WIRE_LEND, /* a lane's id: stop writing to this ring, which that lane will fill */
-    WIRE_LENT, /* wire_lent */
+    WIRE_LEND,    /* a lane's id: stop writing to this ring, which that lane will fill */
+    WIRE_LENT,    /* wire_lent */
+    WIRE_VACATE,  /* its sender wants its ring back */
+    WIRE_VACATED, /* a credit word, for all that has arrived. The rest is dropped, until the next OPEN. */
 };
 
 struct wire_record {

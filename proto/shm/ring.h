@@ -6,6 +6,14 @@
  *
  * Sequence numbers belong to the two endpoints and go on across rings: a new ring starts where the last
  * ended.
+ *
+ * Rings to and from other nodes are recycled, so that a rank has few however many peers it talks to. Each end
+ * of a flow gives its ring up on its own, and the next ring there goes on from the same mark.
+ *
+ *   outbox   The rank sets WANTED_BACK. The engine has the other end vacate, which yields credit for every
+ * frame. The rank then renames the ring, under a new `generation`. inbox    The engine stops writing, and
+ * sets VACANT. For the next sender it sets `offer` and OFFERED. The rank takes in what is left, renames the
+ * ring, and gives it the mark that it has reached with that sender.
  */
 #pragma once
 
@@ -25,13 +33,28 @@ enum ring_want {
     RING_WANTS_KICK = 2, /* in an outbox: its service thread has answers to send */
 };
 
+enum ring_turn {
+    RING_IN_USE,
+    RING_WANTED_BACK,
+    RING_VACANT,
+    RING_OFFERED,
+};
+
+struct ring_names {
+    uint32_t source_rank;
+    uint16_t source_endpoint, target_endpoint;
+};
+
 struct ring {
-    /* Written once by the producer, before it first rings the doorbell. */
+    /* Written by the producer, before it first rings the doorbell. */
     uint32_t source_rank;
     uint16_t source_endpoint;
     uint16_t target_endpoint;
     uint32_t target_rank;        /* in an outbox */
     _Atomic uint32_t is_relayed; /* in an inbox: the engine is its producer. Written last. */
+    _Atomic uint32_t turn;       /* ring_turn */
+    _Atomic uint32_t generation; /* in an outbox: odd while it is being renamed */
+    struct ring_names offer;
 
     RING_APART _Atomic uint32_t polled; /* the consumer polls this ring: no doorbell is needed */
     _Atomic uint32_t wants_credit;      /* ring_want: the producer sleeps until credit returns */
@@ -142,7 +165,6 @@ static inline void ring_open_consumer(struct ring_end *consumer, struct ring *ri
 {
     consumer->ring = ring;
     consumer->capacity = capacity;
-    consumer->position = 0;
 }
 
 static inline void ring_open_producer(struct ring_end *producer, struct ring *ring, uint32_t capacity)
@@ -193,6 +215,17 @@ static inline const struct frame *ring_peek(const struct ring_end *consumer)
     const struct frame *frame = ring_slot(consumer);
     uint32_t stamp = atomic_load_explicit(&frame->stamp, memory_order_acquire);
     return stamp == ring_stamp(consumer->sequence) ? frame : NULL;
+}
+
+/* For a ring that nobody writes or reads any more. The slots that have been used end at this side's own. */
+static inline void ring_wipe(const struct ring_end *end)
+{
+    for (uint64_t back = 1; back <= RING_SLOTS; back++) {
+        _Atomic uint32_t *stamp = &end->ring->slots[(end->sequence - back) % RING_SLOTS].stamp;
+        if (atomic_load_explicit(stamp, memory_order_relaxed) == 0)
+            break;
+        atomic_store_explicit(stamp, 0, memory_order_relaxed);
+    }
 }
 
 /* Steps over all that has been published, in a ring that anyone may have scribbled on. */

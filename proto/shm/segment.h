@@ -41,6 +41,9 @@ struct segment {
     uint64_t probe_address; /* of `magic` in the owner, for testing cross-memory attach */
     _Atomic uint32_t rings_claimed;
     _Atomic uint32_t successions; /* processes that have taken it over from one that died */
+    _Atomic uint32_t
+        relayed_max; /* rings from other nodes, apart from those of lanes; 0 if it recycles none */
+    _Atomic uint32_t has_vacated; /* so only the rank knows where a sender's next ring begins */
 
     RING_APART _Atomic uint64_t doorbell_summary; /* a bit for each word of `doorbell` */
     _Atomic uint32_t sleep;

@@ -33,6 +33,7 @@ NATIVE = [
     "api_memory",
     "api_messages",
     "api_network",
+    "api_peers",
     "page_writers",
     "process_clocks",
     "process_files",

@@ -49,7 +49,8 @@ class Seaweed:
         options += ["-dir=.", "-master.volumeSizeLimitMB=1000", "-volume.max=64", "-volume.minFreeSpace=100MiB"]
         options += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock", "-master.peers=none"]
         with open(self.root / "log", "w") as log:
-            self.server = subprocess.Popen([installed_weed(), "server", *options], cwd=self.root, stdout=log, stderr=log)
+            command = [installed_weed(), "server", *options]
+            self.server = subprocess.Popen(command, cwd=self.root, stdout=log, stderr=log)
         wait_until(lambda: self.call("PUT", "", check=False) is not None, "SeaweedFS")
 
     def call(self, method, key, body=None, check=True):

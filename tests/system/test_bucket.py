@@ -28,7 +28,8 @@ node=$1
 shift
 mkdir -p "$HOME/$node/work" "$HOME/$node/state" "$HOME/.local"
 BELAY_SOCKET=$BELAY_TEST-$node BELAY_INTERFACE=lo exec unshare --mount --uts sh -c \\
-    'hostname "$0"; mount --bind "$HOME/$0/work" "$HOME/work"; mount --bind "$HOME/$0/state" "$HOME/.local"; exec "$@"' \\
+    'hostname "$0"; mount --bind "$HOME/$0/work" "$HOME/work"
+mount --bind "$HOME/$0/state" "$HOME/.local"; exec "$@"' \\
     "$node" "$@"
 """
 
@@ -297,7 +298,8 @@ def test_credentials_are_in_no_rank_and_no_object(box, bucket):
             assert SECRET.encode() not in memory.read(min(int(end, 16) - int(start, 16), 64 * MIB))
     finish_race(box, job, 1)
     for name in bucket.names():
-        assert not re.search(f"{KEY}|{re.escape(SECRET)}".encode(), bucket.seaweed.call("GET", f"/{bucket.prefix}/{name}"))
+        stored = bucket.seaweed.call("GET", f"/{bucket.prefix}/{name}")
+        assert not re.search(f"{KEY}|{re.escape(SECRET)}".encode(), stored)
     wanted = ["-x", "AWS_ACCESS_KEY_ID", "sh", "-c", "echo $AWS_ACCESS_KEY_ID-$AWS_SECRET_ACCESS_KEY"]
     assert box.belay("run", "-n", 1, "--dir", f"{bucket.url}-2", *wanted).stdout == f"{KEY}-\n"
 

@@ -56,6 +56,7 @@ def small_disk(box, cluster):
     box.uid = 0
     box.socket = str(box.root / "node")
     box.environment.update(PATH="/usr/sbin:/usr/bin:/bin", BELAY_TEST=box.socket, BELAY_WRITE_TRACKING="check")
+    box.environment.update(BELAY_RINGS="1")
     box.environment.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
     disk = box.root / "disk"
     disk.mkdir()
@@ -211,7 +212,7 @@ class Chaos:
         self.job.finish()
         (self.box.work / "stop").unlink()
         self.counts["checkpoints"] += max(int(path.name[4:]) for path in self.disk.glob("ck/gen-*"))
-        for kind, text in (("rollbacks", "rolling the whole job"), ("replays", "has caught up"), ("moves", "has moved")):
+        for kind, text in dict(rollbacks="rolling the whole job", replays="has caught up", moves="has moved").items():
             self.counts[kind] += sum(job.stderr.count(text) for job in self.jobs)
         assert not any("write tracking has missed" in job.stderr for job in self.jobs)
         outputs = [job.stdout for job in self.jobs]

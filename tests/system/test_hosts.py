@@ -56,7 +56,7 @@ def test_host_file_reads_as_people_type_it(box, text):
     "text, complaint",
     [
         ("a\nb cpus=2\n", 'hosts, line 2: "cpus" follows the host'),
-        ("a slots=two\n", 'line 1: a host has 0 to 4096 slots, and not "two"'),
+        ("a slots=two\n", 'line 1: a host has 0 to 131072 slots, and not "two"'),
         ("-oProxyCommand=x\n", "is not a host's name"),
         ("# none\n", "names no host"),
         ("a\0\n\0", "if it is UTF-16"),

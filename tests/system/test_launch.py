@@ -186,7 +186,7 @@ def test_names_and_arguments_stay_text(box):
     [
         (["frobnicate"], 'no command "frobnicate"'),
         (["run"], "needs a program"),
-        (["run", "-n", "0", "true"], "-n must be a number from 1 to 4096"),
+        (["run", "-n", "0", "true"], "-n must be a number from 1 to 131072"),
         (["run", "-n", "four", "true"], 'and is "four"'),
         (["run", "--name", "a/b", "true"], "no slash"),
         (["run", "--every", "soon", "true"], "--every must be a time"),

@@ -28,6 +28,7 @@ from test_trees import WRAPPERS, assert_family_as_unbroken
 from trees import PUPPET, assert_trees_as_unbroken, gate, kill_everything, let_on
 
 RUNS_ON = "It runs on where it was"
+ACTION = "/latest/meta-data/spot/instance-action"
 
 
 def migrate(box, source, target=None, **more):
@@ -304,7 +305,8 @@ def test_fault_at_each_write_leaves_the_job_running(box):
 
 def test_what_cannot_be_moved_is_named(box):
     job = start_race(box, 2, *box.hosts("a", "b"))
-    (box.root / "launcher").write_text((box.root / "launcher").read_text().replace("shift", "shift; [ $node != down ] || exit 9"))
+    launcher = box.root / "launcher"
+    launcher.write_text(launcher.read_text().replace("shift", "shift; [ $node != down ] || exit 9"))
     other = box.spawn_belay("run", "--name", "other", "--dir", "other", *box.hosts("full"), program("mpi_race"))
     other.wait_for_output("step")
     box.belay("drain", "--reason", "fan", env=box.on_node("full"))
@@ -363,7 +365,7 @@ class Metadata(http.server.BaseHTTPRequestHandler):
         self.server.polls += 1
         if self.path == "/computeMetadata/v1/instance/preempted" and self.headers["Metadata-Flavor"] == "Google":
             self.answer(200, "TRUE" if self.server.gives_notice else "FALSE")
-        elif self.path == "/latest/meta-data/spot/instance-action" and self.headers["X-aws-ec2-metadata-token"] == "token":
+        elif (self.path, self.headers["X-aws-ec2-metadata-token"]) == (ACTION, "token"):
             self.answer(200 if self.server.gives_notice else 404, '{"action": "terminate"}')
         else:
             self.answer(401)

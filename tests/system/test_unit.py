@@ -23,7 +23,7 @@ def test_unit(sanitizer, name):
     assert "[  PASSED  ]" in run("setarch", "-R", f"bazel-bin/tests/unit/{name}")
 
 
-def test_coordinator_simulation_of_10000_nodes():
+def test_coordinator_simulation_of_the_largest_job():
     report = run("bazel", "run", "//tests/unit:scale_simulation")
     print(report)
-    assert "10000 nodes: " in report and "[  PASSED  ]" in report
+    assert "16384 nodes: " in report and "[  PASSED  ]" in report

@@ -43,12 +43,9 @@ cc_test(
     srcs = WORLD + [
         "scale_simulation.c",
         "unit.h",
-        "//daemon:coordinator.c",
-        "//daemon:coordinator.h",
     ],
     linkopts = ["-lcmocka"],
-    local_defines = ["JOB_RANKS_MAX=10000"],
-    deps = ["//proto/network"],
+    deps = ["//daemon:coordinator"],
 )
 
 [cc_test(

@@ -1,4 +1,4 @@
-/* Checkpoints of up to 10,000 nodes, with the coordinator built for more ranks than a job may have. It prints
+/* Checkpoints of up to the most nodes and ranks that a job may have. It prints
  * what one costs, and then has ranks fail and daemons replaced in the middle of others. */
 #include "tests/unit/world.h"
 
@@ -11,15 +11,20 @@ static void run_for_a_while(uint32_t nodes)
 
 static void simulate(uint32_t nodes)
 {
-    world_open(nodes, 1);
+    world_open(nodes, JOB_RANKS_MAX / JOB_NODES_MAX, NO_NODE);
     request(0, false);
     settle(NO_NODE);
     unsigned depth = 31 - (unsigned)__builtin_clz(nodes), trips = 2 * CHECKPOINT_COMMITTING + 1;
-    printf("%u nodes: %u notes, %u rounds, %.1f KiB a node\n", nodes, world.notes, world.rounds,
-           (double)world.note_bytes / nodes / KIB);
+    uint64_t most = 0;
+    for (uint32_t node = 0; node < nodes; node++)
+        most = max_u64(most, world.nodes[node].bytes);
+    printf("%u nodes: %u notes, %u rounds, %lu bytes at the busiest node\n", nodes, world.notes, world.rounds,
+           most);
+    assert_true(most < 2 * KIB);
     assert_true(world.commits == 1 && world.notes == (nodes - 1) * trips && world.rounds <= depth * trips);
 
     world.failure_odds = nodes / 4 + 1;
+    world.delay_odds = world.rank_count;
     while (world.failures == 0) {
         request((uint32_t)roll(&world.dice, nodes), false);
         settle(NO_NODE);
@@ -45,7 +50,7 @@ static void simulate(uint32_t nodes)
 
 TEST(test_notes_grow_with_the_nodes_and_rounds_with_their_logarithm)
 {
-    for (uint32_t nodes = 10; nodes <= JOB_RANKS_MAX; nodes *= 10)
+    for (uint32_t nodes = 16; nodes <= JOB_NODES_MAX; nodes *= 32)
         simulate(nodes);
 }
 

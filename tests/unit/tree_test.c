@@ -4,10 +4,12 @@
 
 #define NODES 9
 
+static uint32_t old_node = NO_NODE;
+
 static int open_world(void **state)
 {
     (void)state;
-    world_open(NODES, 2);
+    world_open(NODES, 2, old_node);
     return 0;
 }
 
@@ -21,6 +23,7 @@ static int close_world(void **state)
 TEST(test_any_order_of_notes_failures_and_timeouts_answers_every_request)
 {
     world.failure_odds = 250;
+    world.delay_odds = 20;
     for (int turn = 0; turn < 600000; turn++) {
         uint32_t node = (uint32_t)roll(&world.dice, NODES);
         if (roll(&world.dice, 100) == 0 && coordinator_accepts(coordinator_of(node), COORDINATOR_ANY_RANK))
@@ -96,5 +99,7 @@ int main(void)
         IN_WORLD(test_stop_from_a_leaf_joins_a_checkpoint_that_is_under_way),
         IN_WORLD(test_silent_node_is_named_by_its_parent),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    old_node = NODES - 2;
+    return failures + cmocka_run_group_tests(tests, NULL, NULL);
 }

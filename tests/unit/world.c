@@ -1,5 +1,7 @@
 #include "tests/unit/world.h"
 
+#include "proto/network/wire.h"
+
 #include <errno.h>
 
 #define RANKS_CHECKED 32 /* each check looks at all ranks */
@@ -66,7 +68,11 @@ static void to_rank(void *context, uint32_t rank, const struct control_message *
             assert_int_equal(other->captured_in, message->attempt);
     }
     if (message->type == CONTROL_DRAIN && is_live)
+        assert_int_equal(message->checkpoint.by_sums, world.old_node == NO_NODE);
+    if (message->type == CONTROL_DRAIN && is_live && world.old_node != NO_NODE)
         assert_int_equal(message->checkpoint.frames, world.ranks[rank].sent_to_it);
+    if (message->type == CONTROL_CAPTURE && is_live)
+        assert_int_equal(world.ranks[rank].received, world.ranks[rank].sent_to_it);
     push(&world.ranks[rank].orders, message->type, message->attempt, NULL);
 }
 
@@ -82,7 +88,9 @@ static void to_node(void *context, uint32_t target, const struct note *note)
     assert_true(target == tree_parent(self) || self == tree_parent(target));
     push(target < self ? &node->up : &world.nodes[target].down, length, node->round + 1, note);
     world.notes++;
-    world.note_bytes += length;
+    assert_true(length <= WIRE_NOTE_MAX);
+    node->bytes += length;
+    world.nodes[target].bytes += length;
 }
 
 static void ended(void *context, int error, const char *text)
@@ -107,11 +115,12 @@ static void start_daemon(uint32_t index, uint32_t attempt)
     for (uint32_t rank = index * world.ranks_each; rank < (index + 1) * world.ranks_each; rank++) {
         clear(&world.ranks[rank].orders);
         world.ranks[rank].stopped = false;
+        coordinator->ranks[rank].knows_sums = index != world.old_node;
         coordinator_set_rank_phase(coordinator, rank, RANK_RUNNING, world.now);
     }
 }
 
-void world_open(uint32_t nodes, uint32_t ranks_each)
+void world_open(uint32_t nodes, uint32_t ranks_each, uint32_t old_node)
 {
     world = (struct world){calloc(1, layout_bytes(nodes)),
                            calloc(nodes, sizeof(struct node)),
@@ -119,7 +128,9 @@ void world_open(uint32_t nodes, uint32_t ranks_each)
                            ranks_each,
                            nodes * ranks_each,
                            test_seed(),
-                           .failure_odds = UINT64_MAX};
+                           .failure_odds = UINT64_MAX,
+                           .delay_odds = UINT64_MAX,
+                           .old_node = old_node};
     if (!world.layout || !world.nodes || !world.ranks)
         abort();
     world.layout->node_count = nodes;
@@ -175,7 +186,7 @@ static bool step_rank(uint32_t index)
     struct entry order;
     if (!pop(&rank->orders, &order, NULL))
         return false;
-    for (peer = 0; order.type == CONTROL_STOP && peer < PEERS_EACH; peer++) {
+    for (peer = 0; order.type == CONTROL_STOP && world.old_node != NO_NODE && peer < PEERS_EACH; peer++) {
         struct control_message *message = answer(CONTROL_BOOKMARKS, order.attempt);
         message->bookmarks.count = 1;
         message->bookmarks.entries[0] =
@@ -191,7 +202,13 @@ static bool step_rank(uint32_t index)
     enum control_type done = order.type == CONTROL_STOP    ? CONTROL_STOPPED
                              : order.type == CONTROL_DRAIN ? CONTROL_DRAINED
                                                            : CONTROL_CAPTURED;
-    coordinator_on_rank(coordinator, index, answer(done, order.attempt), world.now);
+    struct control_message *message = answer(done, order.attempt);
+    if (done == CONTROL_DRAINED && (world.old_node != NO_NODE || roll(&world.dice, world.delay_odds) != 0))
+        rank->received = rank->sent_to_it;
+    message->checkpoint.frames = -rank->received;
+    for (peer = 0; peer < PEERS_EACH; peer++)
+        message->checkpoint.frames += rank->sent[peer];
+    coordinator_on_rank(coordinator, index, message, world.now);
     return true;
 }
 

@@ -1,6 +1,7 @@
 /* A deterministic simulation: a tree of real coordinators, whose notes, ranks and hosts take their turns in
  * any order. It checks that no rank drains before all have stopped, is captured before all have drained, or
- * resumes before all are captured, and that each is told exactly how many frames it was sent. */
+ * resumes before all are captured, that none is captured while a frame is on its way to it, and that every
+ * note fits the wire. */
 #pragma once
 
 #include "tests/unit/unit.h"
@@ -15,6 +16,7 @@ struct node {
     struct list up, down; /* to its parent, and from it */
     struct list host;
     uint32_t images, stored_in, committed_in;
+    uint64_t bytes; /* of the notes that it has sent and been sent */
     uint32_t round; /* the longest chain of notes that has led here */
     bool awaits_outcome;
 };
@@ -24,7 +26,7 @@ struct rank {
     bool stopped;
     uint32_t stopped_in, drained_in, captured_in; /* attempts */
     uint32_t peers[PEERS_EACH];
-    uint64_t sent[PEERS_EACH], sent_to_it;
+    uint64_t sent[PEERS_EACH], sent_to_it, received;
 };
 
 extern struct world {
@@ -33,14 +35,15 @@ extern struct world {
     struct rank *ranks;
     uint32_t ranks_each, rank_count;
     uint64_t dice, failure_odds;
+    uint64_t delay_odds; /* that frames are still on their way when a rank drains by sums */
+    uint32_t old_node;   /* whose ranks know only bookmarks, or NO_NODE */
     int64_t now;
     bool is_losing_daemons; /* so the root may not know yet that its attempt is over */
     unsigned notes, rounds, commits, failures;
-    uint64_t note_bytes;
     char last_failure[REASON_MAX];
 } world;
 
-void world_open(uint32_t nodes, uint32_t ranks_each);
+void world_open(uint32_t nodes, uint32_t ranks_each, uint32_t old_node);
 void world_close(void);
 
 /* The node's coordinator, ready to be called. */

@@ -54,9 +54,9 @@ static int add(struct hosts *hosts, char *word, struct host given, struct reason
         }
     }
     struct host *list =
-        hosts->count == JOB_RANKS_MAX ? NULL : reallocarray(hosts->list, hosts->count + 1, sizeof(*list));
+        hosts->count == JOB_NODES_MAX ? NULL : reallocarray(hosts->list, hosts->count + 1, sizeof(*list));
     if (!list)
-        return fail(why, -E2BIG, "a job can have %d hosts", JOB_RANKS_MAX);
+        return fail(why, -E2BIG, "a job can have %d hosts", JOB_NODES_MAX);
     hosts->list = list;
     list[hosts->count] = given;
     copy_text(list[hosts->count++].name, NODE_NAME_MAX, word);

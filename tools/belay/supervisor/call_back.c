@@ -127,7 +127,7 @@ static int open_listener(const uint16_t ports[2], struct reason *why)
         any.sin6_port = htons((uint16_t)port);
         result = bind(fd, (struct sockaddr *)&any, sizeof(any));
     }
-    if (result < 0 || listen(fd, JOB_RANKS_MAX) < 0 ||
+    if (result < 0 || listen(fd, JOB_NODES_MAX) < 0 ||
         getsockname(fd, (struct sockaddr *)&any, &(socklen_t){sizeof(any)}) < 0) {
         result = fail_errno(why, "cannot listen for the job's nodes");
         close_fd(&fd);
