@@ -22,6 +22,7 @@ cc_library(
         "container.c",
         "daemon_link.c",
         "handshake.c",
+        "heir.c",
         "lease.c",
     ],
     hdrs = [
@@ -29,6 +30,7 @@ cc_library(
         "container.h",
         "daemon_link.h",
         "handshake.h",
+        "heir.h",
         "lease.h",
     ],
     deps = ["//ckptd/ranks"],

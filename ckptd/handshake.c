@@ -3,6 +3,7 @@
 #include "ckptd/call_back.h"
 #include "ckptd/container.h"
 #include "ckptd/daemon_link.h"
+#include "ckptd/heir.h"
 #include "ckptd/job.h"
 #include "ckptd/lease.h"
 #include "ckptd/ranks/binding.h"
@@ -112,7 +113,10 @@ static int learn_setup(struct channel_setup *setup, struct reason *why)
                      CHANNEL_VERSION);
     if (error == 0) {
         memcpy(setup, frame.body, sizeof(*setup));
-        error = adopt_environment(frame.body + sizeof(*setup), frame.body + frame.length, why);
+        size_t heir_bytes = min_u64(setup->heir_bytes, frame.length - sizeof(*setup));
+        error = adopt_environment(frame.body + sizeof(*setup) + heir_bytes, frame.body + frame.length, why);
+        if (error == 0 && heir_bytes > 0)
+            error = heir_start(frame.body + sizeof(*setup), heir_bytes, why);
     }
     free(frame.body);
     if (error == 0 && store_bucket_of(setup->directory))

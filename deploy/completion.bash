@@ -27,7 +27,7 @@ _belay() {
         _belay_offer "$word" < <(printf '%s\n' none restart replay)
     elif [[ $word == -* ]]; then
         _belay_offer "$word" < <(_belay_options "$program" "$command")
-    elif [[ $command =~ ^(checkpoint|migrate|status|top|dump|list|verify)$ ]]; then
+    elif [[ $command =~ ^(checkpoint|attach|wait|cancel|migrate|status|top|dump|list|verify)$ ]]; then
         # Any user may have chosen a name, so it is never expanded; -o filenames has readline quote it.
         _belay_offer "$word" < <("$program" status 2>/dev/null | sed -nE 's/^job ([^/]*): [0-9]+ ranks, .*/\1/p')
     fi

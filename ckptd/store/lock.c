@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,6 +37,8 @@ static struct {
     char directory[PATH_MAX];
     uint64_t token;
     void (*on_lost)(void);
+    int64_t fence; /* or 0 */
+    timer_t killer;
 } kept = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 static const char *path_in(char path[PATH_MAX], const char *directory, const char *name)
@@ -216,17 +219,25 @@ uint64_t lock_token(void)
     return kept.token;
 }
 
+static void set_end(int64_t end)
+{
+    timer_settime(kept.killer, TIMER_ABSTIME, &(struct itimerspec){.it_value = ns_to_timespec(end)}, NULL);
+}
+
 /* A directory that has been removed or cannot be read is nobody else's. */
 static bool beat(void)
 {
     char path[PATH_MAX];
     struct holder holder;
     pthread_mutex_lock(&kept.mutex);
+    int64_t before_look = clock_read(CLOCK_BOOTTIME);
     int fd = kept.token == 0 ? -1 : open(path_in(path, kept.directory, STORE_LOCK), O_RDONLY | O_CLOEXEC);
     parse_holder(fd, &holder);
     bool is_lost = holder.token != 0 && holder.token != kept.token;
     if (holder.token != 0 && !is_lost)
         futimens(fd, NULL);
+    if (holder.token != 0 && !is_lost && kept.fence != 0)
+        set_end(before_look + kept.fence);
     close_fd(&fd);
     pthread_mutex_unlock(&kept.mutex);
     return !is_lost;
@@ -255,6 +266,27 @@ void lock_keep(const char *directory, uint64_t token, void (*on_lost)(void))
     pthread_mutex_unlock(&kept.mutex);
     if (!is_beating)
         thread_start_detached(keep_beating, NULL);
+}
+
+int lock_fence(int64_t ns, struct reason *why)
+{
+    struct sigevent kill = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+    if (kept.fence != 0)
+        return 0;
+    if (timer_create(CLOCK_BOOTTIME, &kill, &kept.killer) < 0)
+        return fail_errno(why, "cannot make a timer");
+    pthread_mutex_lock(&kept.mutex);
+    kept.fence = ns;
+    set_end(clock_read(CLOCK_BOOTTIME) + ns);
+    pthread_mutex_unlock(&kept.mutex);
+    return beat() ? 0 : fail(why, -EBUSY, "another job has taken %s", kept.directory);
+}
+
+uint64_t lock_pulse(const char *directory)
+{
+    struct holder holder;
+    read_holder(directory, &holder);
+    return holder.token + (uint64_t)holder.beat_ns;
 }
 
 void lock_release(void)

@@ -19,6 +19,9 @@ int lock_take(const char *directory, void (*on_waiting)(const char *holder), str
  * It calls `on_lost` if another has taken the lock meanwhile. `token` is the holder's; or 0 for this
  * process's own. */
 void lock_keep(const char *directory, uint64_t token, void (*on_lost)(void));
+/* From now on the kernel kills this process, even a stopped one, `ns` after it has last seen that the lock is
+ * its own. So whoever takes the lock and then waits that long has no rival left. */
+int lock_fence(int64_t ns, struct reason *why);
 uint64_t lock_token(void);
 /* Looks now. */
 bool lock_is_lost(void);
@@ -27,3 +30,5 @@ void lock_release(void);
 
 /* Without waiting: a holder on another host counts until it has been silent for a minute. */
 bool lock_is_held(const char *directory);
+/* It changes with each heartbeat, and each holder. */
+uint64_t lock_pulse(const char *directory);

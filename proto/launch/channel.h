@@ -121,8 +121,10 @@ enum channel_type {
 
 struct channel_setup {
     uint32_t wants_card;
-    uint32_t lease_ms; /* or 0 for none */
-    int64_t sent_at;   /* as in LEASE */
+    uint32_t lease_ms;   /* or 0 for none */
+    int64_t sent_at;     /* as in LEASE */
+    uint32_t heir_bytes; /* of strings that come first: a variable, and the arguments of a `belay` to start;
+                            or 0 */
     /* For a job in a container. */
     char container[CONTAINER_MAX]; /* as in job_settings */
     char home[PATH_MAX], directory[PATH_MAX], local_root[PATH_MAX];

@@ -1,4 +1,4 @@
-"""Spin checks every order of the gate's steps, of going to sleep and waking, and of a lane's hand-over."""
+"""Spin checks every order of the gate's steps, of sleeping and waking, of a lane's hand-over, and of a take-over."""
 
 import subprocess
 
@@ -9,6 +9,7 @@ FLAWS = {
     "gate": ["NO_MEMBARRIER", "NO_SECOND_LOOK"],
     "sleep": ["NO_MEMBARRIER", "NO_SECOND_LOOK"],
     "lane": ["NO_WAIT_FOR_TARGET", "NO_WAIT_FOR_SOURCE", "NO_ASKING"],
+    "heirs": ["NO_WAIT_FOR_SUPERVISOR", "NO_WAIT_FOR_LEASES", "NO_TIME_BEFORE_LOOK"],
 }
 
 

@@ -6,14 +6,15 @@
 #include <string.h>
 #include <unistd.h>
 
-extern const struct command run_command, checkpoint_command, restart_command, migrate_command,
-    rehearse_command, list_command, verify_command, status_command, top_command, dump_command,
-    metrics_command, drain_command, doctor_command, env_command, bench_command;
+extern const struct command run_command, checkpoint_command, restart_command, attach_command, wait_command,
+    cancel_command, migrate_command, rehearse_command, list_command, verify_command, status_command,
+    top_command, dump_command, metrics_command, drain_command, doctor_command, env_command, bench_command;
 
 static const struct command *const commands[] = {
-    &run_command,     &checkpoint_command, &restart_command, &migrate_command, &rehearse_command,
-    &list_command,    &verify_command,     &status_command,  &top_command,     &dump_command,
-    &metrics_command, &drain_command,      &doctor_command,  &env_command,     &bench_command,
+    &run_command,    &checkpoint_command, &restart_command,  &attach_command,  &wait_command,
+    &cancel_command, &migrate_command,    &rehearse_command, &list_command,    &verify_command,
+    &status_command, &top_command,        &dump_command,     &metrics_command, &drain_command,
+    &doctor_command, &env_command,        &bench_command,
 };
 
 static void print_help(FILE *stream)

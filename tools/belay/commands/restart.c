@@ -6,6 +6,8 @@
 #include "tools/belay/query/job_directory.h"
 #include "tools/belay/recovery/restorable.h"
 #include "tools/belay/recovery/rollback.h"
+#include "tools/belay/recovery/take_over.h"
+#include "tools/belay/supervisor/detach.h"
 #include "tools/belay/supervisor/directory.h"
 
 #include <errno.h>
@@ -57,6 +59,10 @@ static int restart(int argc, char **argv)
     run_read_options(&launch, OF_RESTART, argc, argv);
     uint32_t wanted = launch.given.generation, limit = launch.given.before ? launch.given.before : INT32_MAX;
 
+    if (take_over_is_wanted())
+        return run_as_heir(&launch);
+    if (!launch.given.is_dry)
+        detach_fork(&launch);
     store_trust_only_own_files();
     struct reason why;
     if (open_store(&launch, job_directory_find(launch.given.directory), launch.given.is_dry, &why) < 0 ||

@@ -9,7 +9,9 @@
 #include "tools/belay/recovery/resume.h"
 #include "tools/belay/recovery/rollback.h"
 #include "tools/belay/recovery/steps.h"
+#include "tools/belay/recovery/take_over.h"
 #include "tools/belay/scheduler/allocation.h"
+#include "tools/belay/supervisor/detach.h"
 #include "tools/belay/supervisor/directory.h"
 #include "tools/belay/supervisor/terminal.h"
 #include "tools/belay/supervisor/trace.h"
@@ -68,6 +70,8 @@ static int run_to_end(struct launch *launch)
     const struct manifest *manifest = &launch->manifest;
     struct reason why;
     bool has_ended_itself = false;
+    if (detach_begin(launch, &why) < 0)
+        return complain(EXIT_NOT_STARTED, "%s", why.text);
     int status = terminal_open(&why) < 0 ? complain(EXIT_NOT_STARTED, "%s", why.text)
                                          : rollback_run(launch, &has_ended_itself);
     int output_status = terminal_close();
@@ -76,8 +80,8 @@ static int run_to_end(struct launch *launch)
     if (directory_leave(launch, status, !has_ended_itself, &why) < 0 ||
         (manifest->settings.trace[0] != '\0' &&
          trace_gather(manifest->settings.trace, manifest->job.size, may_go_on, &why) < 0))
-        return complain(status == 0 ? 1 : status, "%s", why.text);
-    return status;
+        status = complain(status == 0 ? 1 : status, "%s", why.text);
+    return detach_end(launch, status);
 }
 
 int run_restored(struct launch *launch)
@@ -86,6 +90,16 @@ int run_restored(struct launch *launch)
     if (!launch->given.local_root)
         copy_text(launch->local_root, sizeof(launch->local_root), launch->manifest.copies_root);
     return run_to_end(launch);
+}
+
+int run_as_heir(struct launch *launch)
+{
+    char checksum[CHECKSUM_TEXT];
+    take_over_await(launch);
+    if (directory_is_finished(launch->directory, checksum))
+        return detach_end(launch, 0);
+    int status = take_over_prepare(launch);
+    return status != 0 ? detach_end(launch, status) : run_restored(launch);
 }
 
 static int skip(const struct launch *launch)
@@ -107,7 +121,7 @@ static int begin(struct launch *launch)
     /* A directory that nobody asked for is made at the first checkpoint. Any other is tried now, and not in a
      * day. */
     if (result == 0 && (result = site_begin(launch->directory, &launch->site, &why)) == 0 &&
-        (launch->given.directory || launch->manifest.settings.every_ms > 0 ||
+        (launch->given.directory || launch->is_detached || launch->manifest.settings.every_ms > 0 ||
          launch->manifest.settings.container[0] != '\0' || launch_records_from_start(launch) ||
          access(launch->directory, F_OK) == 0))
         result = directory_claim(launch, &why);
@@ -119,6 +133,10 @@ static int begin(struct launch *launch)
 void run_read_options(struct launch *launch, enum option_use use, int argc, char **argv)
 {
     struct reason why;
+    FILE *line = or_exit(open_memstream(&launch->command_line.data, &launch->command_line.end));
+    for (int i = 0; i < argc; i++)
+        fwrite(argv[i], strlen(argv[i]) + 1, 1, line);
+    fclose(line);
     options_read(launch, use, argc, argv, NULL);
     if (allocation_fill_in(launch, &why) < 0)
         exit(complain(EXIT_NOT_STARTED, "%s", why.text));
@@ -147,6 +165,9 @@ static int run(int argc, char **argv)
     snprintf(default_trace, sizeof(default_trace), "%s.trace.json", job->name);
     if (trace)
         parse_path("--trace", trace[0] != '\0' ? trace : default_trace, launch.manifest.settings.trace);
+    if (take_over_is_wanted())
+        return run_as_heir(&launch);
+    detach_fork(&launch);
     snprintf(default_directory, sizeof(default_directory), "%s.belay", job->name);
     struct reason why;
     if (directory && bucket_is_url(directory))

@@ -13,3 +13,4 @@
 void run_read_options(struct launch *launch, enum option_use use, int argc, char **argv);
 /* Runs a launch that restores a generation. Returns the exit status. */
 int run_restored(struct launch *launch);
+int run_as_heir(struct launch *launch);

@@ -25,6 +25,8 @@ const struct row own_rows[] = {
      .help = "where its checkpoints go (default: JOB.belay)"},
     {"--resume", NULL, OF_RUN, read_flag, AT(resumes),
      .help = "carry on from the checkpoint in that directory, or start if there is none"},
+    {"--detach", NULL, OF_RUN | OF_RESTART, read_flag, AT(is_detached),
+     .help = "return once it runs, and keep its output for `belay attach`"},
     {"--force", NULL, OF_RUN, read_flag, AT(is_forced),
      .help = "with --resume: go on though someone else has changed the job's files"},
     {"--heap-min", "SIZE", OF_RUN | IS_REHEARSED, read_size, AT(given.heap_min), PAGE_BYTES, SIZE_LIMIT,

@@ -6,6 +6,7 @@
 #include "proto/control/address.h"
 #include "proto/control/hello.h"
 #include "tools/belay/cli.h"
+#include "tools/belay/query/detached.h"
 
 #include <glob.h>
 #include <stdlib.h>
@@ -38,6 +39,10 @@ static bool holds_job(const char *directory, const char *name)
 {
     static struct manifest manifest;
     struct reason ignored;
+    char path[PATH_MAX], detached[JOB_NAME_MAX];
+    if (read_text_file(detached_path(directory, DETACHED_NAME, path), detached, sizeof(detached)) > 0 &&
+        strcmp(detached, name) == 0)
+        return true;
     uint32_t *generations = NULL;
     bool is_read = false;
     for (ssize_t i = store_list(directory, &generations, &ignored); i > 0 && !is_read; i--)

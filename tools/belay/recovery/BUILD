@@ -6,5 +6,5 @@ cc_library(
     name = "recovery",
     srcs = glob(["*.c"]),
     hdrs = glob(["*.h"]),
-    deps = ["//tools/belay/scheduler"],
+    deps = ["//tools/belay/options", "//tools/belay/scheduler"],
 )

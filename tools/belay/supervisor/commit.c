@@ -7,6 +7,7 @@
 #include "ckptd/store/store.h"
 #include "proto/base/clock.h"
 #include "tools/belay/cli.h"
+#include "tools/belay/supervisor/detach.h"
 #include "tools/belay/supervisor/directory.h"
 #include "tools/belay/supervisor/interval.h"
 #include "tools/belay/supervisor/job_files.h"
@@ -88,7 +89,9 @@ static int compare_parts(const void *left, const void *right)
 
 static int commit(const char *directory, const struct manifest *manifest, struct reason *why)
 {
-    int error = store_bucket_of(directory) ? bucket_commit(directory, manifest, why) : 0;
+    int error = detach_sync_output(start.launch, why);
+    if (error == 0 && store_bucket_of(directory))
+        error = bucket_commit(directory, manifest, why);
     error = error < 0 ? error : store_commit(directory, manifest, why);
     in_doubt = error < 0 && store_bucket_of(directory) ? manifest->job.generation : 0;
     return error;

@@ -24,6 +24,11 @@ struct launch {
     bool has_made_directory;
     struct job_site site;
     bool resumes;
+    bool is_detached, is_heir;
+    struct {
+        char *data;
+        size_t end;
+    } command_line; /* as strings, from the command's name on */
     bool puts_back; /* the files, as they were at the job's beginning; a restart always does */
     bool is_forced;
     uint32_t forced_generation; /* that this start began with */

@@ -6,6 +6,7 @@
 #include "tools/belay/supervisor/call_back.h"
 #include "tools/belay/supervisor/commit.h"
 #include "tools/belay/supervisor/directory.h"
+#include "tools/belay/supervisor/heirs.h"
 #include "tools/belay/supervisor/relay.h"
 #include "tools/belay/supervisor/startup.h"
 #include "tools/belay/supervisor/stdin.h"
@@ -262,6 +263,9 @@ static void switch_over(void)
     *target = (struct host){.slots = host->slots, .has_slots = host->has_slots, .port = target->port};
     copy_text(target->name, sizeof(target->name), move.layout->nodes[move.node->index].name);
     *host = *target;
+    struct reason why;
+    if (heirs_update_will(launch, WILL_RUNNING, &why) < 0)
+        complain(0, "%s", why.text);
     nodes_swap_visitor(move.node);
     memcpy(nodes.layout, move.layout, layout_bytes(nodes.count));
     if (move.node->index == 0)

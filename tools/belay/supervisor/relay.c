@@ -5,6 +5,7 @@
 #include "proto/control/inquiry.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/query/mailbox.h"
+#include "tools/belay/supervisor/detach.h"
 #include "tools/belay/supervisor/migration.h"
 #include "tools/belay/supervisor/supervisor.h"
 
@@ -133,6 +134,8 @@ static void on_letter(uint32_t kind, int file)
 static void on_look(struct ev_loop *loop, ev_timer *timer, int events)
 {
     (void)loop, (void)timer, (void)events;
+    if (!start.is_ending && detach_is_cancelled(start.launch))
+        supervisor_end_by_signal(SIGINT);
     if (!start.is_running || start.is_closed)
         return;
     if (start.launch->lock >= 0)

@@ -7,7 +7,9 @@
 #include "proto/base/clock.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/progress.h"
+#include "tools/belay/supervisor/detach.h"
 #include "tools/belay/supervisor/directory.h"
+#include "tools/belay/supervisor/heirs.h"
 #include "tools/belay/supervisor/job_files.h"
 #include "tools/belay/supervisor/placement.h"
 #include "tools/belay/supervisor/relay.h"
@@ -58,7 +60,13 @@ static void on_banner(struct node *node)
     copy_text(setup.home, PATH_MAX, launch->site.files.home);
     copy_text(setup.directory, PATH_MAX, launch->directory);
     copy_text(setup.local_root, PATH_MAX, launch->local_root);
+    struct bytes heir = {0};
+    heirs_describe(launch, node, &heir);
+    setup.heir_bytes = (uint32_t)heir.end;
     draft_open(&draft, &setup, sizeof(setup));
+    if (heir.data)
+        fwrite(heir.data, 1, heir.end, draft.stream);
+    free(heir.data);
     char **more = environ;
     for (const char *text = directory; text; text = *more++)
         draft_add(&draft, text);
@@ -217,10 +225,11 @@ void startup_let_go(struct node *node)
 static int go(struct reason *why)
 {
     int error = nodes.placed[0]->host.name[0] == '\0' ? 0 : relay_register(why);
-    if (error < 0)
+    if (error < 0 || (error = heirs_update_will(start.launch, WILL_RUNNING, why)) < 0)
         return error;
     progress_clear();
     job_files_announce();
+    detach_on_running();
     for (uint32_t i = 0; i < nodes.count; i++)
         startup_let_go(nodes.placed[i]);
     start.is_running = true;

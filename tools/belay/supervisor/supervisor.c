@@ -4,6 +4,7 @@
 #include "proto/base/environment.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/supervisor/call_back.h"
+#include "tools/belay/supervisor/heirs.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -262,7 +263,8 @@ void supervisor_begin(struct launch *launch)
     ev_timer_again(main_loop, &own.calling);
     ev_timer_again(main_loop, &own.silence);
     struct reason why;
-    if (nodes_call(launch, &why) < 0 || call_back_begin(launch, &why) < 0)
+    if (heirs_update_will(launch, WILL_NEW_START, &why) < 0 || nodes_call(launch, &why) < 0 ||
+        call_back_begin(launch, &why) < 0)
         supervisor_refuse(why.text);
 }
 
