@@ -128,8 +128,11 @@ int store_read_manifest(const char *directory, uint32_t generation, struct manif
     int fd = part_open(path, why);
     if (fd < 0)
         return fd;
-    char *text = malloc(MANIFEST_BYTES_MAX);
-    ssize_t length = text ? read_fully(fd, text, MANIFEST_BYTES_MAX) : -ENOMEM;
+    struct stat status = {0};
+    fstat(fd, &status);
+    size_t room = min_u64((uint64_t)status.st_size + 1, MANIFEST_BYTES_MAX);
+    char *text = malloc(room);
+    ssize_t length = text ? read_fully(fd, text, room) : -ENOMEM;
     close(fd);
     error = length < 0 ? fail(why, (int)length, "cannot read %s: %s", path, errno_text((int)length))
                        : manifest_parse(text, (size_t)length, manifest, why);

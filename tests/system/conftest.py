@@ -6,7 +6,7 @@ import pytest
 from harness import PREFIX, Sandbox, wait_until
 
 OUTCOMES = ("passed", "failed", "error", "skipped")
-LONGEST = ("test_drivers.py", "test_mpich_suite.py", "test_upgrade.py")  # which must not begin last
+LONGEST = ("test_drivers.py", "test_mpich_suite.py", "test_upgrade.py", "test_moves.py")  # which must not begin last
 
 
 def pytest_addoption(parser):

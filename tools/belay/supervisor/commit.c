@@ -30,7 +30,7 @@ static struct {
     struct channel_cost cost;
     struct rank_ties ties;
     size_t part_count;
-    struct manifest_part parts[JOB_RANKS_MAX * DEPOSIT_PARTS_MAX + 1];
+    struct manifest_part parts[JOB_NODES_MAX * (DEPOSIT_PARTS_MAX + 1)];
 } attempt;
 
 static uint32_t busy_nodes;
