@@ -10,6 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#define LOADING_TICKS 50 /* hundredths of a second on a CPU */
+
 bool process_describe(pid_t pid, struct process *process)
 {
     char path[32], stat[KIB];
@@ -24,6 +26,8 @@ bool process_describe(pid_t pid, struct process *process)
                                 end[2] == 'Z' && proc_stat_field(stat, 20) == 1,
                                 end[2] == 'T' || end[2] == 't',
                                 .wait_status = (int)proc_stat_field(stat, 52)};
+    process->may_be_loading = (end[2] == 'R' || end[2] == 'D') &&
+                              proc_stat_field(stat, 14) + proc_stat_field(stat, 15) < LOADING_TICKS;
     /* To those who may not trace it, the kernel says 0. */
     snprintf(path, sizeof(path), "/proc/%d/cwd", pid);
     if (process->is_zombie && readlink(path, &(char){0}, 1) < 0 && errno == EACCES)

@@ -11,7 +11,8 @@
 struct process {
     pid_t pid, parent, group, session;
     bool is_zombie, is_stopped;
-    int wait_status; /* a zombie's */
+    int wait_status;     /* a zombie's */
+    bool may_be_loading; /* it has hardly run, and waits for a CPU or a disk */
     char name[16];
 };
 

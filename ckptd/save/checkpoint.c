@@ -299,7 +299,8 @@ static void on_image(struct control_message *message)
             return;
         }
         tie_spawned(&ties);
-        tell_run(CHANNEL_TIES, (int)attempt.number, &ties, sizeof(ties));
+        if (memcmp(&ties, &(struct rank_ties){0}, sizeof(ties)) != 0)
+            tell_run(CHANNEL_TIES, (int)attempt.number, &ties, sizeof(ties));
     }
     start_worker(attempt.own_sinks[message->rank] - 1, message->fds[--message->fd_count]);
 }

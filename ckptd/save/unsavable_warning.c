@@ -73,7 +73,7 @@ static bool look_at(const struct process *process, void *context)
     if (is_found && search->may_end)
         fail(&search->sighting, 0, "a process (%d, \"%s\") with %s", process->pid, process->name,
              search->sighting.text);
-    else if (!is_found && !process_takes_signal(process->pid, &(bool){false}))
+    else if (!is_found && !process->may_be_loading && !process_takes_signal(process->pid, &(bool){false}))
         fail(&search->sighting, 0,
              "a process (%d, \"%s\") that is linked statically or runs without Belay's LD_PRELOAD",
              process->pid, process->name);

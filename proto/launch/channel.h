@@ -73,7 +73,7 @@ enum channel_type {
     CHANNEL_INPUT_WANTED, /* send one INPUT */
     CHANNEL_NOTICE,       /* value: channel_scope; text for the user */
     CHANNEL_PREPARE, /* value: the attempt. Once all have asked, make a directory for the next generation. */
-    CHANNEL_TIES,    /* value: the attempt; rank_ties, before STORED */
+    CHANNEL_TIES,    /* value: the attempt; rank_ties, if it has any, before STORED */
     CHANNEL_COST,    /* value: the attempt; channel_cost, before STORED */
     CHANNEL_STORED,  /* value: the attempt; a manifest_part for each file that its ranks need, all of them
                         durable */

@@ -6,5 +6,8 @@ cc_library(
     name = "recovery",
     srcs = glob(["*.c"]),
     hdrs = glob(["*.h"]),
-    deps = ["//tools/belay/options", "//tools/belay/scheduler"],
+    deps = [
+        "//tools/belay/options",
+        "//tools/belay/scheduler",
+    ],
 )
