@@ -3,6 +3,7 @@
 #include "ckptd/files/base/map.h"
 #include "ckptd/store/store.h"
 #include "proto/base/clock.h"
+#include "proto/base/maps.h"
 
 #include <curl/curl.h>
 #include <dlfcn.h>
@@ -97,7 +98,7 @@ const char *s3_element(const char *xml, const char *name, char *text, size_t cap
     const char *at = xml ? strstr(xml, tag) : NULL;
     for (at = at ? at + strlen(tag) : NULL; at && *at != '\0' && *at != '<' && length + 1 < capacity;) {
         size_t i = 0;
-        while (i < ARRAY_LENGTH(entities) && strncmp(at, entities[i] + 1, strlen(entities[i] + 1)) != 0)
+        while (i < ARRAY_LENGTH(entities) && !starts_with(at, entities[i] + 1))
             i++;
         text[length++] = *(i < ARRAY_LENGTH(entities) ? entities[i] : at);
         at += i < ARRAY_LENGTH(entities) ? strlen(entities[i] + 1) : 1;

@@ -68,7 +68,7 @@ static int read_block(void *stream, void *block, size_t length)
 static void take_files(struct sealed *stream)
 {
     const struct node_files *files = &summary.files;
-    bool is_wanted[ARRAY_LENGTH(files->parts)];
+    bool is_wanted[ARRAY_LENGTH(files->parts)] = {false};
     if (!sealed_read(stream, &summary, sizeof(summary)) || files->count > ARRAY_LENGTH(files->parts))
         return;
     for (uint32_t i = 0; i < files->count; i++)

@@ -129,7 +129,7 @@ static bool find_mapping(struct listing *listing, uint64_t start)
         if (!maps_parse(listing->text, &listing->line))
             return false;
     }
-    return listing->line.start == start;
+    return listing->line.name && listing->line.start == start;
 }
 
 /* The restorer compares the file with the bytes that follow, so a wrong one costs only memory. */

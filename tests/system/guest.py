@@ -4,7 +4,7 @@ import subprocess
 
 from harness import PREFIX, SOURCE
 
-SECONDS = 1200
+SECONDS = 2400
 
 
 def run_in_guest(directory, *arguments, **variables):

@@ -17,7 +17,7 @@ struct pair {
 static void open_pair(struct pair *pair, uint64_t sequence)
 {
     struct ring *ring = memset(aligned_alloc(PAGE_BYTES, ring_bytes(CAPACITY)), 0, ring_bytes(CAPACITY));
-    pair->producer.sequence = pair->consumer.sequence = sequence;
+    pair->producer = pair->consumer = (struct ring_end){.sequence = sequence};
     ring_open_producer(&pair->producer, ring, CAPACITY);
     ring_open_consumer(&pair->consumer, ring, CAPACITY);
 }

@@ -375,7 +375,8 @@ static void on_visitor_closed(void)
     struct reason why;
     bool has_launcher = visitor->pid != 0, has_started = visitor->stage > NODE_CALLED;
     int status = node_reap(visitor, move.stage == PARTING || has_started ? 0 : clock_now() + SECOND);
-    visitor->calls_back = visitor->holds_lease = false;
+    visitor->calls_back = false;
+    visitor->holds_lease = false;
     if (has_started || !has_launcher || !WIFEXITED(status))
         fail(&why, 0, "its belay-ckptd has ended");
     else
