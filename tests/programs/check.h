@@ -66,10 +66,11 @@ static inline void *allocate(size_t length)
     return memory;
 }
 
+/* In one write, even under an MPI that leaves stdout unbuffered. */
 static inline void say(const char *line)
 {
-    puts(line);
     fflush(stdout);
+    dprintf(STDOUT_FILENO, "%s\n", line);
 }
 
 /* How a test tells a program to go on. */

@@ -6,7 +6,7 @@ import pytest
 from harness import PREFIX, Sandbox, wait_until
 
 OUTCOMES = ("passed", "failed", "error", "skipped")
-LONGEST = ("test_drivers.py", "test_mpich_suite.py", "test_upgrade.py", "test_moves.py")  # which must not begin last
+LONGEST = ("test_drivers.py", "test_mpich_suite.py", "test_unit.py", "test_upgrade.py")  # which must not begin last
 
 
 def pytest_addoption(parser):
@@ -19,7 +19,10 @@ def pytest_configure(config):
         os.setsid()
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("slow") and not config.getoption("--full"):
+            item.add_marker(pytest.mark.skip("it is slow, so it runs with --full"))
     items.sort(key=lambda item: item.path.name not in LONGEST)
 
 

@@ -57,6 +57,7 @@ def test_service_thread_rests_during_blocking_calls(box):
     passes(box, 2, "a", NATIVE, "service_thread_rests_during_blocking_calls")
 
 
+@pytest.mark.slow
 def test_counts_beyond_two_to_the_31(box, full):
     if gib_available() < (10 if full else 5):
         pytest.skip("it needs 5 GiB of memory, or 10 with --full")

@@ -54,6 +54,7 @@ def finish(box, job, earlier):
     assert_same_as_unbroken(box, 2, [earlier.stdout, job.finish().stdout])
 
 
+@pytest.mark.slow
 def test_container_in_front_of_the_program_is_made_anew_on_other_nodes(box, apptainer):
     belay = unpacked() / "bin/belay"
     container = [*apptainer[:-1], "--cleanenv", "--env", f"BELAY_TEST={box.socket}", apptainer[-1]]

@@ -66,9 +66,11 @@ def test_whole_tree_is_that_of_an_unbroken_run_under_recovery(box, dice, full, r
         if dice.random() < 0.6 if death > 0 else recovery == "replay":
             box.belay("checkpoint", "job")
             go_on(job, dice)
-        before, furthest = recoveries(), max(steps_of(job.stdout))
+        before = recoveries()
         os.kill(dice.choice(box.rank_pids()), signal.SIGKILL)
-        wait_until(lambda: recoveries() > before and max(steps_of(job.stdout)) > furthest + 2, "it to recover")
+        wait_until(lambda: recoveries() > before, "it to recover")
+        furthest = max(steps_of(job.stdout))
+        wait_until(lambda: recoveries() and max(steps_of(job.stdout)) > furthest + 2, "new steps")
     box.write("stop")
     assert_trees_as_unbroken(box, RANKS, [job.finish().stdout], **settings)
     assert death < 199, job.stderr[-3000:]

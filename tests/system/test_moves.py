@@ -223,7 +223,7 @@ def test_lanes_and_parity_come_back_and_a_daemon_can_be_replaced(box):
         os.kill(box.pid_on(node, "belayd"), signal.SIGKILL)
         wait_for_new_steps(job)
     box.belay("checkpoint", "job")
-    assert len(list(box.work.glob("disks/*/*-node1/gen-*/code-*"))) == 1 and "warning" not in job.stderr
+    assert len(list(box.work.glob("disks/*/*-node1/gen-000002/code-*"))) == 1 and "warning" not in job.stderr
     finish_race(box, job, 3)
 
 

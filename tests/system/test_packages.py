@@ -138,6 +138,7 @@ def test_tarball_saves_and_restarts_a_job_on_debian_11s_kernel(box, unpacked, fu
     assert re.search(r"PAGEMAP_SCAN +is missing", findings) and " 5.10." in findings, findings
 
 
+@pytest.mark.slow
 def test_rpm_installs_and_runs_under_glibc_2_28(box):
     root = box.root / "root"
     there = inside(root)

@@ -41,6 +41,7 @@ def test_files_are_those_of_an_unbroken_run(box, source):
     assert restarted == take(box, "text", "binary")
 
 
+@pytest.mark.slow
 def test_gromacs_matches_an_unbroken_run(box):
     box.write("topol.top", WATER)
     box.write("grompp.mdp", PARAMETERS)

@@ -95,6 +95,7 @@ def thermo(output):
     return re.findall(r"^ +\d+ +[-\d.e ]+$", output, re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_lammps_gives_its_unbroken_output_after_a_rank_is_killed(box):
     script = open("/usr/share/lammps/examples/melt/in.melt").read()
     box.write("in.melt", re.sub(r"run\s+250", "thermo_modify flush yes\nrun 2500", script))

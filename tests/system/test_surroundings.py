@@ -42,6 +42,7 @@ def test_clocks_leave_out_the_downtime_and_timers_and_waits_go_on(box):
     assert began - 1 <= wall <= time.time() and began - 1 <= coarse <= time.time()
 
 
+@pytest.mark.slow
 def test_job_moves_to_another_kernel_and_cpu_and_back(box):
     script = f"""
         {BELAY} restart ck >guest.out &
