@@ -189,8 +189,9 @@ class Sandbox:
 
     def write(self, name, text=""):
         path = self.work / name
-        path.write_text(text)
-        os.chown(path, self.uid, -1)
+        with path.open("w") as file:  # by descriptor: a job that waits for the file may remove it at once
+            os.fchown(file.fileno(), self.uid, -1)
+            file.write(text)
         return path
 
     def processes(self):
