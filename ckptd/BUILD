@@ -33,7 +33,10 @@ cc_library(
         "heir.h",
         "lease.h",
     ],
-    deps = ["//ckptd/ranks"],
+    deps = [
+        "//ckptd/ranks",
+        "//ckptd/relay",
+    ],
 )
 
 cc_binary(

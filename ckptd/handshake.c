@@ -3,11 +3,13 @@
 #include "ckptd/call_back.h"
 #include "ckptd/container.h"
 #include "ckptd/daemon_link.h"
+#include "ckptd/files/base/file_state.h"
 #include "ckptd/heir.h"
 #include "ckptd/job.h"
 #include "ckptd/lease.h"
 #include "ckptd/ranks/binding.h"
 #include "ckptd/ranks/exit_status.h"
+#include "ckptd/relay/relay.h"
 #include "ckptd/store/store.h"
 #include "proto/base/io.h"
 #include "proto/base/proc.h"
@@ -102,22 +104,46 @@ static int await(size_t length, struct channel_frame *frame)
     return error < 0 || frame->length < length ? -ECANCELED : 0;
 }
 
+static int take_setup(const struct channel_frame *frame, struct channel_setup *setup, struct reason *why)
+{
+    size_t length = 0;
+    char *shared = frame->value == CHANNEL_VERSION ? job_unpack_shared(&length) : NULL;
+    int error = length < sizeof(*setup)
+                    ? fail(why, -EPROTO, "belay speaks launch protocol %d, and belay-ckptd %d", frame->value,
+                           CHANNEL_VERSION)
+                    : adopt_environment(shared + sizeof(*setup), shared + length, why);
+    if (error == 0 && shared)
+        memcpy(setup, shared, sizeof(*setup));
+    free(shared);
+    return error;
+}
+
+static int start_relay(const struct channel_frame *frame, struct reason *why)
+{
+    int error = frame->length == sizeof(struct channel_relay)
+                    ? relay_fork((const void *)frame->body, why)
+                    : fail(why, -EBADMSG, "the order to relay is malformed");
+    ev_loop_fork(EV_DEFAULT);
+    job_listen(NULL);
+    return error;
+}
+
 static int learn_setup(struct channel_setup *setup, struct reason *why)
 {
     if (arrival)
         return container_arrive(arrival, setup, why);
     struct channel_frame frame = {0};
-    int error = await(0, &frame);
-    if (error == 0 && (frame.value != CHANNEL_VERSION || frame.length < sizeof(*setup)))
-        error = fail(why, -EPROTO, "belay speaks launch protocol %d, and belay-ckptd %d", frame.value,
-                     CHANNEL_VERSION);
-    if (error == 0) {
-        memcpy(setup, frame.body, sizeof(*setup));
-        size_t heir_bytes = min_u64(setup->heir_bytes, frame.length - sizeof(*setup));
-        error = adopt_environment(frame.body + sizeof(*setup) + heir_bytes, frame.body + frame.length, why);
-        if (error == 0 && heir_bytes > 0)
-            error = heir_start(frame.body + sizeof(*setup), heir_bytes, why);
+    int error = 0;
+    while (error == 0 && frame.type != CHANNEL_SETUP) {
+        free(frame.body);
+        if ((error = await(sizeof(setup->sent_at), &frame)) == 0 &&
+            (error = take_setup(&frame, setup, why)) == 0 && frame.type == CHANNEL_RELAY)
+            error = start_relay(&frame, why);
     }
+    if (error == 0)
+        memcpy(&setup->sent_at, frame.body, sizeof(setup->sent_at));
+    if (error == 0 && frame.length > sizeof(setup->sent_at))
+        error = heir_start(frame.body + sizeof(setup->sent_at), frame.length - sizeof(setup->sent_at), why);
     free(frame.body);
     if (error == 0 && store_bucket_of(setup->directory))
         error = store_make_directories(setup->directory, why);
@@ -130,7 +156,7 @@ static int say_hello(struct reason *why)
     struct {
         struct channel_hello hello;
         struct reason no_verbs;
-    } answer = {0};
+    } answer = {.hello = {.host = host_identity(), .boot = boot_identity()}};
     int error = learn_setup(&setup, why);
     if (error == 0 && setup.lease_ms > 0)
         error = lease_start(setup.lease_ms, setup.sent_at, why);
@@ -147,21 +173,36 @@ static int say_hello(struct reason *why)
 
 int handshake_learn_job(struct reason *why)
 {
-    static struct channel_frame frame; /* the job's layout and strings stay in its body for good */
+    struct channel_frame frame = {0};
+    struct channel_place place;
     int error = say_hello(why);
-    if (error < 0 || (error = await(sizeof(struct channel_start), &frame)) < 0)
+    if (error == 0 && (error = await(sizeof(place), &frame)) == 0)
+        memcpy(&place, frame.body, sizeof(place));
+    free(frame.body);
+    if (error != 0)
         return error;
-    const struct channel_start *start = (const void *)frame.body;
-    size_t at = sizeof(*start) + start->layout_bytes;
-    job.layout = (const struct layout *)(start + 1);
-    if (at >= frame.length || layout_validate(job.layout, start->layout_bytes, start->job.size, why) < 0)
+    size_t length;
+    static char *shared; /* the job's layout and strings stay in it for good */
+    struct channel_start *start = (void *)(shared = job_unpack_shared(&length));
+    if (length < sizeof(*start) + sizeof(struct layout) || sizeof(*start) + start->layout_bytes >= length)
         return fail(why, -EBADMSG, "the job's description is malformed");
+    size_t at = sizeof(*start) + start->layout_bytes;
+    struct layout *layout = (struct layout *)(start + 1);
+    layout->self = place.node;
+    if ((error = layout_validate(job.layout = layout, start->layout_bytes, start->job.size, why)) < 0)
+        return error;
     job.description = start->job;
     job.first_rank = job.layout->nodes[job.layout->self].first_rank;
     job.end_rank = job.first_rank + job.layout->nodes[job.layout->self].rank_count;
     job.stdin_is_file = start->stdin_is_file;
     job.site = &start->site;
-    job.ties = &start->ties;
+    job.ties = &start->restored.ties;
+    job.base.job.id = start->job.id;
+    job.base.job.size = start->job.size;
+    job.base.files.start = start->restored.undo_start;
+    job.base.files.epoch = start->restored.undo_epoch;
+    job.base.start = start->restored.start;
+    copy_text(job.base.copies_root, PATH_MAX, start->restored.copies_root);
     job.files_flags = start->files_flags;
     job.directory = job.site->files.directory;
     job.gathers = start->gathers;
@@ -170,12 +211,11 @@ int handshake_learn_job(struct reason *why)
     job.start = start->start;
     job.buffer_bytes = start->buffer_bytes;
     job.log_bytes = start->log_bytes;
-    job.local_root = frame.body + at;
+    job.local_root = shared + at;
     job.tag = start->tag;
-    if (!programs_read(&job.programs, frame.body + at + strlen(job.local_root) + 1,
-                       frame.body + frame.length))
+    if (!programs_read(&job.programs, shared + at + strlen(job.local_root) + 1, shared + length))
         return fail(why, -EBADMSG, "the job's programs are malformed");
-    binding_plan(start);
+    binding_plan(start, &place);
     job_keep_lock(start->lock_token);
     return 0;
 }
@@ -206,6 +246,11 @@ int handshake_take_order(void)
     int error = await(0, &frame);
     if (error == 0 && frame.type == CHANNEL_GO)
         memcpy(job.group_ports, frame.body, min_u64(frame.length, sizeof(job.group_ports)));
+    if (error == 0 && frame.type == CHANNEL_PUT_BACK) {
+        job.put_back_before = (uint32_t *)frame.body;
+        job.put_back_before_count = frame.length / sizeof(uint32_t);
+        frame.body = NULL;
+    }
     free(frame.body);
     return error < 0 ? error : (int)frame.type;
 }

@@ -11,11 +11,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <zstd.h>
 
 struct job job = {.daemon = -1};
 static pthread_mutex_t telling = PTHREAD_MUTEX_INITIALIZER;
 
 static void (*pass_on)(struct channel_frame *frame);
+static struct channel_frame shared;
 
 const char *job_restore_failure(struct reason *room)
 {
@@ -41,8 +43,26 @@ static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
     job.run_is_gone = channel_receive(CHANNEL_FD, &frame) < 0;
     if (job.run_is_gone)
         ev_io_stop(loop, watcher);
-    pass_on(job.run_is_gone ? NULL : &frame);
-    free(frame.body);
+    if (frame.type == CHANNEL_SHARED) {
+        free(shared.body);
+        shared = frame;
+    } else if (frame.type == CHANNEL_PARTS) {
+        manifest_free(&job.base);
+        job.base.job.generation = (uint32_t)frame.value;
+        job.base.parts = (struct manifest_part *)frame.body;
+        job.base.part_count = frame.length / sizeof(*job.base.parts);
+    } else {
+        pass_on(job.run_is_gone ? NULL : &frame);
+        free(frame.body);
+    }
+}
+
+char *job_unpack_shared(size_t *length)
+{
+    unsigned long long room = ZSTD_getFrameContentSize(shared.body, shared.length);
+    char *bytes = room <= CHANNEL_BODY_MAX ? must_allocate(room + 1, 1) : NULL;
+    *length = bytes && ZSTD_decompress(bytes, room, shared.body, shared.length) == room ? room : 0;
+    return bytes;
 }
 
 void job_listen(void (*on_frame)(struct channel_frame *frame))

@@ -33,7 +33,11 @@ struct job {
     uint64_t log_bytes; /* the same */
     const char *directory;
     const struct job_site *site;
-    const struct rank_ties *ties;   /* of the generation that it was restored from */
+    const struct rank_ties *ties; /* of the generation that it was restored from */
+    struct manifest base;         /* the last generation, with only the parts that CHANNEL_PARTS has given */
+    uint32_t *put_back_before;    /* as in CHANNEL_PUT_BACK */
+    size_t put_back_before_count;
+    enum copies_verdict copies;
     uint32_t files_flags;           /* see channel_start */
     const char *local_root;         /* or "" */
     uint16_t first_port, last_port; /* that the daemon's settings allow, or zeros for any */
@@ -63,6 +67,9 @@ void job_expand(const char *pattern, uint32_t rank, int stream, char *text, size
 /* The channel's one reader passes each frame on from the loop, and NULL when `belay run` has gone. `on_frame`
  * may take the body. To go on with another file under the channel's number, call this again with NULL. */
 void job_listen(void (*on_frame)(struct channel_frame *frame));
+
+/* Gives the last CHANNEL_SHARED, followed by a NUL; its length is 0 if there is none. The caller frees it. */
+char *job_unpack_shared(size_t *length);
 
 /* A closed connection shows at its next read, so these report nothing. */
 void tell_run(enum channel_type type, int value, const void *body, size_t length);

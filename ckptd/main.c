@@ -54,7 +54,10 @@ static int prepare(struct reason *why)
     if (install_root(job.root, sizeof(job.root), 3) < 0)
         return fail_errno(why, "belay-ckptd cannot find its own file");
     int error = handshake_learn_job(why);
-    if (error < 0 || (error = daemon_link_open(why)) < 0)
+    if (error < 0)
+        return error;
+    pmi_server_init();
+    if ((error = daemon_link_open(why)) < 0)
         return error;
     if (store_bucket_of(job.directory) && (error = open_cache(why)) < 0)
         return error;
@@ -63,7 +66,6 @@ static int prepare(struct reason *why)
         (error = job_files_open(why)) < 0 || (error = desks_open(why)) < 0 ||
         (error = callers_listen(why)) < 0)
         return error;
-    pmi_server_init();
     if (job.arrives)
         error = arrival_take_ranks(why);
     else if (job_is_restored())
@@ -101,12 +103,16 @@ static void on_run(struct channel_frame *frame)
         return;
     }
     switch (frame->type) {
+    case CHANNEL_RELAY:
     case CHANNEL_SETUP:
     case CHANNEL_START:
     case CHANNEL_GATHERED:
     case CHANNEL_PUT_BACK:
     case CHANNEL_GO:
         handshake_on_run(frame);
+        break;
+    case CHANNEL_SURVEY:
+        restart_take_survey(frame);
         break;
     case CHANNEL_HOLD_OUTPUT:
         stdout_hold(frame->value);
@@ -136,12 +142,16 @@ static void on_run(struct channel_frame *frame)
         ranks_follow(SIGTERM);
         break;
     case CHANNEL_CLOSE:
+        job.copies = (enum copies_verdict)frame->value;
         if (move_has_left())
             job.is_closed = true; /* its last checkpoint may still be on the way to the directory */
         else
             close_now();
         break;
     case CHANNEL_BARRIER:
+    case CHANNEL_KEYS:
+    case CHANNEL_PAGES:
+    case CHANNEL_STAGES:
     case CHANNEL_NEVER_JOINED:
         pmi_server_on_run(frame);
         break;

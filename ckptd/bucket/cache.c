@@ -114,25 +114,24 @@ static int download(const char *directory, const struct manifest *manifest, cons
     return error;
 }
 
-int cache_download(const char *directory, uint32_t generation, uint32_t first_rank, uint32_t end_rank,
+int cache_download(const char *directory, const struct manifest *own, uint32_t first_rank, uint32_t end_rank,
                    struct reason *why)
 {
-    static struct manifest manifest;
-    int error = download_manifest(directory, generation, why);
-    if (error < 0 || (error = store_read_manifest(directory, generation, &manifest, why)) < 0)
+    int error =
+        download_manifest(directory, own->job.generation, why); /* it keeps the packs from being swept */
+    if (error < 0)
         return error;
-    bool *is_wanted = checked(calloc(manifest.part_count + 1, sizeof(*is_wanted)));
-    for (size_t i = 0; i < manifest.part_count; i++) {
+    bool *is_wanted = checked(calloc(own->part_count + 1, sizeof(*is_wanted)));
+    for (size_t i = 0; i < own->part_count; i++) {
         uint32_t first, end;
-        is_wanted[i] = part_range_of(manifest.parts[i].name, RECIPES_SUFFIX, &first, &end)
+        is_wanted[i] = part_range_of(own->parts[i].name, RECIPES_SUFFIX, &first, &end)
                            ? first < end_rank && end > first_rank
-                           : !pack_id_of(manifest.parts[i].name, &(struct pack_id){0});
+                           : !pack_id_of(own->parts[i].name, &(struct pack_id){0});
     }
-    if ((error = download(directory, &manifest, is_wanted, why)) == 0 &&
-        (error = needs_find_packs(directory, &manifest, first_rank, end_rank, is_wanted, why)) == 0)
-        error = download(directory, &manifest, is_wanted, why);
+    if ((error = download(directory, own, is_wanted, why)) == 0 &&
+        (error = needs_find_packs(directory, own, first_rank, end_rank, is_wanted, why)) == 0)
+        error = download(directory, own, is_wanted, why);
     s3_hang_up();
     free(is_wanted);
-    manifest_free(&manifest);
     return error;
 }

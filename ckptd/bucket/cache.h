@@ -16,5 +16,5 @@ int cache_upload(const char *directory, uint32_t generation, const struct manife
 /* After a commit: takes the manifest's text, and drops what is of no more use. A failure costs only room. */
 void cache_note_commit(const char *directory, const char *text, size_t length, struct undo_position oldest);
 /* Gets a generation's manifest, and what these ranks need of it. */
-int cache_download(const char *directory, uint32_t generation, uint32_t first_rank, uint32_t end_rank,
+int cache_download(const char *directory, const struct manifest *own, uint32_t first_rank, uint32_t end_rank,
                    struct reason *why);

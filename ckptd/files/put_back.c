@@ -25,6 +25,8 @@ static int read_logs(struct put_back *put_back, struct reason *why)
         put_back->end_rank,
         put_back->checks_data,
         is_replay || put_back->purpose == FOR_LOGS_ONLY,
+        put_back->survey,
+        put_back->surveyed,
     };
     put_back->request = (struct plan_request){
         this_disk(),

@@ -22,6 +22,8 @@ struct put_back {
     const struct recipes *recipes;   /* the same */
     uint32_t first_rank, end_rank;
     bool checks_data, is_forced;
+    const struct undo_survey *survey; /* as in undo_query */
+    size_t surveyed;
 
     struct undo_entries entries;
     struct scratch_sets scratch;

@@ -55,13 +55,14 @@ static void forget_plan(void)
 static int take_plan(const struct channel_frame *frame, struct reason *why)
 {
     const struct channel_move *terms = (const void *)frame->body;
-    size_t length = layout_bytes(job.layout->node_count);
+    size_t length;
     forget_plan();
     move_plan.number = (uint32_t)frame->value;
-    if (frame->length != sizeof(*terms) + length)
+    move_plan.layout = (struct layout *)job_unpack_shared(&length);
+    if (frame->length != sizeof(*terms) || length != layout_bytes(job.layout->node_count))
         return fail(why, -EBADMSG, "the plan of the move is malformed");
     move_plan.terms = *terms;
-    move_plan.layout = memcpy(must_allocate(1, length), terms + 1, length);
+    move_plan.layout->self = job.layout->self;
     if (terms->node != job.layout->self)
         return daemon_link_open_standby(move_plan.layout, why);
     struct node_card card; /* a job on one node has not needed it yet */

@@ -54,10 +54,10 @@ static void report(uint32_t rank, hwloc_const_cpuset_t cpus)
     notify(text.text);
 }
 
-void binding_plan(const struct channel_start *start)
+void binding_plan(const struct channel_start *start, const struct channel_place *place)
 {
-    ranks_before = start->machine_ranks_before;
-    machine_ranks = start->machine_ranks;
+    ranks_before = place->machine_ranks_before;
+    machine_ranks = place->machine_ranks;
     sets = must_allocate(job.end_rank - job.first_rank, sizeof(void *));
     for (uint32_t rank = job.first_rank; rank < job.end_rank; rank++) {
         hwloc_cpuset_t cpus = sets[rank - job.first_rank] = hwloc_bitmap_alloc();
@@ -69,7 +69,7 @@ void binding_plan(const struct channel_start *start)
     uint32_t cpus = cpu_sets_count(topology, OBJECT_HWTHREAD);
     if (machine_ranks > cpus)
         job.description.flags |= JOB_CROWDED;
-    if (job.layout->node_count > 1 && machine_ranks + start->machine_nodes > cpus)
+    if (job.layout->node_count > 1 && machine_ranks + place->machine_nodes > cpus)
         job.description.flags |= JOB_FULL;
 }
 

@@ -5,7 +5,7 @@
 
 int binding_describe_node(struct channel_hello *hello, struct reason *why);
 /* It also notes in the job's flags whether the CPUs are too few. */
-void binding_plan(const struct channel_start *start);
+void binding_plan(const struct channel_start *start, const struct channel_place *place);
 /* To the calling thread. */
 void binding_apply(uint32_t rank);
 

@@ -51,33 +51,35 @@ static bool take_over_packs(const struct manifest *manifest, struct node_files *
     return has_all;
 }
 
-static int rebuild(const struct manifest *manifest)
+/* Files may be on any host's disk, so this takes the whole manifest. */
+static int rebuild(struct reason *why)
 {
-    struct reason why;
-    int result = copy_and_meet(manifest, GATHER_PACKS);
-    if (result >= 0)
-        result = handshake_gather(mirror_is_whole(job.directory, manifest) ? 0 : GATHER_LACKS);
-    if (result > 0 && (result = copy_and_meet(manifest, GATHER_PARITY)) >= 0 && job.layout->self == 0 &&
-        code_rebuild(job.directory, manifest->job.generation, &why) < 0)
-        notify(why.text);
+    struct manifest manifest;
+    int result = store_read_manifest(job.directory, job.description.generation, &manifest, why);
+    if (result < 0)
+        return result;
+    struct reason warning;
+    bool is_first = job.layout->self == 0;
+    if ((result = copy_and_meet(&manifest, GATHER_SMALL_FILES)) >= 0 &&
+        (result = copy_and_meet(&manifest, GATHER_PACKS)) >= 0)
+        result = handshake_gather(is_first && !mirror_is_whole(job.directory, &manifest) ? GATHER_LACKS : 0);
+    if (result > 0 && (result = copy_and_meet(&manifest, GATHER_PARITY)) >= 0 && is_first &&
+        code_rebuild(job.directory, manifest.job.generation, &warning) < 0)
+        notify(warning.text);
+    manifest_free(&manifest);
     return result < 0 ? result : handshake_gather(GATHER_IS_LAST);
 }
 
 int gather(struct reason *why)
 {
     static struct node_files unflushed;
-    struct manifest manifest;
-    int result =
-        store_read_manifest(job.directory, unflushed.generation = job.description.generation, &manifest, why);
-    if (result < 0)
-        return result;
-    if (job.gathers)
-        result = copy_and_meet(&manifest, GATHER_SMALL_FILES);
-    bool has_all = result >= 0 && manifest.copies_root[0] != '\0' && take_over_packs(&manifest, &unflushed);
+    const struct manifest *own = &job.base;
+    unflushed.generation = own->job.generation;
+    int result = job.gathers ? copy_and_meet(own, GATHER_SMALL_FILES) : 0;
+    bool has_all = result >= 0 && own->copies_root[0] != '\0' && take_over_packs(own, &unflushed);
     if (job.gathers && result >= 0 && (result = handshake_gather(has_all ? 0 : GATHER_LACKS)) > 0)
-        result = rebuild(&manifest);
+        result = rebuild(why);
     else if (result >= 0 && unflushed.count > 0)
-        local_copies_flush(&unflushed);
-    manifest_free(&manifest);
+        local_copies_flush(&unflushed, false);
     return result < 0 ? result : 0;
 }

@@ -10,18 +10,24 @@
 #include "ckptd/ranks/exit_status.h"
 #include "ckptd/ranks/reaper.h"
 #include "ckptd/ranks/spawn.h"
+#include "ckptd/relay/bytes.h"
 #include "ckptd/restore/feed.h"
 #include "ckptd/restore/gather.h"
 #include "ckptd/restore/preflight.h"
 #include "ckptd/save/launch_state.h"
 #include "ckptd/store/store.h"
+#include "ckptd/streams/pmi_server.h"
 #include "proto/base/thread.h"
 
 #include <errno.h>
 #include <ev.h>
+#include <stdlib.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #define PROGRESS_SECONDS 0.25
+
+static struct bytes survey; /* the first node's, on the others */
 
 static bool on_restorer_ended(uint32_t rank, pid_t pid, int wait_status)
 {
@@ -96,26 +102,64 @@ static void tell_of_force(const struct plan *plan, bool takes_shared)
     arena_free(&arena);
 }
 
+void restart_take_survey(const struct channel_frame *frame)
+{
+    if (job.layout->self != 0)
+        bytes_append(&survey, frame->body, frame->length);
+}
+
 static struct put_back files_of(const struct manifest *manifest, const struct recipes *recipes)
 {
     return (struct put_back){
-        job.arrives ? FOR_MOVE : FOR_RESTART,       job.site, manifest, recipes, job.first_rank, job.end_rank,
-        .is_forced = job.files_flags & FILES_FORCED};
+        job.arrives ? FOR_MOVE : FOR_RESTART,
+        job.site,
+        manifest,
+        recipes,
+        job.first_rank,
+        job.end_rank,
+        .is_forced = job.files_flags & FILES_FORCED,
+        .survey = (const struct undo_survey *)survey.data,
+        .surveyed = survey.data ? (survey.end - sizeof(struct undo_survey)) / sizeof(struct log_name) : 0};
 }
 
+/* The first node reads every log. With a bucket, each host has only its own. */
 static int check_files(const struct manifest *manifest, const struct recipes *recipes, struct reason *why)
 {
+    bool are_shared = !store_bucket_of(job.directory);
+    int error = 0;
+    while (error == 0 && are_shared && job.layout->self != 0 && !survey.data)
+        error = handshake_wait();
+    if (error < 0)
+        return error;
     struct put_back files = files_of(manifest, recipes);
     files.checks_data = true;
-    int error = put_back_plan(&files, why);
+    if ((error = put_back_plan(&files, why)) == 0 && are_shared && job.layout->self == 0) {
+        size_t length;
+        struct undo_survey *made = undo_make_survey(&files.entries, &length);
+        tell_run(CHANNEL_SURVEY, 0, made, length);
+        free(made);
+    }
     put_back_free(&files);
     return error;
+}
+
+/* Of what the nodes before this one have just put back. */
+static void add_new_logs_to_survey(void)
+{
+    for (size_t i = job.put_back_before_count; survey.data && i-- > 0;) {
+        struct log_name log = {{job.site->files.start, RESTART_EPOCH}, job.put_back_before[i]};
+        char name[UNDO_NAME_MAX], path[PATH_MAX + UNDO_NAME_MAX];
+        snprintf(path, sizeof(path), "%s/%s", job.directory, undo_name(name, log, "log"));
+        if (access(path, F_OK) == 0)
+            bytes_append(&survey, &log, sizeof(log));
+    }
 }
 
 /* The first node does the files that all share. Each plans anew, which also renews what it has cached of
  * them. */
 static int put_files_back(const struct manifest *manifest, const struct recipes *recipes, struct reason *why)
 {
+    add_new_logs_to_survey();
     struct put_back files = files_of(manifest, recipes);
     struct channel_changes changes = {0};
     struct applying applying = {job.directory, job.first_rank, job.layout->self == 0, &changes};
@@ -154,18 +198,29 @@ static bool is_generations_fault(int error)
            !(store_bucket_of(job.directory) && (error == -EACCES || error == -EINVAL));
 }
 
+/* The first node loads it for all. */
+static int load_launch_state(struct reason *why)
+{
+    int error = job.layout->self == 0 ? launch_state_load(&job.base, why) : 0;
+    if (error == 0 && job.layout->self == 0)
+        pmi_server_tell_state();
+    while (error == 0 && job.layout->self != 0 && !pmi_server_has_stages())
+        error = handshake_wait();
+    return error;
+}
+
 int restart_from_images(struct reason *why)
 {
     static struct images images;
     const struct manifest *manifest = &images.manifest;
-    int result = store_bucket_of(job.directory) ? cache_download(job.directory, job.description.generation,
-                                                                 job.first_rank, job.end_rank, why)
+    images.manifest = job.base;
+    int result = store_bucket_of(job.directory)
+                     ? cache_download(job.directory, manifest, job.first_rank, job.end_rank, why)
                  : job.gathers || job.local_root[0] != '\0' ? gather(why)
                                                             : 0;
     if (result >= 0 &&
-        (result = images_open(&images, job.directory, job.description.generation, job.first_rank,
-                              job.end_rank, why)) == 0 &&
-        (result = launch_state_load(manifest, why)) == 0 &&
+        (result = images_load(&images, job.directory, job.first_rank, job.end_rank, why)) == 0 &&
+        (result = load_launch_state(why)) == 0 &&
         (result = check_files(manifest, &images.recipes, why)) == 0 &&
         (result = restart_make_processes(&images.recipes, why)) == 0 && (result = load_images(why)) == 0)
         result = await_turn(manifest, &images.recipes, why);
@@ -177,7 +232,7 @@ int restart_from_images(struct reason *why)
     }
     job_files_start();
     feed_release(0);
-    images_close(&images);
+    recipes_free(&images.recipes);
     return 0;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ckptd/restore/preflight.h"
+#include "proto/launch/channel.h"
 
 /* Returns once every node has loaded its images, and the job's files are back. Otherwise no rank is left. */
 int restart_from_images(struct reason *why);
@@ -13,3 +14,6 @@ int restart_from_beginning(struct reason *why);
  * images that have just their manifest, once the restorers have all memory. */
 int restart_make_processes(const struct recipes *recipes, struct reason *why);
 int restart_after_move(struct images *images, uint32_t attempt, struct reason *why);
+
+/* CHANNEL_SURVEY. */
+void restart_take_survey(const struct channel_frame *frame);

@@ -106,11 +106,11 @@ static void begin(struct order order)
                                .stops = order.stops,
                                .cpu_at_start = cpu_time()};
     attempt.deposit =
-        (struct deposit){local_copies_directory(), job.directory, .base = job.description.generation,
+        (struct deposit){local_copies_directory(), job.directory, .base = &job.base,
                          job.first_rank,           job.end_rank,  .on_prologues = job_files_save};
     if (attempt.leaves) {
         attempt.deposit.directory = job.directory;
-        attempt.deposit.base = 0;
+        attempt.deposit.base = NULL;
         attempt.deposit.take_memory = departure_take_memory;
     }
     deposit_init(&attempt.deposit);
@@ -254,8 +254,9 @@ static void on_helpers_captured(int error, const struct reason *obstacle)
         stdout_flush();
         stdout_note_cut();
         stdin_note_cut();
-        if ((error = job_files_cut(attempt.number, attempt.leaves, &why)) == 0 &&
-            (error = launch_state_save(&attempt.launch_state, &attempt.launch_state_length, &why)) == 0)
+        if ((error = job_files_cut(attempt.number, attempt.leaves, &why)) == 0 && saves_launch_state())
+            error = launch_state_save(&attempt.launch_state, &attempt.launch_state_length, &why);
+        if (error == 0)
             lay_out_sinks();
     }
     answer_daemon(CONTROL_FLUSHED, error, why.text);
@@ -571,7 +572,7 @@ void checkpoint_on_run(const struct channel_frame *frame)
     }
     if (frame->type == CHANNEL_COMMITTED && answer->result == 0) {
         job.description.generation = attempt.generation; /* for a new daemon */
-        local_copies_flush(&attempt.files);
+        local_copies_flush(&attempt.files, true);
         job.committed_attempt = attempt.number;
         stdout_note_commit();
         stdin_note_commit();

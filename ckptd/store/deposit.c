@@ -23,23 +23,22 @@ void deposit_init(struct deposit *deposit)
 /* A base that cannot be read is no loss but of room. */
 static void build_on_base(struct deposit *deposit)
 {
-    struct manifest manifest;
+    const struct manifest *manifest = deposit->base;
     struct reason ignored;
-    if (deposit->base == 0 || deposit->base >= deposit->generation ||
-        store_read_manifest(deposit->job_directory, deposit->base, &manifest, &ignored) < 0)
+    if (!manifest || manifest->part_count == 0 || manifest->job.generation >= deposit->generation)
         return;
     /* After a restart, a node's own disk has no recipes. */
-    struct manifest_part *recipes = manifest.parts;
+    struct manifest_part *recipes = manifest->parts;
     char name[PART_NAME_MAX];
     part_name(name, RECIPES_SUFFIX, deposit->first_rank, deposit->end_rank);
-    while (recipes < manifest.parts + manifest.part_count && strcmp(recipes->name, name) != 0)
+    while (recipes < manifest->parts + manifest->part_count && strcmp(recipes->name, name) != 0)
         recipes++;
-    const char *directory = recipes < manifest.parts + manifest.part_count &&
-                                    mirror_has(deposit->directory, deposit->base, recipes)
+    const char *directory = recipes < manifest->parts + manifest->part_count &&
+                                    mirror_has(deposit->directory, manifest->job.generation, recipes)
                                 ? deposit->directory
                                 : deposit->job_directory;
-    struct recipes base = {directory, &manifest, deposit->first_rank, .end_rank = deposit->end_rank};
-    struct scratch_sets scratch = {directory, &manifest, deposit->first_rank, deposit->end_rank,
+    struct recipes base = {directory, manifest, deposit->first_rank, .end_rank = deposit->end_rank};
+    struct scratch_sets scratch = {directory, manifest, deposit->first_rank, deposit->end_rank,
                                    .takes_near_alone = true};
     scratch_load(&scratch, &ignored);
     if (recipes_load(&base, &ignored) == 0)
@@ -47,7 +46,6 @@ static void build_on_base(struct deposit *deposit)
                              (const char *[]){deposit->directory, deposit->job_directory});
     scratch_free(&scratch);
     recipes_free(&base);
-    manifest_free(&manifest);
 }
 
 int deposit_open(struct deposit *deposit, struct reason *why)

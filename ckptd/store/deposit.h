@@ -15,9 +15,10 @@ struct saved_tree {
 struct deposit {
     /* The caller's. */
     const char *directory;
-    const char *job_directory; /* which has the manifests */
+    const char *job_directory;
     uint32_t generation;
-    uint32_t base; /* the generation whose chunks it may use, or 0 */
+    const struct manifest
+        *base; /* of the generation whose chunks it may use, with at least these ranks' parts; or NULL */
     uint32_t first_rank, end_rank;
     struct saved_tree *trees; /* from the first rank on */
     struct image_sink *sinks; /* one for each of their members that is no zombie, in that order */

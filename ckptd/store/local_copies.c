@@ -13,6 +13,7 @@
 static char directory[PATH_MAX]; /* empty with no --local-dir */
 static void (*tell_main_thread)(void);
 static struct node_files committed;
+static bool sweeps;
 static _Atomic uint32_t is_flushing;
 
 static pthread_mutex_t warning_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -48,6 +49,10 @@ void local_copies_close(void)
 {
     struct manifest manifest = {0};
     struct reason ignored;
+    if (directory[0] != '\0' && job.copies == COPIES_SPARE)
+        local_remove(directory);
+    if (job.copies != COPIES_UNKNOWN)
+        return;
     /* A commit that this node has not heard of is the one after its last. */
     uint32_t *generations;
     ssize_t count = directory[0] == '\0' ? -1 : store_list(job.directory, &generations, &ignored);
@@ -100,27 +105,27 @@ int local_copies_secure(const struct node_files *files, bool stops, struct reaso
 
 static void *flush(void *unused)
 {
-    struct manifest manifest;
     struct reason why;
     int error = local_copies_flush_now(&committed, &why);
     if (error < 0 && error != -EEXIST) /* another node that needs the pack is at it */
         warn(&why,
              "This checkpoint is only on the nodes' own disks, and the last one that is in --dir is kept");
-    if (store_read_manifest(job.directory, committed.generation, &manifest, &why) == 0) {
-        if (manifest.start == job.start)
-            local_sweep(directory, &manifest);
-        manifest_free(&manifest);
-    }
+    if (sweeps)
+        local_sweep(directory, &(struct manifest){.job.generation = committed.generation,
+                                                  .part_count = committed.count,
+                                                  committed.parts,
+                                                  .start = job.start});
     futex_store_and_wake(&is_flushing, 0);
     tell_main_thread();
     return unused;
 }
 
-void local_copies_flush(const struct node_files *files)
+void local_copies_flush(const struct node_files *files, bool are_new)
 {
     if (directory[0] == '\0')
         return;
     committed = *files;
+    sweeps = are_new;
     is_flushing = 1;
     pthread_t thread;
     if (pthread_create(&thread, NULL, flush, NULL) == 0)

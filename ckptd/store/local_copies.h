@@ -18,8 +18,9 @@ const char *local_copies_directory(void);
  * flush first. */
 int local_copies_secure(const struct node_files *files, bool stops, struct reason *why);
 int local_copies_flush_now(const struct node_files *files, struct reason *why);
-/* In the background: after the commit, or for packs that a restart has found here. */
-void local_copies_flush(const struct node_files *files);
+/* In the background: after the commit, when older files go too; or for packs that a restart has found here.
+ */
+void local_copies_flush(const struct node_files *files, bool are_new);
 /* After an attempt that failed. */
 void local_copies_discard(uint32_t generation);
 bool local_copies_are_flushing(void);

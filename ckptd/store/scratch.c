@@ -127,6 +127,7 @@ int scratch_save(const struct scratch_saving *saving, const struct scratch_path 
     if (error == 0)
         error = part_write(saving->directory, saving->generation, name, &(struct iovec){bytes, length}, 1,
                            part, why);
+    part->host = saving->host;
     ZSTD_freeCCtx(saver->compressor.context);
     map_clear(&saver->first_names);
     free(saver);

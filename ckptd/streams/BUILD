@@ -6,5 +6,8 @@ cc_library(
     name = "streams",
     srcs = glob(["*.c"]),
     hdrs = glob(["*.h"]),
-    deps = ["//ckptd/ranks"],
+    deps = [
+        "//ckptd/ranks",
+        "//ckptd/relay:bytes",
+    ],
 )

@@ -101,15 +101,21 @@ static void format_ties(json_t *root, const struct manifest *manifest)
     json_decref(spawned);
 }
 
+static json_t *format_part(const struct manifest_part *part)
+{
+    json_t *entry = json_pack("{ss sI sI ss s[ii]}", "name", part->name, "used", (json_int_t)part->used_bytes,
+                              "bytes", (json_int_t)part->bytes, "xxh128", part->checksum, "ranks",
+                              part->first_rank, part->end_rank - 1);
+    if (part->host != 0)
+        json_object_set_new(entry, "host", json_integer((json_int_t)part->host));
+    return entry;
+}
+
 char *manifest_format(const struct manifest *manifest)
 {
     json_t *parts = json_array();
-    for (size_t i = 0; i < manifest->part_count; i++) {
-        const struct manifest_part *part = &manifest->parts[i];
-        json_array_append_new(parts, json_pack("{ss sI sI ss}", "name", part->name, "used",
-                                               (json_int_t)part->used_bytes, "bytes", (json_int_t)part->bytes,
-                                               "xxh128", part->checksum));
-    }
+    for (size_t i = 0; i < manifest->part_count; i++)
+        json_array_append_new(parts, format_part(&manifest->parts[i]));
     if (json_array_size(parts) != manifest->part_count) {
         json_decref(parts);
         return NULL;
@@ -162,14 +168,18 @@ static int parse_parts(json_t *parts, struct manifest *manifest, struct reason *
     for (size_t i = 0; i < manifest->part_count; i++) {
         struct manifest_part *part = &manifest->parts[i];
         const char *name, *checksum;
-        json_int_t bytes, used;
-        if (json_unpack(json_array_get(parts, i), "{ss sI sI ss}", "name", &name, "used", &used, "bytes",
-                        &bytes, "xxh128", &checksum) < 0 ||
-            bytes < 0 || used < 0 || strlen(name) >= sizeof(part->name) || job_name_validate(name, why) < 0 ||
+        json_int_t bytes, used, first = 0, last = manifest->job.size - 1, host = 0;
+        if (json_unpack(json_array_get(parts, i), "{ss sI sI ss s?[II] s?I}", "name", &name, "used", &used,
+                        "bytes", &bytes, "xxh128", &checksum, "ranks", &first, &last, "host", &host) < 0 ||
+            first < 0 || last < first || last >= manifest->job.size || bytes < 0 || used < 0 ||
+            strlen(name) >= sizeof(part->name) || job_name_validate(name, why) < 0 ||
             strlen(checksum) >= CHECKSUM_TEXT)
             return fail(why, -EBADMSG, "entry %zu of the manifest's files is malformed", i);
         part->bytes = (uint64_t)bytes;
         part->used_bytes = (uint64_t)used;
+        part->first_rank = (uint32_t)first;
+        part->end_rank = (uint32_t)last + 1;
+        part->host = (uint64_t)host;
         copy_text(part->name, sizeof(part->name), name);
         copy_text(part->checksum, sizeof(part->checksum), checksum);
     }

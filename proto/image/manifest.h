@@ -19,9 +19,11 @@
 
 struct manifest_part {
     uint64_t bytes;
-    char name[PART_NAME_MAX];     /* within the generation's directory, or that of the packs */
-    char checksum[CHECKSUM_TEXT]; /* empty for a pack, whose chunks have their own */
-    uint64_t used_bytes;          /* of a pack, by this generation */
+    char name[PART_NAME_MAX];      /* within the generation's directory, or that of the packs */
+    char checksum[CHECKSUM_TEXT];  /* empty for a pack, whose chunks have their own */
+    uint64_t used_bytes;           /* of a pack, by this generation */
+    uint32_t first_rank, end_rank; /* no other rank needs it */
+    uint64_t host;                 /* of a list of scratch files, or 0 */
 };
 
 enum recovery_kind {

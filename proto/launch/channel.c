@@ -9,7 +9,7 @@ int channel_send(int fd, enum channel_type type, int value, const void *body, si
 {
     if (length > CHANNEL_BODY_MAX)
         return -EMSGSIZE;
-    struct channel_header header = {.type = type, .value = value, .length = (uint32_t)length};
+    struct channel_header header = {.type = (uint16_t)type, .value = value, .length = (uint32_t)length};
     int error = write_fully(fd, &header, sizeof(header));
     return error < 0 ? error : write_fully(fd, body, length);
 }

@@ -1,16 +1,14 @@
 /* The byte stream between `belay run` and a node's ckptd. A frame is a header and up to CHANNEL_BODY_MAX
- * bytes.
+ * bytes. In a large job, relays carry it (ckptd/relay/router.h).
  *
- *     run                                 ckptd
- *           <-- the banner --                     whatever a login script printed comes before it
- *           --  SETUP -->  <-- HELLO --           finds or starts the daemon
- *           --  START -->  <-- READY --           registers the job; on a restart, checks and loads its
- * images
- *           --  PUT_BACK -->  <-- READY --        on a restart, one node at a time
- *           --  GO -->                            once every node is ready
- *           <-- DONE --                           its ranks have ended, but its daemon may still be needed
- *           --  CLOSE -->  <-- FINISHED --        once every node is done. FINISHED may also come at any
- * time.
+ *     run                          ckptd
+ *        <-- the banner --                 whatever a login script printed comes before it
+ *        -- SETUP -->     <-- HELLO --     finds or starts the daemon
+ *        -- START -->     <-- READY --     registers the job; on a restart, checks and loads its images
+ *        -- PUT_BACK -->  <-- READY --     on a restart: the first node, and then the others
+ *        -- GO -->                         once every node is ready
+ *                         <-- DONE --      its ranks have ended, but its daemon may still be needed
+ *        -- CLOSE -->     <-- FINISHED --  once every node is done. FINISHED may also come at any time
  *
  * ckptd/move/move.h has the steps of a move.
  */
@@ -18,15 +16,19 @@
 
 #include "proto/control/control.h"
 #include "proto/image/manifest.h"
+#include "proto/launch/call_back.h"
 #include "proto/launch/code_group.h"
 #include "proto/launch/programs.h"
 
 #include <signal.h>
+#include <string.h>
 
 #define CHANNEL_VERSION 8
 #define CHANNEL_BANNER "\nbelay-ckptd is here\n"
 #define CHANNEL_BODY_MAX (64 * MIB) /* above any command line that Linux accepts, and any job's PMI keys */
 #define CHANNEL_INPUT_MAX (32 * KIB)
+#define CHANNEL_CLOSE_SECONDS 5 /* for a node to end in. It is longer than the ranks' grace */
+#define EVERY_LINE UINT16_MAX
 #define LEASE_RENEWALS 4 /* in the length of one */
 /* ckptd's descriptors. One that a launcher has started has its channel on stdin and stdout at first. */
 #define CHANNEL_FD 3
@@ -37,12 +39,18 @@
 /* "value" is the header's; the rest is the body. */
 enum channel_type {
     /* To ckptd. */
-    CHANNEL_SETUP = 1, /* value: CHANNEL_VERSION; channel_setup, then strings: the working directory and the
-                          environment, for one that a launcher has started */
-    CHANNEL_START, /* channel_start, the layout, then strings: the local directory or "", and the programs */
-    CHANNEL_PUT_BACK,
-    CHANNEL_GO, /* channel_ports, for each node of its code group */
-    CHANNEL_CLOSE,
+    CHANNEL_SETUP =
+        1, /* value: CHANNEL_VERSION; the time, as in LEASE; then for an heir, strings: a variable, and the
+              arguments of a `belay` to start. Shared: channel_setup, then for one that a launcher has
+              started, strings: the working directory and the environment */
+    CHANNEL_START,  /* channel_place. Shared: channel_start, the layout, then strings: the local directory or
+                       "", and the programs */
+    CHANNEL_SHARED, /* a zstd frame: the part of the frames that follow which is the same for all nodes */
+    CHANNEL_PARTS, /* value: a generation, which is the one to restore or to build on; the manifest_parts that
+                      its ranks may need */
+    CHANNEL_PUT_BACK,    /* the first ranks of the nodes that have gone before and may share files with it */
+    CHANNEL_GO,          /* channel_ports, for each node of its code group */
+    CHANNEL_CLOSE,       /* value: enum copies_verdict */
     CHANNEL_INPUT,       /* bytes for rank 0; none at the end of input */
     CHANNEL_SIGNAL,      /* value: pass this signal on */
     CHANNEL_TERMINATE,   /* value: end the job with this signal */
@@ -59,11 +67,27 @@ enum channel_type {
     CHANNEL_DUE,          /* when the next checkpoint is, in seconds since 1970 as an int64_t; 0 for never */
     CHANNEL_MANIFEST,  /* before COMMITTED, with a bucket: the oldest generation's undo_position, and the text
                         */
-    CHANNEL_MOVE_PLAN, /* value: the move's number; channel_move, and the layout that the job will have */
+    CHANNEL_MOVE_PLAN, /* value: the move's number; channel_move. Shared: the layout that the job will have */
     CHANNEL_MOVE_BEGIN,  /* to the first node */
     CHANNEL_MOVE_LEAVE,  /* to the node that is left */
     CHANNEL_MOVE_SWITCH, /* to the others */
     CHANNEL_MOVE_OFF,
+    CHANNEL_KEYS,   /* PMI's keys and values, as strings. value: their page, or NO_PAGE */
+    CHANNEL_PAGES,  /* channel_pages. From now on it must ask for keys */
+    CHANNEL_STAGES, /* on a restart: a byte for each of its ranks, which is its pmi_stage */
+
+    /* To the router that has the line's branch. */
+    CHANNEL_CALL, /* strings: ckptd's path, and the command that gives a shell on its host, if it needs one */
+    CHANNEL_MEMBER,    /* value: whether it gets the frames for every line. Leases it gets in any case */
+    CHANNEL_HANG_UP,   /* on its ckptd, whose launcher is killed */
+    CHANNEL_CUT,       /* the same for its relay */
+    CHANNEL_RELAY,     /* value: CHANNEL_VERSION; channel_relay. Shared: as for SETUP, which follows */
+    CHANNEL_ROLL_CALL, /* to every relay */
+
+    /* From routers. */
+    CHANNEL_ANSWERED, /* the banner has come */
+    CHANNEL_PRESENT,  /* from a relay, at its start and after each ROLL_CALL. value: its port */
+    CHANNEL_CLOSED,   /* channel_closed */
 
     /* To `belay run`. */
     CHANNEL_HELLO,        /* channel_hello, then why it has no verbs */
@@ -99,9 +123,12 @@ enum channel_type {
     CHANNEL_INPUT_KEPT,  /* the bytes of INPUT that the checkpoint under way covers, as a uint64_t */
     CHANNEL_MOVE_STEP,   /* value: its number; channel_move_step */
     CHANNEL_MOVE_FAILED, /* value: its number; channel_move_failure */
+    CHANNEL_KEYS_WANTED, /* value: their page */
+    CHANNEL_PMI_STATE,   /* from the first node of a restart: the STAGES of all ranks, and then all KEYS */
 
     /* Both ways. `belay run` passes these on. */
-    CHANNEL_BARRIER,      /* PMI keys and values, as strings: what a node has put, and then what all have */
+    CHANNEL_BARRIER,      /* a node is in PMI's, and has put these KEYS; and then all are */
+    CHANNEL_SURVEY,       /* the first node's undo_survey, before the others check the job's files */
     CHANNEL_NEVER_JOINED, /* value: a rank that has exited without MPI_Init */
     /* Before a restart loads: a node has copied what its disk had, and then all have. value: gather_flag, and
      * then all those that any has given. */
@@ -121,18 +148,30 @@ enum channel_type {
 
 struct channel_setup {
     uint32_t wants_card;
-    uint32_t lease_ms;   /* or 0 for none */
-    int64_t sent_at;     /* as in LEASE */
-    uint32_t heir_bytes; /* of strings that come first: a variable, and the arguments of a `belay` to start;
-                            or 0 */
+    uint32_t lease_ms; /* or 0 for none */
+    int64_t sent_at;   /* from the frame itself */
     /* For a job in a container. */
     char container[CONTAINER_MAX]; /* as in job_settings */
     char home[PATH_MAX], directory[PATH_MAX], local_root[PATH_MAX];
 };
 
+struct channel_relay {
+    uint32_t first, end; /* its own line, and the end of those below it */
+    uint32_t fan_out;
+    uint32_t calls_back; /* those below it do */
+    struct call_back_terms call_back;
+};
+
+struct channel_closed {
+    uint32_t end;        /* of the lines that have closed with it */
+    int32_t pid, status; /* of its launcher, or of its ckptd if it has none; or zeros */
+    int32_t error;       /* if that could not be started */
+};
+
 struct channel_hello {
     struct node_card card;
     uint64_t machine;               /* the same for nodes that share their CPUs, as network namespaces do */
+    uint64_t host, boot;            /* see file_state.h */
     uint32_t objects[OBJECT_KINDS]; /* how many it has of each */
 };
 
@@ -147,15 +186,26 @@ enum gather_flag {
     GATHER_IS_LAST = 2, /* `belay run` is to check that the directory has it all */
 };
 
+/* Whether the nodes' own disks hold anything that the job's directory lacks. */
+enum copies_verdict {
+    COPIES_UNKNOWN,
+    COPIES_NEEDED,
+    COPIES_SPARE,
+};
+
+struct channel_place {
+    uint32_t node;
+    /* Of all the job's nodes on this one's machine. */
+    uint32_t machine_nodes;
+    uint32_t machine_ranks;
+    uint32_t machine_ranks_before; /* this node's */
+};
+
 struct channel_start {
     struct binding_policy binding;
     uint32_t reports_bindings;
     char tag[TAG_MAX];
     uint32_t stdin_is_file; /* rank 0 reads ckptd's own stdin, so that its offset is saved */
-    /* Of all the job's nodes on this one's machine. */
-    uint32_t machine_nodes;
-    uint32_t machine_ranks;
-    uint32_t machine_ranks_before; /* this node's */
     uint32_t layout_bytes;
     uint32_t gathers; /* the generation is not all in the directory yet */
     uint32_t files_flags;
@@ -164,11 +214,30 @@ struct channel_start {
     uint64_t start;       /* its first layout's, which names the nodes' own directories */
     uint64_t lock_token;  /* or 0 */
     struct job_site site;
-    struct rank_ties ties;  /* of the generation to restore */
+    struct {
+        struct rank_ties ties;
+        uint32_t undo_start, undo_epoch;
+        uint64_t start;
+        char copies_root[PATH_MAX];
+    } restored;             /* from the manifest of the generation to restore */
     uint64_t log_bytes;     /* for each rank of a job with JOB_LOGGED; 0 leaves it to the node */
     uint64_t buffer_bytes;  /* for each process's changed pages; 0 for the default */
     struct control_job job; /* on a restart, `generation` is the one to restore */
 };
+
+#define NO_PAGE (-1)
+
+/* A job with many of PMI's keys has them in pages, by their hashes. Pages get new numbers when keys are
+ * added. */
+struct channel_pages {
+    int32_t first;
+    uint32_t count;
+};
+
+static inline int32_t page_of_key(struct channel_pages pages, const char *key)
+{
+    return pages.first + (int32_t)(XXH3_64bits(key, strlen(key)) % pages.count);
+}
 
 /* Where a ckptd takes other ckptds' calls, at each of its node's addresses. 0 where it has none. */
 struct channel_ports {
@@ -255,7 +324,8 @@ static inline const sigset_t *preemption_signals(sigset_t *signals)
 }
 
 struct channel_header {
-    uint32_t type;
+    uint16_t type;
+    uint16_t line; /* 0, except to and from a relay */
     int32_t value;
     uint32_t length;
 };
@@ -265,6 +335,7 @@ struct channel_frame {
     int32_t value;
     uint32_t length;
     char *body; /* followed by a NUL; the receiver frees it */
+    uint32_t line;
 };
 
 /* These block, and are for ckptd, which ignores SIGPIPE. */

@@ -60,7 +60,7 @@ bool pmi_world_put(struct pmi_world *world, const char *key, const char *value)
 }
 
 /* Each process is told that it is alone on its node, so that the MPI shares no memory behind Belay's back. */
-static void answer_get(const struct pmi_world *world, int fd, const char *key)
+void pmi_world_answer_get(const struct pmi_world *world, int fd, const char *key)
 {
     char mapping[64], **slot = tfind(key, &world->entries, compare_keys);
     snprintf(mapping, sizeof(mapping), "(vector,(0,%u,1))", world->size);
@@ -75,7 +75,7 @@ bool pmi_world_serve(struct pmi_world *world, int fd, const struct pmi_line *lin
     const char *command = pmi_word(line, "cmd");
     char text[128] = "";
     if (strcmp(command, "get") == 0)
-        answer_get(world, fd, pmi_word(line, "key"));
+        pmi_world_answer_get(world, fd, pmi_word(line, "key"));
     else if (strcmp(command, "put") == 0)
         pmi_answer(fd, "put_result",
                    pmi_world_put(world, pmi_word(line, "key"), pmi_word(line, "value")) ? 0 : -1, NULL);

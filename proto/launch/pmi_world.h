@@ -26,5 +26,6 @@ void pmi_answer(int fd, const char *command, int code, const char *value);
 
 /* False if memory has run out. */
 bool pmi_world_put(struct pmi_world *world, const char *key, const char *value);
+void pmi_world_answer_get(const struct pmi_world *world, int fd, const char *key);
 /* Returns whether it has answered. `program` is the asker's MPI_APPNUM. */
 bool pmi_world_serve(struct pmi_world *world, int fd, const struct pmi_line *line, size_t program);

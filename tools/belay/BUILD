@@ -28,6 +28,7 @@ cc_binary(
         "//deploy:__pkg__",
     ],
     deps = [
+        "//ckptd/relay:carrier",
         "//tools/belay/commands",
         "//tools/bench:command",
     ],

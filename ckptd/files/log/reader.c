@@ -198,6 +198,7 @@ static int read_records(struct reader *reader, struct read_log *log)
             error = judge_bad_record(reader);
             break;
         }
+        log->has_changes |= record->type != UNDO_MARK && record->type != UNDO_END;
         log->is_ended |= record->type == UNDO_END;
         if (record->type == UNDO_END)
             log->next_epoch = (uint32_t)record->id;
@@ -329,8 +330,9 @@ static void carry_tickets_over(struct undo_entries *entries)
 
 int undo_read(const struct undo_query *query, struct undo_entries *entries, struct reason *why)
 {
-    struct log_name *names;
-    size_t count = undo_list(query->directory, &names);
+    struct log_name *listed = NULL;
+    size_t count = query->survey ? query->surveyed : undo_list(query->directory, &listed);
+    const struct log_name *names = query->survey ? query->survey->logs : listed;
     *entries = (struct undo_entries){.logs = checked(calloc(count + 1, sizeof(struct read_log)))};
     struct reader *reader = checked(calloc(1, sizeof(*reader)));
     *reader = (struct reader){query, entries, .why = why};
@@ -344,24 +346,39 @@ int undo_read(const struct undo_query *query, struct undo_entries *entries, stru
         log->path = arena_print(&entries->arena, "%s/%s", query->directory, undo_name(name, names[i], "log"));
         error = read_log(reader, log, false);
         log->origin.position = names[i].position;
+        log->origin.first_rank = names[i].first_rank;
         if (log->origin.version != 0 && names[i].position.epoch != RESTART_EPOCH &&
             log->origin.base == query->generation && names[i].position.start > query->from.start)
             base = (struct undo_position){names[i].position.start, FIRST_EPOCH};
     }
+    base = entries->base = query->survey ? query->survey->base : base;
     for (struct read_log *log = entries->logs; log < entries->logs + entries->log_count && error == 0;
          log++) {
         log->is_superseded = position_compare(log->origin.position, base) < 0;
         error = log->origin.version == 0 ? 0 : read_log(reader, log, true);
     }
-    error = error < 0 ? error : check_for_missing(reader);
+    error = error < 0 || query->survey ? error : check_for_missing(reader);
     carry_tickets_over(entries);
     if (entries->count > 0)
         qsort(entries->list, entries->count, sizeof(void *), compare_entries);
     for (size_t i = 0; i < entries->count; i++)
         entries->list[i]->order = i;
     free(reader);
-    free(names);
+    free(listed);
     return error;
+}
+
+struct undo_survey *undo_make_survey(const struct undo_entries *entries, size_t *length)
+{
+    struct undo_survey *survey =
+        checked(malloc(sizeof(*survey) + entries->log_count * sizeof(*survey->logs)));
+    struct log_name *next = survey->logs;
+    survey->base = entries->base;
+    for (const struct read_log *log = entries->logs; log < entries->logs + entries->log_count; log++)
+        if (log->has_changes || log->torn_at_ns != 0)
+            *next++ = (struct log_name){log->origin.position, log->origin.first_rank};
+    *length = (size_t)((char *)next - (char *)survey);
+    return survey;
 }
 
 void undo_entries_free(struct undo_entries *entries)

@@ -12,6 +12,7 @@ struct read_log {
     int64_t modified_ns; /* its node lived until about then, if it was changing any file */
     uint32_t next_epoch; /* or 0 */
     bool is_ended;
+    bool has_changes;
     bool is_from_here;  /* this host wrote it */
     bool is_superseded; /* a later start began with the files as they are wanted */
     /* Its node died in a burst, and may have made changes about this time whose lazy records are lost. Or 0.
@@ -29,6 +30,12 @@ struct undo_entry {
     size_t order;
 };
 
+/* What one reader of all logs has found, which spares the others those that tell of no change. */
+struct undo_survey {
+    struct undo_position base; /* logs before it are superseded */
+    struct log_name logs[];
+};
+
 struct undo_query {
     const char *directory;
     struct undo_position from; /* zero for all that there are, which may be none */
@@ -40,7 +47,9 @@ struct undo_query {
     /* Of another host's records of its scratch files, only those that concern these ranks are read. */
     uint32_t first_rank, end_rank;
     bool checks_data;
-    bool is_running; /* so a log that does not exist yet is not missing */
+    bool is_running;                  /* so a log that does not exist yet is not missing */
+    const struct undo_survey *survey; /* or NULL */
+    size_t surveyed;                  /* its logs */
 };
 
 struct undo_entries {
@@ -48,6 +57,7 @@ struct undo_entries {
     size_t count;
     struct read_log *logs;
     size_t log_count;
+    struct undo_position base;
     struct arena arena;
 };
 
@@ -56,4 +66,6 @@ int undo_compare_orders(const void *left, const void *right);
 
 /* Fails if a log is missing or damaged. Whatever it returns, undo_entries_free() must follow. */
 int undo_read(const struct undo_query *query, struct undo_entries *entries, struct reason *why);
+/* The caller frees it. */
+struct undo_survey *undo_make_survey(const struct undo_entries *entries, size_t *length);
 void undo_entries_free(struct undo_entries *entries);

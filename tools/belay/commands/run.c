@@ -3,6 +3,7 @@
 
 #include "ckptd/bucket/bucket.h"
 #include "ckptd/files/site.h"
+#include "ckptd/relay/router.h"
 #include "ckptd/store/store.h"
 #include "proto/base/environment.h"
 #include "tools/belay/query/job_directory.h"
@@ -24,6 +25,8 @@
 #include <unistd.h>
 
 #define KEEP_DEFAULT 3
+#define ENV_FAN_OUT "BELAY_FAN_OUT"
+
 /* The ranks' environment carries these, so they last across restarts. */
 static void set_environment(const struct launch *launch)
 {
@@ -141,6 +144,9 @@ void run_read_options(struct launch *launch, enum option_use use, int argc, char
     if (allocation_fill_in(launch, &why) < 0)
         exit(complain(EXIT_NOT_STARTED, "%s", why.text));
     options_finish(launch);
+    const char *fan_out = getenv(ENV_FAN_OUT);
+    launch->fan_out =
+        fan_out ? parse_number(ENV_FAN_OUT, fan_out, FAN_OUT_MIN, JOB_NODES_MAX) : FAN_OUT_DEFAULT;
 }
 
 static int run(int argc, char **argv)

@@ -19,7 +19,7 @@ static void *renew(void *unused)
     int64_t interval = launch_lease_ms(start.launch) * MILLISECOND / LEASE_RENEWALS;
     while (futex_wait(&stop, false, interval), !stop) {
         int64_t now = clock_read(CLOCK_BOOTTIME);
-        nodes_send_to_lease_holders(CHANNEL_LEASE, &now, sizeof(now));
+        line_send(EVERY_LINE, CHANNEL_LEASE, 0, &now, sizeof(now));
     }
     return unused;
 }

@@ -13,9 +13,10 @@
 #include "tools/belay/recovery/replay.h"
 #include "tools/belay/scheduler/preemption.h"
 #include "tools/belay/supervisor/commit.h"
+#include "tools/belay/supervisor/inquiries.h"
 #include "tools/belay/supervisor/job_files.h"
 #include "tools/belay/supervisor/migration.h"
-#include "tools/belay/supervisor/relay.h"
+#include "tools/belay/supervisor/pmi.h"
 #include "tools/belay/supervisor/startup.h"
 #include "tools/belay/supervisor/stdin.h"
 #include "tools/belay/supervisor/supervisor.h"
@@ -32,6 +33,7 @@ static int load_generation(uint32_t generation, void *context, struct reason *wh
 {
     struct launch *launch = context;
     struct manifest *manifest = &launch->manifest;
+    manifest_free(manifest);
     int error = store_read_manifest(launch->directory, generation, manifest, why);
     if (error == 0) {
         launch->gathers = manifest->copies_root[0] != '\0' && !mirror_is_whole(launch->directory, manifest);
@@ -42,7 +44,6 @@ static int load_generation(uint32_t generation, void *context, struct reason *wh
         char room[PATH_MAX];
         if (homes_translate(&launch->site.files.homes, manifest->settings.trace, room) == room)
             copy_text(manifest->settings.trace, PATH_MAX, room);
-        manifest_free(manifest);
     }
     manifest->job.flags = JOB_RESTORED;
     manifest->job.epoch++;
@@ -228,7 +229,8 @@ static int64_t start_once(struct launch *launch)
     startup_begin();
     commit_begin();
     job_files_begin();
-    relay_begin();
+    inquiries_begin();
+    pmi_begin();
     migration_begin();
     stdin_begin();
     replay_begin();
@@ -243,10 +245,19 @@ static int64_t start_once(struct launch *launch)
     migration_end();
     preemption_end();
     replay_end();
-    relay_end();
+    inquiries_end();
     commit_end();
     choose_host_to_drop();
     return safe_at;
+}
+
+/* At some sites the nodes cannot log in to each other. */
+static void do_without_relays(struct launch *launch, const struct outcome *outcome)
+{
+    complain(0, "%s. Trying again, with every host started from this one.", outcome->why.text);
+    launch->fan_out = JOB_NODES_MAX;
+    for (size_t i = 0; i < launch->hosts.count; i++)
+        launch->hosts.list[i].is_lost = false;
 }
 
 int rollback_run(struct launch *launch, bool *has_ended_itself)
@@ -261,6 +272,8 @@ int rollback_run(struct launch *launch, bool *has_ended_itself)
             complain(0, "Trying checkpoint %u.", launch->older);
             if (go_back(launch, launch->older + 1, &outcome.why) < 0)
                 return report(launch, &outcome, "");
+        } else if (outcome.blames_relay) {
+            do_without_relays(launch, &outcome);
         } else if (!outcome.is_accident || launch->manifest.settings.recovery == RECOVERY_NONE) {
             return report(launch, &outcome, "");
         } else if ((outcome.status = roll_back(launch, &outcome, safe_at)) != 0) {

@@ -1,6 +1,9 @@
 load("@rules_cc//cc:cc_library.bzl", "cc_library")
 
-package(default_visibility = ["//tools:__subpackages__"])
+package(default_visibility = [
+    "//tests:__subpackages__",
+    "//tools:__subpackages__",
+])
 
 cc_library(
     name = "supervisor",
@@ -10,9 +13,11 @@ cc_library(
         "-lev",
         "-lm",
         "-lsodium",
+        "-lzstd",
     ],
     deps = [
         "//ckptd/files",
+        "//ckptd/relay:router",
         "//tools/belay/query",
         "//tools/belay/scheduler:hosts",
     ],

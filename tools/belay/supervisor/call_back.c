@@ -1,45 +1,49 @@
 #include "tools/belay/supervisor/call_back.h"
 
+#include "ckptd/relay/callers.h"
+#include "ckptd/relay/carrier.h"
+#include "proto/base/clock.h"
 #include "proto/base/io.h"
 #include "proto/base/list.h"
-#include "proto/launch/call_back.h"
+#include "proto/base/maps.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/supervisor/node_channel.h"
 
 #include <errno.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
+#include <netdb.h>
 #include <sodium.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #define OWN_SECRET "BELAY_CALL_BACK"
+#define MAPPED_PREFIX "::ffff:"
 
-/* A command for some hosts; or a connection that has yet to say whose it is. */
+/* A command for some hosts. */
 struct party {
     struct list link;
     ev_io reader;
     pid_t pid;
     size_t first, count; /* among the nodes */
-    struct call_back call;
-    size_t received;
+};
+
+/* A host that has called. */
+struct caller {
+    int socket; /* until it has been answered, and then -1 */
+    char address[sizeof(((struct call_back_answer *)0)->address)];
 };
 
 static struct list parties = {&parties, &parties};
-static ev_io listener;
-static char secret[sizeof(((struct call_back *)0)->secret)];
+static struct call_back_terms terms;
+static struct map by_name; /* of the nodes that call back */
+static struct map callers; /* by line */
 static size_t awaited;
 /* A command fails as a whole if one of its hosts is down. After that each has its own, which tells which. */
 static bool starts_each_alone;
 
-static struct party *add_party(int fd, void (*on_readable)(struct ev_loop *, ev_io *, int))
+const struct call_back_terms *call_back_terms(void)
 {
-    struct party *party = or_exit(calloc(1, sizeof(*party)));
-    list_append(&parties, &party->link);
-    ev_io_init(&party->reader, on_readable, fd, EV_READ);
-    ev_io_start(main_loop, &party->reader);
-    return party;
+    return &terms;
 }
 
 static void close_watched(ev_io *watcher)
@@ -50,16 +54,21 @@ static void close_watched(ev_io *watcher)
     close(watcher->fd);
 }
 
-static bool is_awaited(const struct node *node)
+static bool is_unheard(const struct node *node)
 {
-    return node->calls_back && node->stage == NODE_CALLED && node->socket < 0;
+    return node->calls_back && node->stage == NODE_CALLED && !node_is_closed(node);
 }
 
-static struct node *find_caller(struct call_back *call)
+static bool is_awaited(const struct node *node)
 {
-    call->name[NODE_NAME_MAX - 1] = call->host_name[NODE_NAME_MAX - 1] = '\0';
-    if (sodium_memcmp(call->secret, secret, sizeof(secret)) != 0)
-        return NULL;
+    return is_unheard(node) && !map_find(&callers, KEY_OF(node->line));
+}
+
+static struct node *find_caller(const struct call_back *call)
+{
+    struct node **named = map_find(&by_name, text_key(call->name));
+    if (named && is_awaited(*named))
+        return *named;
     const char *names[] = {call->name, call->host_name};
     for (size_t i = 0; i < ARRAY_LENGTH(names); i++)
         for (struct node *node = nodes.called; node <= nodes_visitor(); node++)
@@ -68,31 +77,57 @@ static struct node *find_caller(struct call_back *call)
     return NULL;
 }
 
-static void on_call(struct ev_loop *loop, ev_io *watcher, int events)
+static void answer_if_possible(uint32_t line)
 {
-    (void)events;
-    struct party *party = CONTAINER_OF(watcher, struct party, reader);
-    ssize_t got = recv(watcher->fd, (char *)&party->call + party->received,
-                       sizeof(party->call) - party->received, MSG_DONTWAIT);
-    if (got < 0 ? errno == EAGAIN : got > 0 && (party->received += (size_t)got) < sizeof(party->call))
+    struct caller *caller = map_find(&callers, KEY_OF(line));
+    uint32_t parent = lines.list[line].parent;
+    if (!caller || caller->socket < 0 || (parent != NO_LINE && !lines.list[parent].is_ready))
         return;
-    struct node *node = got > 0 ? find_caller(&party->call) : NULL;
-    if (node) {
-        ev_io_stop(loop, watcher);
-        setsockopt(watcher->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-        node_connect(node, watcher->fd);
+    struct call_back_answer answer = {.line = line};
+    if (parent != NO_LINE) {
+        const struct caller *relay = map_find(&callers, KEY_OF(parent));
+        memcpy(answer.address, relay->address, sizeof(answer.address));
+        snprintf(answer.port, sizeof(answer.port), "%u", lines.list[parent].port);
     }
-    close_watched(node && --awaited == 0 ? &listener : watcher);
-    list_remove(&party->link);
-    free(party);
+    send(caller->socket, &answer, sizeof(answer), MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (parent == NO_LINE)
+        line_adopt(line, caller->socket);
+    else
+        close(caller->socket);
+    caller->socket = -1;
 }
 
-static void on_connection(struct ev_loop *loop, ev_io *watcher, int events)
+static void on_relay_ready(uint32_t relay)
 {
-    (void)loop, (void)events;
-    int fd = accept4(watcher->fd, NULL, NULL, SOCK_CLOEXEC);
-    if (fd >= 0)
-        add_party(fd, on_call);
+    for (uint32_t line = relay + 1; line < lines.list[relay].end; line = lines.list[line].end)
+        answer_if_possible(line);
+}
+
+/* Those below it are to reach it as it has reached us. */
+static void note_address(struct caller *caller)
+{
+    struct sockaddr_storage peer;
+    socklen_t length = sizeof(peer);
+    char text[sizeof(caller->address)] = "unknown";
+    if (getpeername(caller->socket, (struct sockaddr *)&peer, &length) == 0)
+        getnameinfo((struct sockaddr *)&peer, length, text, sizeof(text), NULL, 0, NI_NUMERICHOST);
+    copy_text(caller->address, sizeof(caller->address),
+              text + (starts_with(text, MAPPED_PREFIX) ? strlen(MAPPED_PREFIX) : 0));
+}
+
+static void on_call(int socket, const struct call_back *call)
+{
+    struct node *node = find_caller(call);
+    if (!node) {
+        close(socket);
+        return;
+    }
+    struct caller *caller = map_enter(&callers, KEY_OF(node->line), sizeof(*caller));
+    caller->socket = socket;
+    note_address(caller);
+    answer_if_possible(node->line);
+    if (--awaited == 0)
+        call_backs_stop();
 }
 
 static void on_command_output(struct ev_loop *loop, ev_io *watcher, int events)
@@ -105,37 +140,13 @@ static void on_command_output(struct ev_loop *loop, ev_io *watcher, int events)
     close_watched(watcher);
     for (struct node *node = nodes.called + party->first; node < nodes.called + party->first + party->count;
          node++) {
-        if (!is_awaited(node))
+        if (!is_unheard(node))
             continue;
         starts_each_alone = true;
-        node->pid = party->pid; /* for its status */
-        party->pid = 0;
-        node_on_closed(node);
+        struct channel_closed closed = {lines.list[node->line].end, .pid = party->pid};
+        closed.status = carrier_reap_child(&party->pid, clock_now() + SECOND);
+        line_note_closed(node->line, closed);
     }
-}
-
-/* Returns the port. */
-static int open_listener(const uint16_t ports[2], struct reason *why)
-{
-    struct sockaddr_in6 any = {.sin6_family = AF_INET6}; /* IPv4's has its port in the same place */
-    int fd = socket(AF_INET6, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        fd = socket(any.sin6_family = AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
-    int result = -1;
-    for (unsigned port = ports[0]; port <= ports[1] && result < 0; port++) {
-        any.sin6_port = htons((uint16_t)port);
-        result = bind(fd, (struct sockaddr *)&any, sizeof(any));
-    }
-    if (result < 0 || listen(fd, JOB_NODES_MAX) < 0 ||
-        getsockname(fd, (struct sockaddr *)&any, &(socklen_t){sizeof(any)}) < 0) {
-        result = fail_errno(why, "cannot listen for the job's nodes");
-        close_fd(&fd);
-        return result;
-    }
-    ev_io_init(&listener, on_connection, fd, EV_READ);
-    ev_io_start(main_loop, &listener);
-    return ntohs(any.sin6_port);
 }
 
 /* For the first few of these nodes. Returns how many. */
@@ -150,7 +161,10 @@ static int start_tasks(const struct launch *launch, size_t first, size_t count, 
     snprintf(ckptd, sizeof(ckptd), "%s/lib/belay/belay-ckptd", root);
     snprintf(port_text, sizeof(port_text), "%d", port);
     struct words words = {0};
-    struct party *party = add_party(ends[0], on_command_output);
+    struct party *party = or_exit(calloc(1, sizeof(*party)));
+    list_append(&parties, &party->link);
+    ev_io_init(&party->reader, on_command_output, ends[0], EV_READ);
+    ev_io_start(main_loop, &party->reader);
     party->first = first;
     party->count =
         starter->command(first < nodes.called_count ? launch->hosts.list + first : &nodes_visitor()->host,
@@ -164,7 +178,7 @@ static int start_tasks(const struct launch *launch, size_t first, size_t count, 
     for (size_t i = 0; i < ARRAY_LENGTH(rest); i++)
         or_exit(words_add(&words, (char *)rest[i]));
     shutdown(ends[0], SHUT_WR);
-    int error = nodes_spawn(&party->pid, words.list[0], words.list, true, ends[1], -1);
+    int error = carrier_spawn(&party->pid, words.list[0], words.list, true, ends[1], -1);
     close(ends[1]);
     if (error < 0)
         fail(why, error, "cannot run %s: %s", words.list[0], errno_text(error));
@@ -175,26 +189,37 @@ static int start_tasks(const struct launch *launch, size_t first, size_t count, 
 static int choose_secret(const char *variable, struct reason *why)
 {
     unsigned char bytes[16];
-    memset(secret, 0, sizeof(secret));
+    char *secret = memset(terms.secret, 0, sizeof(terms.secret));
     if (variable) {
-        copy_text(secret, sizeof(secret), getenv(variable) ? getenv(variable) : "");
+        copy_text(secret, sizeof(terms.secret), getenv(variable) ? getenv(variable) : "");
         return secret[0] != '\0'
                    ? 0
                    : fail(why, -EINVAL, "the scheduler has not set %s; give --launcher ssh", variable);
     }
     randombytes_buf(bytes, sizeof(bytes));
-    return setenv(OWN_SECRET, sodium_bin2hex(secret, sizeof(secret), bytes, sizeof(bytes)), 1);
+    return setenv(OWN_SECRET, sodium_bin2hex(secret, sizeof(terms.secret), bytes, sizeof(bytes)), 1);
+}
+
+/* Returns the port. */
+static int listen_for_calls(const struct launch *launch, struct reason *why)
+{
+    memcpy(terms.ports, launch->starter->ports, sizeof(terms.ports));
+    int error = choose_secret(launch->starter->secret_variable, why);
+    return error < 0 ? error : call_backs_listen(main_loop, &terms, on_call, why);
 }
 
 int call_back_begin(const struct launch *launch, struct reason *why)
 {
     awaited = 0;
-    for (size_t i = 0; i < nodes.called_count; i++)
-        awaited += nodes.called[i].calls_back;
-    int result = awaited > 0 ? choose_secret(launch->starter->secret_variable, why) : 0;
-    if (awaited == 0 || result < 0)
-        return result;
-    int port = result = open_listener(launch->starter->ports, why);
+    lines.on_relay_ready = on_relay_ready;
+    for (struct node *node = nodes.called; node < nodes_visitor(); node++) {
+        if (node->calls_back)
+            *(struct node **)map_enter(&by_name, text_key(node->host.name), sizeof(void *)) = node;
+        awaited += node->calls_back;
+    }
+    if (awaited == 0)
+        return 0;
+    int port = listen_for_calls(launch, why), result = port;
     for (size_t first = 0; first < nodes.called_count && result >= 0; first += (size_t)result)
         result = nodes.called[first].calls_back
                      ? start_tasks(launch, first, nodes.called_count - first, port, why)
@@ -209,23 +234,33 @@ int call_back_await_visitor(const struct launch *launch, struct reason *why)
         struct party *party = CONTAINER_OF(link, struct party, link);
         party->count *= party->first < nodes.called_count; /* that of an earlier visitor */
     }
-    close_watched(&listener);
+    call_backs_stop();
+    map_remove(&callers, KEY_OF(nodes_visitor()->line));
     if (!(awaited = nodes_visitor()->calls_back))
         return 0;
-    int result = choose_secret(launch->starter->secret_variable, why);
-    if (result == 0 && (result = open_listener(launch->starter->ports, why)) >= 0)
+    int result = listen_for_calls(launch, why);
+    if (result >= 0)
         result = start_tasks(launch, nodes.called_count, 1, result, why);
     unsetenv(OWN_SECRET);
     return result < 0 ? result : 0;
 }
 
+static void hang_up_on(const void *line, void *caller, void *context)
+{
+    (void)line, (void)context;
+    close_fd(&((struct caller *)caller)->socket);
+}
+
 void call_back_end(int64_t deadline)
 {
-    close_watched(&listener);
+    call_backs_stop();
+    map_visit(&callers, hang_up_on, NULL);
+    map_clear(&callers);
+    map_clear(&by_name);
     LIST_FOR_EACH (link, &parties) {
         struct party *party = CONTAINER_OF(link, struct party, link);
         close_watched(&party->reader);
-        nodes_reap_child(&party->pid, deadline);
+        carrier_reap_child(&party->pid, deadline);
         list_remove(link);
         free(party);
     }

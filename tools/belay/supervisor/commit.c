@@ -2,8 +2,8 @@
 
 #include "ckptd/bucket/bucket.h"
 #include "ckptd/files/log/format.h"
-#include "ckptd/store/deposit.h"
 #include "ckptd/store/lock.h"
+#include "ckptd/store/mirror.h"
 #include "ckptd/store/store.h"
 #include "proto/base/clock.h"
 #include "tools/belay/cli.h"
@@ -11,6 +11,7 @@
 #include "tools/belay/supervisor/directory.h"
 #include "tools/belay/supervisor/interval.h"
 #include "tools/belay/supervisor/job_files.h"
+#include "tools/belay/supervisor/parts.h"
 #include "tools/belay/supervisor/schedule.h"
 #include "tools/belay/supervisor/stdin.h"
 #include "tools/belay/supervisor/supervisor.h"
@@ -29,8 +30,8 @@ static struct {
     int64_t began;
     struct channel_cost cost;
     struct rank_ties ties;
+    struct manifest_part *parts;
     size_t part_count;
-    struct manifest_part parts[JOB_NODES_MAX * (DEPOSIT_PARTS_MAX + 1)];
 } attempt;
 
 static uint32_t busy_nodes;
@@ -87,6 +88,24 @@ static int compare_parts(const void *left, const void *right)
                       ((const struct manifest_part *)right)->name);
 }
 
+/* After a move, or a restart on other hosts, several nodes may need one pack. Returns how many are left. */
+static size_t merge_parts(struct manifest_part *parts, size_t count)
+{
+    size_t kept = 0;
+    qsort(parts, count, sizeof(*parts), compare_parts);
+    for (size_t i = 0; i < count; i++) {
+        if (kept == 0 || compare_parts(&parts[i], &parts[kept - 1]) != 0) {
+            parts[kept++] = parts[i];
+            continue;
+        }
+        struct manifest_part *merged = &parts[kept - 1];
+        merged->used_bytes += parts[i].used_bytes;
+        merged->first_rank = (uint32_t)min_u64(merged->first_rank, parts[i].first_rank);
+        merged->end_rank = (uint32_t)max_u64(merged->end_rank, parts[i].end_rank);
+    }
+    return kept;
+}
+
 static int commit(const char *directory, const struct manifest *manifest, struct reason *why)
 {
     int error = detach_sync_output(start.launch, why);
@@ -124,20 +143,17 @@ static void commit_generation(void)
     manifest.files = launch->site.files;
     manifest.files.epoch = epoch_of_attempt(attempt.number);
     manifest.ties = attempt.ties;
-    manifest.parts = attempt.parts;
-    manifest.part_count = 0;
-    qsort(attempt.parts, attempt.part_count, sizeof(*attempt.parts), compare_parts);
-    for (size_t i = 0; i < attempt.part_count; i++) /* after a move, several nodes may need one pack */
-        if (i == 0 || compare_parts(&attempt.parts[i], &manifest.parts[manifest.part_count - 1]) != 0)
-            manifest.parts[manifest.part_count++] = attempt.parts[i];
-        else
-            manifest.parts[manifest.part_count - 1].used_bytes += attempt.parts[i].used_bytes;
+    manifest.part_count = merge_parts(manifest.parts = attempt.parts, attempt.part_count);
     terminal_settle(); /* a restart would not print again what came before the checkpoint */
     struct channel_answer answer = {0};
     answer.result = lock_is_lost() ? fail(&answer.why, -EBUSY, "another job has taken %s", launch->directory)
                                    : commit(launch->directory, &manifest, &answer.why);
     if ((attempt.is_committed = answer.result == 0)) {
-        launch->manifest.job.generation = attempt.generation;
+        manifest_free(&launch->manifest);
+        launch->manifest = manifest;
+        attempt.parts = NULL;
+        attempt.part_count = 0;
+        parts_send(launch, NULL);
         store_prune(launch->directory, launch->manifest.settings.keep);
         job_files_prune(launch);
         stdin_on_commit();
@@ -157,6 +173,8 @@ static void on_prepare(struct node *node, const struct channel_frame *frame)
     schedule_hold();
     if ((uint32_t)frame->value > attempt.number) {
         attempt.number = (uint32_t)frame->value;
+        free(attempt.parts);
+        attempt.parts = NULL;
         attempt.part_count = 0;
         attempt.cost = (struct channel_cost){0};
         attempt.ties = (struct rank_ties){0};
@@ -188,14 +206,16 @@ static void on_cost(struct node *node, const struct channel_frame *frame)
 
 static void on_stored(struct node *node, const struct channel_frame *frame)
 {
-    (void)node;
-    size_t count = frame->length / sizeof(*attempt.parts);
-    if ((uint32_t)frame->value != attempt.number ||
-        !range_fits(attempt.part_count, count, ARRAY_LENGTH(attempt.parts)))
+    if ((uint32_t)frame->value != attempt.number)
         return;
-    memcpy(attempt.parts + attempt.part_count, frame->body, count * sizeof(*attempt.parts));
-    attempt.part_count += count;
-    if (!barrier_arrive(&attempt.stored, attempt.number) || attempt.is_over)
+    const struct layout_node *place = &nodes.layout->nodes[node->index];
+    for (size_t i = 0; i < frame->length / sizeof(*attempt.parts); i++) {
+        struct manifest_part *part = &ARRAY_ADD(attempt.parts, attempt.part_count);
+        *part = ((const struct manifest_part *)frame->body)[i];
+        part->first_rank = place->first_rank;
+        part->end_rank = place->first_rank + place->rank_count;
+    }
+    if (!barrier_arrive(&attempt.stored, attempt.number) || attempt.is_over || start.is_closed)
         return;
     if (attempt.lacks_parity)
         nodes_send(CHANNEL_FLUSH_FIRST, (int)attempt.number, NULL, 0);
@@ -214,6 +234,16 @@ static void on_ended(struct node *node, const struct channel_frame *frame)
     sweep();
     job_files_end_attempt();
     schedule_next(attempt.is_committed);
+}
+
+enum copies_verdict commit_judge_copies(void)
+{
+    const struct launch *launch = start.launch;
+    if (launch->local_root[0] == '\0')
+        return COPIES_UNKNOWN;
+    return launch->manifest.start != nodes.start || mirror_is_whole(launch->directory, &launch->manifest)
+               ? COPIES_SPARE
+               : COPIES_NEEDED;
 }
 
 void commit_begin(void)

@@ -18,8 +18,8 @@ struct task_starter {
 };
 
 struct launch {
-    struct manifest
-        manifest; /* the job, its command and its settings; no parts. A size of 0 is one for each slot. */
+    struct manifest manifest; /* the job, its command, its settings, and the parts of its last generation. A
+                                 size of 0 is one for each slot. */
     char directory[PATH_MAX];
     bool has_made_directory;
     struct job_site site;
@@ -57,6 +57,7 @@ struct launch {
     int64_t margin_ms;                  /* before a time limit; or 0 */
     enum driver_kind driver;
     int64_t node_timeout_ms;
+    uint32_t fan_out; /* of the tree of relays */
 
     /* Options that count only at the first start, or only if they were given. */
     struct {

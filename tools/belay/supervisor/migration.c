@@ -1,5 +1,6 @@
 #include "tools/belay/supervisor/migration.h"
 
+#include "proto/base/clock.h"
 #include "proto/base/list.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/format.h"
@@ -7,7 +8,9 @@
 #include "tools/belay/supervisor/commit.h"
 #include "tools/belay/supervisor/directory.h"
 #include "tools/belay/supervisor/heirs.h"
-#include "tools/belay/supervisor/relay.h"
+#include "tools/belay/supervisor/inquiries.h"
+#include "tools/belay/supervisor/parts.h"
+#include "tools/belay/supervisor/pmi.h"
 #include "tools/belay/supervisor/startup.h"
 #include "tools/belay/supervisor/stdin.h"
 #include "tools/belay/supervisor/supervisor.h"
@@ -195,8 +198,8 @@ static void call_next(void)
     enter(CALLING, 0);
     ev_now_update(main_loop);
     ev_timer_again(main_loop, &watch);
-    if (nodes_call_visitor(start.launch, &target, &why) < 0 ||
-        call_back_await_visitor(start.launch, &why) < 0)
+    nodes_call_visitor(start.launch, &target);
+    if (call_back_await_visitor(start.launch, &why) < 0)
         lose_visitor(why.text);
 }
 
@@ -226,22 +229,16 @@ static void on_hello(struct node *visitor)
     else if (check_network(move.layout, &place->card, &why) < 0)
         lose_visitor(why.text);
     else
-        startup_send_job(visitor, move.layout);
+        startup_send_job_to_visitor(move.layout);
 }
 
 static void plan(const struct node *visitor)
 {
-    struct bytes body = {0};
     struct channel_move terms = {move.node->index, move.request->plain_cause.text[0] == '\0',
                                  visitor->hello.machine == move.node->hello.machine, .ports = visitor->ports};
-    for (uint32_t i = 0; i < nodes.count; i++) {
-        move.layout->self = i;
-        body.end = 0;
-        bytes_append(&body, &terms, sizeof(terms));
-        bytes_append(&body, move.layout, layout_bytes(nodes.count));
-        node_send(nodes.placed[i], CHANNEL_MOVE_PLAN, (int)last_number, body.data, body.end);
-    }
-    free(body.data);
+    lines_share(move.layout, layout_bytes(nodes.count));
+    for (uint32_t i = 0; i < nodes.count; i++)
+        node_send(nodes.placed[i], CHANNEL_MOVE_PLAN, (int)last_number, &terms, sizeof(terms));
     enter(PLANNING, nodes.count + 1);
 }
 
@@ -270,6 +267,8 @@ static void switch_over(void)
     memcpy(nodes.layout, move.layout, layout_bytes(nodes.count));
     if (move.node->index == 0)
         stdin_on_move();
+    parts_send(launch, move.node);
+    pmi_welcome(move.node);
     for (uint32_t i = 0; i < nodes.count; i++)
         if (nodes.placed[i] == move.node)
             startup_let_go(move.node);
@@ -278,9 +277,14 @@ static void switch_over(void)
     enter(SWITCHING, nodes.count);
 }
 
-static bool has_left_this_machine(void)
+/* What of the job is still on the host that it has left, or NULL. */
+static const char *left_behind(void)
 {
-    return move.has_left && host_is_this_machine(&nodes_visitor()->host);
+    const struct node *old = nodes_visitor();
+    return !move.has_left                     ? NULL
+           : host_is_this_machine(&old->host) ? "Its `belay run`"
+           : lines.list[old->line].relay_host ? "One of its relays"
+                                              : NULL;
 }
 
 static void report(void)
@@ -300,8 +304,8 @@ static void report(void)
          nodes_visitor()->host.name, place->name, format_bytes(sent->bytes_ahead, ahead),
          format_bytes(sent->bytes_stopped, stopped), cause[0] ? ". It was stopped and copied, because " : "",
          cause);
-    if (has_left_this_machine())
-        fail(&text, 0, "%s. Its `belay run` is still on %s, so it is being saved too", text.text,
+    if (left_behind())
+        fail(&text, 0, "%s. %s is still on %s, so it is being saved too", text.text, left_behind(),
              nodes_visitor()->host.name);
     complain(0, "%s", text.text);
     answer(move.request, 0, text.text);
@@ -369,21 +373,27 @@ static bool on_visitor_frame(const struct channel_frame *frame)
            frame->type == CHANNEL_FINDINGS || frame->type == CHANNEL_ENDED;
 }
 
-static void on_visitor_closed(void)
+static void on_visitor_closed(const struct channel_closed *closed)
 {
     struct node *visitor = nodes_visitor();
     struct reason why;
-    bool has_launcher = visitor->pid != 0, has_started = visitor->stage > NODE_CALLED;
-    int status = node_reap(visitor, move.stage == PARTING || has_started ? 0 : clock_now() + SECOND);
     visitor->calls_back = false;
     visitor->holds_lease = false;
-    if (has_started || !has_launcher || !WIFEXITED(status))
+    if (closed->error < 0)
+        node_explain_call(visitor, start.launch, closed->error, &why);
+    else if (visitor->stage > NODE_CALLED || closed->pid == 0 || !WIFEXITED(closed->status))
         fail(&why, 0, "its belay-ckptd has ended");
     else
         fail(&why, 0, "its launcher (%s) exited with status %d", start.launch->launcher_name,
-             WEXITSTATUS(status));
+             WEXITSTATUS(closed->status));
     if (move.request && !move.has_left)
         lose_visitor(why.text);
+}
+
+static void hang_up_on_visitor(void)
+{
+    line_hang_up(nodes_visitor()->line);
+    on_visitor_closed(&(struct channel_closed){0});
 }
 
 /* Silence is counted in steps, as for any node. */
@@ -396,7 +406,7 @@ static void on_watch(struct ev_loop *loop, ev_timer *timer, int events)
     fail(&why, 0, "it has been silent for %g s",
          move.stage == CALLING ? CALL_PATIENCE_SECONDS : LEASE_RENEWALS * timer->repeat);
     if (move.stage == PARTING && !move.has_left && waited >= PARTING_SECONDS)
-        on_visitor_closed();
+        hang_up_on_visitor();
     else if (move.stage == CALLING ? waited >= CALL_PATIENCE_SECONDS
                                    : move.stage < LEAVING && ++visitor->silence > LEASE_RENEWALS)
         lose_visitor(why.text);
@@ -422,15 +432,15 @@ static void on_review(struct ev_loop *loop, ev_prepare *watcher, int events)
     if (start.is_ending || start.is_closed)
         migration_cancel("it is ending");
     if (move.stage == PARTING && visitor->stage == NODE_CALLED)
-        on_visitor_closed();
-    if (move.stage == PARTING && visitor->socket < 0) {
+        hang_up_on_visitor();
+    if (move.stage == PARTING && node_is_closed(visitor)) {
         ev_timer_stop(loop, &watch);
         enter(IDLE, 0);
         if (move.has_left && !start.is_ending && !start.is_closed)
-            relay_register_if_missing();
+            inquiries_register_if_missing();
         /* No rank can be replayed until then. */
-        if (has_left_this_machine() || (move.has_left && list_is_empty(&requests) &&
-                                        start.launch->manifest.settings.recovery == RECOVERY_REPLAY))
+        if (left_behind() || (move.has_left && list_is_empty(&requests) &&
+                              start.launch->manifest.settings.recovery == RECOVERY_REPLAY))
             node_send(nodes.placed[0], CHANNEL_CHECKPOINT, 0, NULL, 0);
     }
     while (move.stage == IDLE && !list_is_empty(&requests) && start.is_running && !start.is_replaying &&
@@ -467,7 +477,8 @@ void migration_end(void)
     if (move.request)
         refuse(move.request, -ECANCELED, "it has ended");
     cancel_waiting("it has ended");
-    node_reap(nodes_visitor(), clock_now() + (move.has_left ? PARTING_SECONDS * SECOND : 0));
+    if (nodes_visitor()->line != NO_LINE)
+        line_reap(nodes_visitor()->line, move.has_left ? clock_now() + PARTING_SECONDS * SECOND : 0);
     free(move.layout);
     move = (__typeof__(move)){.stage = IDLE};
 }

@@ -2,17 +2,8 @@
  */
 #pragma once
 
-#include "tools/belay/supervisor/launch.h"
+#include "tools/belay/supervisor/lines.h"
 #include "tools/belay/supervisor/terminal.h"
-
-#include <sys/types.h>
-
-struct bytes {
-    char *data;
-    size_t start, end, room;
-};
-
-void bytes_append(struct bytes *bytes, const void *data, size_t length);
 
 /* It only ever moves forward. */
 enum node_stage {
@@ -31,15 +22,16 @@ enum node_stage {
 struct node {
     struct host host;
     enum node_stage stage;
-    uint32_t index;  /* in the layout; NO_NODE until there is one, and for a node that it has no use for */
-    pid_t pid;       /* of its launcher, or of its ckptd if it has none */
-    bool calls_back; /* then it has no process of its own here, and no socket until it has called */
-    int socket;      /* -1 once it has closed */
-    ev_io reader, writer;
-    _Atomic bool holds_lease;
+    uint32_t index; /* in the layout; NO_NODE until there is one, and for a node that it has no use for */
+    uint32_t line;  /* NO_LINE for a visitor that there is not */
+    bool calls_back;
+    bool holds_lease;
     uint32_t silence; /* in renewals of that */
-    struct bytes input, output;
 
+    struct channel_place place;
+    struct {
+        struct node *before, *after;
+    } turn; /* at putting files back */
     struct channel_hello hello;
     struct reason no_verbs;
     struct channel_loading loading;
@@ -55,35 +47,42 @@ extern struct nodes {
     uint64_t start; /* that of its first layout */
 
     void (*on_banner)(struct node *node);
-    void (*on_closed)(struct node *node);
+    void (*on_closed)(struct node *node, const struct channel_closed *closed);
+    void (*on_cut_off)(struct node *node, const struct line *relay);
     void (*on_frame[CHANNEL_TYPE_END])(struct node *node, const struct channel_frame *frame);
-    /* The same two for the visitor. The second returns whether the frame is for `on_frame` too. */
-    void (*on_visitor_closed)(void);
+    /* The same for the visitor. The second returns whether the frame is for `on_frame` too. */
+    void (*on_visitor_closed)(const struct channel_closed *closed);
     bool (*on_visitor_frame)(const struct channel_frame *frame);
 } nodes;
 
-/* A node that is no part of the job: the new one of a move, and later the old. It has no socket otherwise. */
+/* A node that is no part of the job: the new one of a move, and later the old. */
 static inline struct node *nodes_visitor(void)
 {
     return &nodes.called[nodes.called_count];
 }
 
-int nodes_call_visitor(const struct launch *launch, const struct host *host, struct reason *why);
+static inline bool node_is_closed(const struct node *node)
+{
+    return node->line == NO_LINE || lines.list[node->line].is_closed;
+}
+
+void nodes_call_visitor(const struct launch *launch, const struct host *host);
 /* Each takes the other's place. */
 void nodes_swap_visitor(struct node *node);
-/* For one whose channel has ended, or is to be taken for that. */
-void node_on_closed(struct node *node);
 
 /* Forgets those of the last start, and all handlers. */
 void nodes_reset(void);
-/* Starts a ckptd on each host, but for those that are to call back. */
-int nodes_call(const struct launch *launch, struct reason *why);
-/* Starts a ckptd, or a launcher with the channel as its stdin and stdout. `lock` may be -1. */
-int nodes_spawn(pid_t *pid, const char *program, char *const *words, bool is_launched, int channel, int lock);
-/* As node_reap() does. */
-int nodes_reap_child(pid_t *pid, int64_t deadline);
-void node_connect(struct node *node, int socket);
+/* Starts a ckptd on each host that has no relay above it, but for those that are to call back. */
+void nodes_call(const struct launch *launch);
+/* The same for those below a node that has answered, if there are any. `call_back` is for those that do. */
+void nodes_call_below(struct node *node, const struct launch *launch,
+                      const struct call_back_terms *call_back);
+
+/* Whether all hosts have, or all nodes of the layout. Over a start, these cost a step for each node. */
+bool hosts_have_reached(enum node_stage stage);
 bool nodes_have_reached(enum node_stage stage);
+
+void node_send(struct node *node, enum channel_type type, int value, const void *body, size_t length);
 /* To every node of the layout. */
 void nodes_send(enum channel_type type, int value, const void *body, size_t length);
 
@@ -95,14 +94,9 @@ struct barrier {
 /* Returns true for the last node of a round. A later round leaves an earlier one unfinished. */
 bool barrier_arrive(struct barrier *barrier, uint32_t round);
 
-/* Any thread may call these two. */
-void node_send(struct node *node, enum channel_type type, int value, const void *body, size_t length);
-void nodes_send_to_lease_holders(enum channel_type type, const void *body, size_t length);
-
 /* Gives the text, with the node's name before it where that helps. */
 const char *node_says(const struct node *node, enum channel_scope scope, const char *text,
                       struct reason *room);
 
-/* Closes the channel and waits for the process, which is killed if it is not gone by the deadline. Returns
- * its wait status. */
-int node_reap(struct node *node, int64_t deadline);
+/* For one whose process could not be started. */
+void node_explain_call(const struct node *node, const struct launch *launch, int error, struct reason *why);

@@ -27,15 +27,16 @@ static bool count_slots(uint32_t *slots)
     bool any_given = false;
     for (size_t i = 0; i < nodes.called_count; i++)
         any_given |= nodes.called[i].host.has_slots;
+    struct map firsts = {0};
     for (size_t i = 0; i < nodes.called_count; i++) {
         const struct node *node = &nodes.called[i];
-        size_t first = 0;
-        while (nodes.called[first].hello.card.id != node->hello.card.id)
-            first++;
+        size_t known = firsts.count, *entry = map_enter(&firsts, KEY_OF(node->hello.card.id), sizeof(*entry));
+        size_t first = *entry = firsts.count > known ? i : *entry;
         slots[first] = slots_by_option(node) > 0 ? slots_by_option(node)
                        : any_given               ? slots[first] + node->host.slots
                                                  : slots_by_cpus(node);
     }
+    map_clear(&firsts);
     return any_given || slots_by_option(nodes.called) > 0;
 }
 
@@ -112,4 +113,35 @@ int placement_make(struct layout *layout, struct reason *why)
     layout->node_count = nodes.count;
     free(slots);
     return error;
+}
+
+static struct node *node_at(uint32_t index, struct node *visitor)
+{
+    return visitor && visitor->index == index ? visitor : nodes.placed[index];
+}
+
+void placement_find_neighbours(struct node *visitor)
+{
+    struct map machines = {0}, last_of_boot = {0};
+    for (uint32_t i = 0; i < nodes.count; i++) {
+        struct node *node = node_at(i, visitor);
+        struct channel_place *sum = map_enter(&machines, KEY_OF(node->hello.machine), sizeof(*sum));
+        node->place = (struct channel_place){i, .machine_ranks_before = sum->machine_ranks};
+        sum->machine_nodes++;
+        sum->machine_ranks += nodes.layout->nodes[i].rank_count;
+        struct node **last = map_enter(&last_of_boot, KEY_OF(node->hello.boot), sizeof(void *));
+        node->turn.before = i == 0 ? NULL : *last ? *last : node_at(0, visitor);
+        node->turn.after = NULL;
+        if (*last)
+            (*last)->turn.after = node;
+        *last = node;
+    }
+    for (uint32_t i = 0; i < nodes.count; i++) {
+        struct node *node = node_at(i, visitor);
+        const struct channel_place *sum = map_find(&machines, KEY_OF(node->hello.machine));
+        node->place.machine_nodes = sum->machine_nodes;
+        node->place.machine_ranks = sum->machine_ranks;
+    }
+    map_clear(&machines);
+    map_clear(&last_of_boot);
 }

@@ -7,12 +7,14 @@
 #include "proto/base/clock.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/progress.h"
+#include "tools/belay/supervisor/call_back.h"
 #include "tools/belay/supervisor/detach.h"
 #include "tools/belay/supervisor/directory.h"
 #include "tools/belay/supervisor/heirs.h"
+#include "tools/belay/supervisor/inquiries.h"
 #include "tools/belay/supervisor/job_files.h"
+#include "tools/belay/supervisor/parts.h"
 #include "tools/belay/supervisor/placement.h"
-#include "tools/belay/supervisor/relay.h"
 #include "tools/belay/supervisor/schedule.h"
 #include "tools/belay/supervisor/supervisor.h"
 
@@ -24,55 +26,43 @@
 #include <unistd.h>
 
 static struct barrier gathering;
+static uint32_t shared_setup;
+static struct channel_loading loading; /* of all nodes */
 
-struct draft {
-    FILE *stream;
-    char *bytes;
-    size_t length;
-};
-
-static void draft_open(struct draft *draft, const void *head, size_t length)
+static void share_setup(bool wants_card)
 {
-    draft->stream = or_exit(open_memstream(&draft->bytes, &draft->length));
-    fwrite(head, length, 1, draft->stream);
-}
-
-static void draft_add(struct draft *draft, const char *text)
-{
-    fwrite(text, strlen(text) + 1, 1, draft->stream);
-}
-
-static void draft_send(struct draft *draft, struct node *node, enum channel_type type)
-{
-    or_exit(fclose(draft->stream) == 0 ? draft->bytes : NULL);
-    node_send(node, type, CHANNEL_VERSION, draft->bytes, draft->length);
-    free(draft->bytes);
-}
-
-static void on_banner(struct node *node)
-{
-    char *directory = node->host.name[0] == '\0' ? NULL : get_current_dir_name();
-    struct draft draft;
     const struct launch *launch = start.launch;
-    struct channel_setup setup = {nodes.called_count > 1 || node == nodes_visitor(), launch_lease_ms(launch),
-                                  .sent_at = clock_read(CLOCK_BOOTTIME)};
+    struct channel_setup setup = {wants_card, .lease_ms = launch_lease_ms(launch)};
     memcpy(setup.container, launch->manifest.settings.container, CONTAINER_MAX);
     copy_text(setup.home, PATH_MAX, launch->site.files.home);
     copy_text(setup.directory, PATH_MAX, launch->directory);
     copy_text(setup.local_root, PATH_MAX, launch->local_root);
-    struct bytes heir = {0};
-    heirs_describe(launch, node, &heir);
-    setup.heir_bytes = (uint32_t)heir.end;
-    draft_open(&draft, &setup, sizeof(setup));
-    if (heir.data)
-        fwrite(heir.data, 1, heir.end, draft.stream);
-    free(heir.data);
-    char **more = environ;
+    struct bytes shared = {0};
+    bytes_append(&shared, &setup, sizeof(setup));
+    char *directory = launch->hosts.count == 0 ? NULL : get_current_dir_name(), **more = environ;
     for (const char *text = directory; text; text = *more++)
-        draft_add(&draft, text);
-    draft_send(&draft, node, CHANNEL_SETUP);
+        bytes_append_text(&shared, text);
+    shared_setup = lines_share(shared.data, shared.end);
+    bytes_free(&shared);
     free(directory);
-    node->holds_lease = launch_lease_ms(start.launch) > 0;
+}
+
+static void on_banner(struct node *node)
+{
+    const struct launch *launch = start.launch;
+    if (start.is_closed) {
+        node_send(node, CHANNEL_CLOSE, 0, NULL, 0);
+        return;
+    }
+    if (!lines_are_sharing(shared_setup) || node == nodes_visitor())
+        share_setup(nodes.called_count > 1 || node == nodes_visitor());
+    nodes_call_below(node, launch, call_back_terms());
+    struct bytes body = {0};
+    bytes_append(&body, &(int64_t){clock_read(CLOCK_BOOTTIME)}, sizeof(int64_t));
+    heirs_describe(launch, node, &body);
+    node_send(node, CHANNEL_SETUP, CHANNEL_VERSION, body.data, body.end);
+    bytes_free(&body);
+    node->holds_lease = launch_lease_ms(launch) > 0;
 }
 
 int startup_check_versions(const struct layout *layout, struct reason *why)
@@ -124,15 +114,14 @@ static int choose_network(struct layout *layout, struct reason *why)
                : fail(why, -ENODEV, "--driver %s cannot be used: %s", driver_kind_name(wanted), why->text);
 }
 
-void startup_send_job(struct node *node, struct layout *layout)
+static void share_job(const struct layout *layout, bool arrives)
 {
-    bool arrives = node == nodes_visitor();
     const struct launch *launch = start.launch;
     struct stat input;
     struct channel_start order = {
         .binding = launch->manifest.settings.binding,
         .reports_bindings = launch->reports_bindings,
-        .stdin_is_file = node->host.name[0] == '\0' && launch->manifest.settings.container[0] == '\0' &&
+        .stdin_is_file = launch->hosts.count == 0 && launch->manifest.settings.container[0] == '\0' &&
                          !(launch->manifest.job.flags & JOB_RESTORED) && !launch->programs.has_no_input &&
                          fstat(STDIN_FILENO, &input) == 0 && S_ISREG(input.st_mode),
         .layout_bytes = (uint32_t)layout_bytes(nodes.count),
@@ -153,27 +142,39 @@ void startup_send_job(struct node *node, struct layout *layout)
         order.job.flags |= JOB_RESTORED;
         order.gathers = order.files_flags = 0;
     } else if (order.job.flags & JOB_RESTORED) {
-        order.ties = launch->manifest.ties;
+        order.restored.ties = launch->manifest.ties;
+        order.restored.undo_start = launch->manifest.files.start;
+        order.restored.undo_epoch = launch->manifest.files.epoch;
+        order.restored.start = launch->manifest.start;
+        copy_text(order.restored.copies_root, PATH_MAX, launch->manifest.copies_root);
     }
     if (launch->has_cpu_shares && binding_is_default(&order.binding))
         order.binding.bind = OBJECT_SHARE;
     memcpy(order.tag, launch->manifest.settings.tag, TAG_MAX);
     order.job.flags |= launch->manifest.settings.recovery == RECOVERY_REPLAY ? JOB_LOGGED : 0;
-    for (uint32_t i = 0; i < nodes.count; i++) {
-        if (i != node->index && nodes.placed[i]->hello.machine != node->hello.machine)
-            continue;
-        order.machine_nodes++;
-        order.machine_ranks += nodes.layout->nodes[i].rank_count;
-        order.machine_ranks_before += i < node->index ? nodes.layout->nodes[i].rank_count : 0;
-    }
-    struct draft draft;
-    draft_open(&draft, &order, sizeof(order));
-    layout->self = node->index;
-    fwrite(layout, order.layout_bytes, 1, draft.stream);
-    draft_add(&draft, launch->local_root);
-    programs_write(&launch->programs, draft.stream);
-    draft_send(&draft, node, CHANNEL_START);
+    char *bytes;
+    size_t length;
+    FILE *shared = or_exit(open_memstream(&bytes, &length));
+    fwrite(&order, sizeof(order), 1, shared);
+    fwrite(layout, order.layout_bytes, 1, shared);
+    fwrite(launch->local_root, strlen(launch->local_root) + 1, 1, shared);
+    programs_write(&launch->programs, shared);
+    or_exit(fclose(shared) == 0 ? bytes : NULL);
+    lines_share(bytes, length);
+    free(bytes);
+}
+
+static void send_job(struct node *node)
+{
+    node_send(node, CHANNEL_START, 0, &node->place, sizeof(node->place));
     node->stage = NODE_STARTING;
+}
+
+void startup_send_job_to_visitor(const struct layout *layout)
+{
+    placement_find_neighbours(nodes_visitor());
+    share_job(layout, true);
+    send_job(nodes_visitor());
 }
 
 bool startup_take_hello(struct node *node, const struct channel_frame *frame)
@@ -188,11 +189,8 @@ bool startup_take_hello(struct node *node, const struct channel_frame *frame)
 
 static int on_hello(struct node *node, const struct channel_frame *frame, struct reason *why)
 {
-    if (!startup_take_hello(node, frame))
+    if (!startup_take_hello(node, frame) || !hosts_have_reached(NODE_KNOWN))
         return 0;
-    for (size_t i = 0; i < nodes.called_count; i++)
-        if (nodes.called[i].stage != NODE_KNOWN)
-            return 0;
     nodes.layout = or_exit(calloc(1, layout_bytes((uint32_t)nodes.called_count)));
     nodes.layout->version = LAYOUT_VERSION;
     int error = placement_make(nodes.layout, why);
@@ -201,13 +199,20 @@ static int on_hello(struct node *node, const struct channel_frame *frame, struct
     nodes.start = nodes.layout->start;
     if (error == 0 && store_bucket_of(start.launch->directory))
         error = cache_claim(start.launch->directory, nodes.start, false, why);
-    for (size_t i = 0; i < nodes.called_count && error == 0; i++) {
-        if (nodes.called[i].index == NO_NODE)
-            node_send(&nodes.called[i], CHANNEL_CLOSE, 0, NULL, 0);
-        else
-            startup_send_job(&nodes.called[i], nodes.layout);
+    if (error < 0)
+        return error;
+    placement_find_neighbours(NULL);
+    parts_send(start.launch, NULL);
+    share_job(nodes.layout, false);
+    for (struct node *host = nodes.called; host < nodes_visitor(); host++) {
+        if (host->index == NO_NODE) {
+            node_send(host, CHANNEL_CLOSE, 0, NULL, 0);
+        } else {
+            node_send(host, CHANNEL_MEMBER, true, NULL, 0);
+            send_job(host);
+        }
     }
-    return error;
+    return 0;
 }
 
 void startup_let_go(struct node *node)
@@ -224,7 +229,7 @@ void startup_let_go(struct node *node)
 
 static int go(struct reason *why)
 {
-    int error = nodes.placed[0]->host.name[0] == '\0' ? 0 : relay_register(why);
+    int error = nodes.placed[0]->host.name[0] == '\0' ? 0 : inquiries_register(why);
     if (error < 0 || (error = heirs_update_will(start.launch, WILL_RUNNING, why)) < 0)
         return error;
     progress_clear();
@@ -237,38 +242,59 @@ static int go(struct reason *why)
     return 0;
 }
 
+static void note_loading(struct node *node, struct channel_loading now)
+{
+    loading.done += now.done - node->loading.done;
+    loading.total += now.total - node->loading.total;
+    node->loading = now;
+}
+
+static void let_put_back(struct node *node)
+{
+    struct bytes before = {0};
+    for (const struct node *other = node->turn.before; other; other = other->turn.before)
+        bytes_append(&before, &nodes.layout->nodes[other->index].first_rank, sizeof(uint32_t));
+    node->stage = NODE_PUTTING_BACK;
+    node_send(node, CHANNEL_PUT_BACK, 0, before.data, before.end);
+    bytes_free(&before);
+}
+
+/* The first node does the files that all share. Then each does its own, and those of one machine take turns.
+ */
 static int on_ready(struct node *node, const struct channel_frame *frame, struct reason *why)
 {
     if (node->stage != NODE_STARTING && node->stage != NODE_PUTTING_BACK)
         return 0;
     node->stage++;
     memcpy(&node->ports, frame->body, min_u64(frame->length, sizeof(node->ports)));
+    note_loading(node, (struct channel_loading){node->loading.total, node->loading.total});
     if (!nodes_have_reached(NODE_READY))
         return 0;
-    uint32_t next = node->stage == NODE_READY ? 0 : node->index + 1;
-    if (!launch_puts_back(start.launch) || next == nodes.count)
+    if (!launch_puts_back(start.launch) || nodes_have_reached(NODE_PUT_BACK))
         return go(why);
-    int error = next == 0 ? directory_clear_finished(start.launch, why) : 0;
-    if (error < 0)
+    if (node->stage == NODE_READY) {
+        int error = directory_clear_finished(start.launch, why);
+        if (error == 0)
+            let_put_back(nodes.placed[0]);
         return error;
-    nodes.placed[next]->stage = NODE_PUTTING_BACK;
-    node_send(nodes.placed[next], CHANNEL_PUT_BACK, 0, NULL, 0);
+    }
+    for (uint32_t i = 1; i < nodes.count && node->index == 0; i++)
+        if (nodes.placed[i]->turn.before == node)
+            let_put_back(nodes.placed[i]);
+    if (node->index != 0 && node->turn.after)
+        let_put_back(node->turn.after);
     return 0;
 }
 
 static int on_gathered(int flags, struct reason *why)
 {
     const struct launch *launch = start.launch;
-    struct manifest manifest = {0};
     static int all_flags;
     all_flags = flags | (gathering.arrived > 0 ? all_flags : 0);
     if (!barrier_arrive(&gathering, 0))
         return 0;
     start.outcome.found_damage =
-        flags & GATHER_IS_LAST &&
-        (store_read_manifest(launch->directory, launch->manifest.job.generation, &manifest, why) < 0 ||
-         verify_files(launch->directory, &manifest, why) < 0);
-    manifest_free(&manifest);
+        flags & GATHER_IS_LAST && verify_files(launch->directory, &launch->manifest, why) < 0;
     if (start.outcome.found_damage)
         return fail(why, -EBADMSG, "checkpoint %u cannot be used: %s; nor do these hosts have it under %s",
                     launch->manifest.job.generation, why->text, launch->manifest.copies_root);
@@ -289,20 +315,23 @@ static void on_step(struct node *node, const struct channel_frame *frame)
 
 static void on_loading(struct node *node, const struct channel_frame *frame)
 {
-    memcpy(&node->loading, frame->body, min_u64(frame->length, sizeof(node->loading)));
-    struct channel_loading sum = {0};
-    for (uint32_t i = 0; i < nodes.count; i++) {
-        const struct node *other = nodes.placed[i];
-        sum.done += other->stage >= NODE_READY ? other->loading.total : other->loading.done;
-        sum.total += other->loading.total;
-    }
-    progress_show("loading", sum.done, sum.total);
+    if (frame->length == sizeof(loading))
+        note_loading(node, *(const struct channel_loading *)frame->body);
+    progress_show("loading", loading.done, loading.total);
+}
+
+static void on_survey(struct node *node, const struct channel_frame *frame)
+{
+    (void)node;
+    nodes_send(CHANNEL_SURVEY, 0, frame->body, frame->length);
 }
 
 void startup_begin(void)
 {
     gathering = (struct barrier){0};
+    loading = (struct channel_loading){0};
     nodes.on_banner = on_banner;
+    nodes.on_frame[CHANNEL_SURVEY] = on_survey;
     nodes.on_frame[CHANNEL_HELLO] = nodes.on_frame[CHANNEL_READY] = nodes.on_frame[CHANNEL_GATHERED] =
         on_step;
     nodes.on_frame[CHANNEL_LOADING] = on_loading;

@@ -11,5 +11,5 @@ void startup_begin(void);
  * of place. */
 bool startup_take_hello(struct node *node, const struct channel_frame *frame);
 int startup_check_versions(const struct layout *layout, struct reason *why);
-void startup_send_job(struct node *node, struct layout *layout);
+void startup_send_job_to_visitor(const struct layout *layout);
 void startup_let_go(struct node *node);

@@ -4,6 +4,7 @@
 #include "proto/base/environment.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/supervisor/call_back.h"
+#include "tools/belay/supervisor/commit.h"
 #include "tools/belay/supervisor/heirs.h"
 
 #include <errno.h>
@@ -13,8 +14,6 @@
 #include <sys/wait.h>
 
 #define CALL_PATIENCE_SECONDS 120
-/* Longer than the ranks' grace. After this a launcher is killed, since its node may never answer. */
-#define CLOSE_PATIENCE_SECONDS 5
 
 struct start start;
 
@@ -24,6 +23,7 @@ static struct {
     bool is_asked_to_end, is_halted, has_given_up;
     pid_t group; /* of the ranks, if they are on this machine */
     struct counters counters;
+    size_t gone; /* how many of the first hosts need not be waited for */
     ev_timer calling, closing, silence;
 } own;
 
@@ -50,10 +50,13 @@ static void note_failure(const struct node *reporter, int status, enum failure_k
 
 static void close_nodes(void)
 {
-    for (size_t i = 0; i < nodes.called_count && !start.is_closed; i++)
-        if (nodes.called[i].stage > NODE_CALLED)
-            node_send(&nodes.called[i], CHANNEL_CLOSE, 0, NULL, 0);
+    if (start.is_closed)
+        return;
     start.is_closed = true;
+    enum copies_verdict verdict = commit_judge_copies();
+    for (size_t i = 0; i < nodes.called_count; i++)
+        if (nodes.called[i].stage > NODE_CALLED)
+            node_send(&nodes.called[i], CHANNEL_CLOSE, (int)verdict, NULL, 0);
 }
 
 static void stop_waiting_soon(void)
@@ -148,24 +151,68 @@ static void on_frame(struct node *node, const struct channel_frame *frame)
 }
 
 /* The first start of a job fails for good, since the user is there to put that right. */
-static void lose(struct node *node, const char *text)
+static void end_for_loss(const char *text)
 {
-    node->stage = NODE_FINISHED;
-    host_of(node)->is_lost = true;
-    if (own.reporter == node) /* it saw the beginning of its own end */
-        start.outcome.status = 0;
     note_failure(NULL, start.is_running ? 1 : EXIT_NOT_STARTED,
                  start.is_running || start.launch->recoveries > 0 ? FAILURE_ACCIDENT : FAILURE_DELIBERATE,
                  text);
     end(true);
 }
 
-static void on_closed(struct node *node)
+static void lose(struct node *node, const char *text)
+{
+    start.outcome.blames_relay |= start.outcome.status == 0 && start.launch->recoveries == 0 &&
+                                  node->stage == NODE_CALLED && lines.list[node->line].parent != NO_LINE;
+    node->stage = NODE_FINISHED;
+    host_of(node)->is_lost = true;
+    if (own.reporter == node) /* it saw the beginning of its own end */
+        start.outcome.status = 0;
+    end_for_loss(text);
+}
+
+/* NULL if the job has moved away from it. */
+static struct node *node_of_relay(const struct line *relay)
+{
+    return relay->node == nodes_visitor() ? NULL : relay->node;
+}
+
+/* It is not at fault, and its ranks die when it finds its channel closed, or when its lease ends. */
+static void on_cut_off(struct node *node, const struct line *relay)
 {
     if (node->stage == NODE_FINISHED)
         return;
-    pid_t pid = node->pid;
-    int status = node_reap(node, clock_now() + SECOND);
+    node->stage = NODE_FINISHED;
+    struct reason why;
+    fail(&why, 0, "node %s is lost, and with it the way to node %s",
+         relay->relay_host ? relay->relay_host : relay->node->host.name, node->host.name);
+    if (node_of_relay(relay) && !(start.is_closed && !relay->relay_host))
+        host_of(relay->node)->is_lost = true;
+    end_for_loss(why.text);
+}
+
+/* Its silence may be a relay's. */
+static void give_up_on(struct node *node, const char *fate)
+{
+    uint32_t quiet = line_quiet_relay(node->line);
+    struct node *culprit = quiet == NO_LINE ? node : node_of_relay(&lines.list[quiet]);
+    struct reason why;
+    fail(&why, 0, "node %s %s", quiet == NO_LINE ? node->host.name : lines.list[quiet].relay_host, fate);
+    if (culprit)
+        lose(culprit, why.text);
+    else
+        end_for_loss(why.text);
+    if (quiet == NO_LINE)
+        line_hang_up(node->line);
+    else
+        line_cut(quiet);
+}
+
+static void on_closed(struct node *node, const struct channel_closed *closed)
+{
+    if (node->stage == NODE_FINISHED)
+        return;
+    pid_t pid = closed->pid;
+    int status = closed->status;
     /* The ranks die with their ckptd. What they had started is ours to end. */
     if (own.group != 0 && kill(-own.group, SIGKILL) == 0)
         while (waitpid(-own.group, NULL, 0) > 0 || errno == EINTR)
@@ -175,7 +222,9 @@ static void on_closed(struct node *node)
         fail(&fate, 0, "was killed by signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status)));
     else
         fail(&fate, 0, "exited with status %d", WEXITSTATUS(status));
-    if (start.launch->manifest.settings.container[0] != '\0' && node->stage == NODE_SET_UP)
+    if (closed->error < 0)
+        node_explain_call(node, start.launch, closed->error, &why);
+    else if (start.launch->manifest.settings.container[0] != '\0' && node->stage == NODE_SET_UP)
         fail(&why, 0,
              "belay-ckptd could not be started in the container; if it lacks a library there, use Belay's "
              "tarball");
@@ -215,26 +264,19 @@ static void count_silence(struct ev_loop *loop, ev_timer *timer, int events)
         if (node->stage == NODE_FINISHED || !node->holds_lease || ++node->silence <= LEASE_RENEWALS)
             continue;
         struct reason why;
-        fail(&why, 0, "node %s is lost: it has been silent for %g s", node->host.name,
-             launch_lease_ms(start.launch) / 1e3);
-        node_reap(node, 0);
-        lose(node, why.text);
+        fail(&why, 0, "is lost: it has been silent for %g s", launch_lease_ms(start.launch) / 1e3);
+        give_up_on(node, why.text);
     }
 }
 
 static void on_calling_over(struct ev_loop *loop, ev_timer *timer, int events)
 {
     (void)loop, (void)timer, (void)events;
-    for (struct node *node = nodes.called; node < nodes.called + nodes.called_count && !start.is_ending;
-         node++) {
-        struct reason why;
-        fail(&why, 0, "node %s could not be started: it did not answer within %d s", node->host.name,
-             CALL_PATIENCE_SECONDS);
-        if (node->stage < NODE_KNOWN) {
-            node_reap(node, 0);
-            lose(node, why.text);
-        }
-    }
+    struct reason why;
+    fail(&why, 0, "could not be started: it did not answer within %d s", CALL_PATIENCE_SECONDS);
+    for (struct node *node = nodes.called; node < nodes_visitor() && !start.is_ending; node++)
+        if (node->stage < NODE_KNOWN)
+            give_up_on(node, why.text);
 }
 
 static void on_closing_over(struct ev_loop *loop, ev_timer *timer, int events)
@@ -252,29 +294,48 @@ void supervisor_begin(struct launch *launch)
     own = (__typeof__(own)){0};
     nodes_reset();
     nodes.on_closed = on_closed;
+    nodes.on_cut_off = on_cut_off;
     for (size_t i = 0; i < ARRAY_LENGTH(types); i++)
         nodes.on_frame[types[i]] = on_frame;
     terminal.on_signal = on_signal;
     terminal.on_backlog = on_backlog;
     ev_timer_init(&own.calling, on_calling_over, 0, launch->hosts.count > 0 ? CALL_PATIENCE_SECONDS : 0);
-    ev_timer_init(&own.closing, on_closing_over, CLOSE_PATIENCE_SECONDS, 0);
+    ev_timer_init(&own.closing, on_closing_over, CHANNEL_CLOSE_SECONDS, 0);
     ev_timer_init(&own.silence, count_silence, 0, launch_lease_ms(launch) / 1e3 / LEASE_RENEWALS);
     ev_now_update(main_loop);
     ev_timer_again(main_loop, &own.calling);
     ev_timer_again(main_loop, &own.silence);
     struct reason why;
-    if (heirs_update_will(launch, WILL_NEW_START, &why) < 0 || nodes_call(launch, &why) < 0 ||
-        call_back_begin(launch, &why) < 0)
+    int error = heirs_update_will(launch, WILL_NEW_START, &why);
+    nodes_call(launch);
+    if (error < 0 || call_back_begin(launch, &why) < 0)
         supervisor_refuse(why.text);
 }
 
 static bool is_anyone_left(void)
 {
-    for (size_t i = 0; i < nodes.called_count; i++)
-        if (nodes.called[i].stage != NODE_FINISHED &&
-            !(start.is_closed && nodes.called[i].stage == NODE_CALLED))
+    for (; own.gone < nodes.called_count; own.gone++) {
+        enum node_stage stage = nodes.called[own.gone].stage;
+        if (stage != NODE_FINISHED && !(start.is_closed && stage == NODE_CALLED))
             return true;
+    }
     return false;
+}
+
+/* Returns whether any has not finished. */
+static bool reap_nodes(int64_t deadline)
+{
+    bool has_lost = false;
+    for (struct node *node = nodes.called; node < nodes_visitor(); node++) {
+        uint32_t quiet = line_quiet_relay(node->line);
+        struct node *culprit = quiet == NO_LINE ? node : node_of_relay(&lines.list[quiet]);
+        line_reap(node->line, node->stage == NODE_FINISHED ? deadline : 0);
+        if (node->stage != NODE_FINISHED && node->holds_lease && culprit)
+            host_of(culprit)->is_lost = true;
+        has_lost |= host_of(node)->is_lost || node->stage != NODE_FINISHED;
+    }
+    lines_reap_relays(deadline);
+    return has_lost;
 }
 
 static void print_counters(void)
@@ -299,14 +360,8 @@ void supervisor_run(void)
     terminal = (struct terminal_handlers){0};
     start.outcome.is_accident &= !own.is_asked_to_end && !own.is_halted && start.preempted_by == 0;
 
-    int64_t deadline = clock_now() + CLOSE_PATIENCE_SECONDS * SECOND;
-    bool has_lost = false;
-    for (struct node *node = nodes.called; node < nodes.called + nodes.called_count; node++) {
-        node_reap(node, node->stage == NODE_FINISHED ? deadline : 0);
-        host_of(node)->is_lost |= node->stage != NODE_FINISHED && node->holds_lease;
-        has_lost |= host_of(node)->is_lost || node->stage != NODE_FINISHED;
-    }
-    call_back_end(has_lost ? 0 : deadline);
+    int64_t deadline = clock_now() + CHANNEL_CLOSE_SECONDS * SECOND;
+    call_back_end(reap_nodes(deadline) ? 0 : deadline);
     prctl(PR_SET_CHILD_SUBREAPER, 0);
     if (start.launch->prints_counters && start.is_running)
         print_counters();

@@ -9,6 +9,7 @@ struct outcome {
     struct reason why; /* empty if all went well */
     bool is_accident;  /* so another try may go better */
     bool found_damage; /* a restart failed, and another generation might do better */
+    bool blames_relay; /* one could not start a host, which we might */
 };
 
 extern struct start {

@@ -1,4 +1,4 @@
-#include "tools/belay/supervisor/relay.h"
+#include "tools/belay/supervisor/inquiries.h"
 
 #include "proto/base/io.h"
 #include "proto/control/daemon_start.h"
@@ -20,29 +20,6 @@ static ev_io daemon_watcher;
 static ev_timer look;
 static struct greeting greeting;
 static bool has_lost_daemon;
-
-static struct barrier pmi_barrier;
-static struct bytes news;
-static bool any_never_joined;
-
-static void on_barrier(struct node *node, const struct channel_frame *frame)
-{
-    (void)node;
-    bytes_append(&news, frame->body, frame->length);
-    if (!barrier_arrive(&pmi_barrier, 0))
-        return;
-    start.has_started_up = true;
-    nodes_send(CHANNEL_BARRIER, 0, news.data, news.end);
-    news.end = 0;
-}
-
-static void on_never_joined(struct node *node, const struct channel_frame *frame)
-{
-    (void)node;
-    if (!any_never_joined)
-        nodes_send(CHANNEL_NEVER_JOINED, frame->value, NULL, 0);
-    any_never_joined = true;
-}
 
 static void ask_nodes(struct inquiry_name name)
 {
@@ -88,7 +65,7 @@ static void on_daemon(struct ev_loop *loop, ev_io *watcher, int events)
         control_close_fds(&message);
 }
 
-int relay_register(struct reason *why)
+int inquiries_register(struct reason *why)
 {
     char address[SOCKET_ADDRESS_MAX], root[PATH_MAX];
     int result = daemon_address(address, why);
@@ -116,14 +93,14 @@ static void register_again(void)
         return;
     int probe = daemon_connect(address, &ignored);
     if (probe >= 0 || greeting.is_private) /* an administrator's must find its socket free */
-        has_lost_daemon = relay_register(&ignored) < 0;
+        has_lost_daemon = inquiries_register(&ignored) < 0;
     close_fd(&probe);
 }
 
-void relay_register_if_missing(void)
+void inquiries_register_if_missing(void)
 {
     if (!ev_is_active(&daemon_watcher))
-        has_lost_daemon = relay_register(&(struct reason){""}) < 0;
+        has_lost_daemon = inquiries_register(&(struct reason){""}) < 0;
 }
 
 static void on_letter(uint32_t kind, int file)
@@ -143,19 +120,15 @@ static void on_look(struct ev_loop *loop, ev_timer *timer, int events)
     register_again();
 }
 
-void relay_begin(void)
+void inquiries_begin(void)
 {
-    has_lost_daemon = any_never_joined = false;
-    pmi_barrier = (struct barrier){0};
-    news.end = 0;
-    nodes.on_frame[CHANNEL_BARRIER] = on_barrier;
-    nodes.on_frame[CHANNEL_NEVER_JOINED] = on_never_joined;
+    has_lost_daemon = false;
     nodes.on_frame[CHANNEL_INQUIRY] = nodes.on_frame[CHANNEL_FINDINGS] = on_inquiry_frame;
     ev_timer_init(&look, on_look, LOOK_SECONDS, LOOK_SECONDS);
     ev_timer_start(main_loop, &look);
 }
 
-void relay_end(void)
+void inquiries_end(void)
 {
     ev_timer_stop(main_loop, &look);
     hang_up();
