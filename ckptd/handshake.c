@@ -167,7 +167,7 @@ static int say_hello(struct reason *why)
         answer.no_verbs = *why;
     }
     if (error == 0)
-        tell_run(CHANNEL_HELLO, 0, &answer, sizeof(answer));
+        tell_run(CHANNEL_HELLO, 0, &answer, sizeof(answer.hello) + strlen(answer.no_verbs.text));
     return error;
 }
 

@@ -2,6 +2,7 @@
 
 #include "ckptd/job.h"
 #include "proto/base/clock.h"
+#include "proto/launch/lease.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -11,9 +12,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define DRIFT_DIVISOR 2000 /* two clocks drift apart by less than this part of the time that passes */
-
-static int64_t length;
+static struct lease lease;
 static int from_run, to_loop;
 static timer_t killer;
 
@@ -24,13 +23,7 @@ static void set_end(int64_t end)
 
 static void renew(int64_t sent_at)
 {
-    /* Our clock less that of `belay run`, as the quickest renewal has shown it. */
-    static int64_t offset = INT64_MAX, measured_at;
-    int64_t now = clock_read(CLOCK_BOOTTIME);
-    offset += offset == INT64_MAX ? 0 : (now - measured_at) / DRIFT_DIVISOR;
-    offset = now - sent_at < offset ? now - sent_at : offset;
-    measured_at = now;
-    set_end(sent_at + offset + length);
+    set_end(lease_renew(&lease, sent_at, clock_read(CLOCK_BOOTTIME)));
 }
 
 static void *read_channel(void *unused)
@@ -41,7 +34,7 @@ static void *read_channel(void *unused)
         /* While the user has the job stopped, its ranks do nothing and nobody renews. */
         if (frame.type == CHANNEL_SIGNAL && (frame.value == SIGSTOP || frame.value == SIGCONT)) {
             is_stopped = frame.value == SIGSTOP;
-            set_end(is_stopped ? 0 : clock_read(CLOCK_BOOTTIME) + length);
+            set_end(is_stopped ? 0 : clock_read(CLOCK_BOOTTIME) + lease.length);
         }
         if (frame.type != CHANNEL_LEASE) {
             channel_send(to_loop, frame.type, frame.value, frame.body, frame.length);
@@ -57,7 +50,7 @@ static void *read_channel(void *unused)
 int lease_start(uint32_t length_ms, int64_t sent_at, struct reason *why)
 {
     int ends[2];
-    length = length_ms * MILLISECOND;
+    lease = lease_begin(length_ms * MILLISECOND, sent_at, clock_read(CLOCK_BOOTTIME));
     if (timer_create(CLOCK_BOOTTIME, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL},
                      &killer) < 0 ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 ||

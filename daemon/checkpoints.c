@@ -20,7 +20,7 @@ static struct job *with_attempt_noted(struct job *job)
 
 static void to_rank(void *job, uint32_t rank, const struct control_message *message)
 {
-    client_send(with_attempt_noted(job)->ranks[rank].events, message);
+    client_send(job_rank(with_attempt_noted(job), rank)->events, message);
 }
 
 static void to_host(void *job, const struct control_message *message)

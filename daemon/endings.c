@@ -75,7 +75,7 @@ static uint32_t flush_to_ranks(struct job *job)
     control_init(&news, CONTROL_PEER_GONE);
     while ((news.gone.count = take(&job->endings.for_ranks, news.gone.ranges, CONTROL_RANGES_MAX)) > 0) {
         JOB_FOR_EACH_HERE (rank, job)
-            send_to_rank(job->ranks[rank].events, &news);
+            send_to_rank(job_rank(job, rank)->events, &news);
         total += news.gone.count;
     }
     return total;
@@ -139,11 +139,12 @@ static uint32_t ranks_below(const struct layout *layout, uint32_t node)
 int endings_open(struct job *job)
 {
     struct endings *endings = &job->endings;
-    size_t words = job->description.size / 64 + 1;
-    if (!(endings->for_ranks.bits = calloc((2 + TREE_FAN_OUT) * words, sizeof(uint64_t))))
+    size_t words = (job->description.size + JOB_GUESTS_MAX) / 64 + 1;
+    if (!(endings->for_ranks.bits = calloc((3 + TREE_FAN_OUT) * words, sizeof(uint64_t))))
         return -ENOMEM;
     for (unsigned which = 0; which <= TREE_FAN_OUT; which++)
         endings->for_neighbours[which].bits = endings->for_ranks.bits + (which + 1) * words;
+    endings->known = endings->for_ranks.bits + (2 + TREE_FAN_OUT) * words;
     for (unsigned which = 0; which < TREE_FAN_OUT; which++)
         endings->alive_below[which] = ranks_below(job->layout, neighbour(job, which + 1));
     ev_timer_init(&endings->pause, flush, 0, 0);
@@ -204,9 +205,14 @@ static bool is_below(const struct layout *layout, uint32_t rank, uint32_t top)
     return node == top;
 }
 
+void endings_recall(struct job *job, uint32_t rank)
+{
+    job->endings.known[rank / 64] |= 1ULL << rank % 64;
+    guests_on_gone(job, rank);
+}
+
 void endings_spread(struct job *job, uint32_t source, uint32_t rank)
 {
-    job->ranks[rank].is_known_gone = true;
     for (unsigned which = 0; which <= TREE_FAN_OUT; which++) {
         uint32_t node = neighbour(job, which);
         if (node != NO_NODE && node != source)
@@ -215,14 +221,14 @@ void endings_spread(struct job *job, uint32_t source, uint32_t rank)
                  is_below(job->layout, rank, node))
             job->endings.alive_below[which - 1]--;
     }
-    guests_on_gone(job, rank);
+    endings_recall(job, rank);
 }
 
 void endings_retell(struct job *job, uint32_t node)
 {
     for (unsigned which = 0; which <= TREE_FAN_OUT; which++)
         for (uint32_t rank = 0; neighbour(job, which) == node && rank < job_member_count(job); rank++)
-            if (job->ranks[rank].is_known_gone)
+            if (job->endings.known[rank / 64] >> rank % 64 & 1)
                 tell_neighbour(job, which, rank);
 }
 

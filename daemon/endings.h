@@ -23,6 +23,7 @@ struct untold {
 
 struct endings {
     struct untold for_ranks, for_neighbours[1 + TREE_FAN_OUT]; /* the parent, and then the children */
+    uint64_t *known;                                           /* a bit for each that has been spread */
     uint32_t alive_below[TREE_FAN_OUT];
     ev_timer pause;
 };
@@ -36,6 +37,8 @@ void endings_tell_newcomer(const struct job *job, struct client *newcomer);
 
 /* Once all that it sent has arrived. `source` is the neighbour that has said so, or NO_NODE. */
 void endings_spread(struct job *job, uint32_t source, uint32_t rank);
+/* For one that the last daemon had spread. */
+void endings_recall(struct job *job, uint32_t rank);
 /* Of all that have been spread, for a neighbour that may have lost them. */
 void endings_retell(struct job *job, uint32_t node);
 /* A guest may be on a node that had no use for them. */

@@ -13,8 +13,8 @@ static void update_obstacle(struct job *job)
     obstacle->text[0] = '\0';
     for (uint32_t rank = job->description.size; job->layout->self == 0 && rank < job_member_count(job);
          rank++) {
-        const char *name = job->layout->nodes[job->ranks[rank].node].name;
-        if (job->ranks[rank].is_visiting)
+        const char *name = job->layout->nodes[job_rank(job, rank)->node].name;
+        if (job_rank(job, rank)->is_visiting)
             fail(obstacle, 0,
                  "pid %d%s%s has joined the job from a business card, and cannot be saved with it",
                  job->coordinator.ranks[rank].pid, name[0] ? " on node " : "", name);
@@ -23,7 +23,7 @@ static void update_obstacle(struct job *job)
 
 void guests_on_gone(struct job *job, uint32_t rank)
 {
-    job->ranks[rank].is_visiting = false;
+    job_rank(job, rank)->is_visiting = false;
     if (rank < job->description.size)
         return;
     update_obstacle(job);
@@ -52,7 +52,7 @@ static void answer_joiner(struct job *job, const struct note *note)
         client->role = note->error < 0 ? ROLE_TOOL : ROLE_ADMITTED;
         client->job = note->error < 0 ? NULL : job;
         if (note->error == 0)
-            job->ranks[note->rank].admitted = client;
+            job_rank(job, note->rank)->admitted = client;
         client_send(client, &reply);
         return;
     }
@@ -72,8 +72,8 @@ void guests_turn_joiners_back(struct job *job)
 
 void guests_place(struct job *job, uint32_t rank, uint32_t node, bool is_spawned)
 {
-    job->ranks[rank].node = node;
-    job->ranks[rank].is_visiting = !is_spawned;
+    job_rank(job, rank)->node = node;
+    job_rank(job, rank)->is_visiting = !is_spawned;
     if (is_spawned)
         coordinator_add_spawned(&job->coordinator, rank, node == job->layout->self);
     if (job->engine)
@@ -87,7 +87,7 @@ void guests_retell(struct job *job, uint32_t child)
     struct note note;
     note_init(&note, NOTE_GUEST);
     for (note.rank = job->description.size; note.rank < job_member_count(job); note.rank++) {
-        note.node = job->ranks[note.rank].node;
+        note.node = job_rank(job, note.rank)->node;
         note.pid = job->coordinator.ranks[note.rank].pid;
         note.spawn_count = job->coordinator.ranks[note.rank].is_spawned;
         if (note.pid != 0)

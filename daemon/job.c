@@ -165,12 +165,13 @@ static int equip(struct job *job, struct control_message *message, struct reason
         (error = admit(job, why)) < 0)
         return error;
     job->directory = strdup(message->text);
-    job->ranks = calloc(message->job.size + JOB_GUESTS_MAX, sizeof(*job->ranks));
+    size_t entries = 1 + JOB_GUESTS_MAX + job->layout->nodes[job->layout->self].rank_count;
+    job->ranks = calloc(entries, sizeof(*job->ranks));
     if (!job->directory || !job->ranks || checkpoints_open(job) < 0 || endings_open(job) < 0)
         return fail(why, -ENOMEM, "belayd is out of memory");
-    for (uint32_t i = 0; i < message->job.size + JOB_GUESTS_MAX; i++) {
-        job->ranks[i] = (struct rank){.inbox = -1, .kick = -1, .outbox = -1, .journal = -1};
-        list_init(&job->ranks[i].arenas);
+    for (struct rank *rank = job->ranks; rank < job->ranks + entries; rank++) {
+        *rank = (struct rank){.inbox = -1, .kick = -1, .outbox = -1, .journal = -1};
+        list_init(&rank->arenas);
     }
     list_init(&job->joiners);
     if (job->description.flags & JOB_RESTORED)
@@ -247,7 +248,7 @@ void job_lose_host(struct client *host)
 bool rank_is_here(const struct job *job, uint32_t rank)
 {
     if (rank >= job->description.size)
-        return rank < job_member_count(job) && job->ranks[rank].node == job->layout->self;
+        return rank < job_member_count(job) && job_rank(job, rank)->node == job->layout->self;
     return rank >= job->coordinator.first_rank && rank < job->coordinator.end_rank &&
            !(job->description.flags & JOB_ELSEWHERE);
 }
@@ -255,7 +256,7 @@ bool rank_is_here(const struct job *job, uint32_t rank)
 void job_tell_ranks(const struct job *job, const struct control_message *message)
 {
     JOB_FOR_EACH_HERE (rank, job)
-        client_send(job->ranks[rank].events, message);
+        client_send(job_rank(job, rank)->events, message);
 }
 
 static struct counters own_counters(const struct rank *rank)
@@ -269,7 +270,7 @@ static struct counters own_counters(const struct rank *rank)
 
 struct counters rank_counters(const struct job *job, uint32_t index)
 {
-    struct counters counters = own_counters(&job->ranks[index]);
+    struct counters counters = own_counters(job_rank(job, index));
     if (job->engine)
         engine_rank_count(job->engine, index, &counters);
     return counters;
@@ -319,7 +320,7 @@ static void rank_clear(struct job *job, struct rank *rank, const char *farewell)
 
 void rank_lose(struct job *job, uint32_t index)
 {
-    struct rank *rank = &job->ranks[index];
+    struct rank *rank = job_rank(job, index);
     if (rank->journal < 0 || job->ranks_to_restore > 0 || rank->is_away ||
         rank_phase(job, index) >= RANK_FINISHING) {
         rank_leave(job, index, NULL);
@@ -339,7 +340,7 @@ void rank_leave(struct job *job, uint32_t index, const char *offence)
     struct reason farewell;
     fail(&farewell, 0, "belayd has dropped rank %u: %s", index,
          offence ? offence : "it has ended, or closed its connection");
-    rank_clear(job, &job->ranks[index], farewell.text);
+    rank_clear(job, job_rank(job, index), farewell.text);
     rank_mark_gone(job, index);
     network_announce_gone(job, index);
 }
@@ -349,7 +350,7 @@ void rank_announce_arrival(struct job *job, uint32_t index)
     struct control_message news;
     control_init(&news, CONTROL_PEER_ARRIVED);
     news.rank = index;
-    if (job->ranks[index].asked_for)
+    if (job_rank(job, index)->asked_for)
         job_tell_ranks(job, &news);
 }
 
@@ -362,16 +363,16 @@ void rank_mark_gone(struct job *job, uint32_t index)
 
 void job_send_ranks_on(struct job *job)
 {
-    for (uint32_t i = 0; i < job_member_count(job); i++) {
-        client_send_on(job->ranks[i].events);
-        disown(&job->ranks[i].events);
+    JOB_FOR_EACH_HERE (i, job) {
+        client_send_on(job_rank(job, i)->events);
+        disown(&job_rank(job, i)->events);
     }
 }
 
 void job_close(struct job *job)
 {
-    for (uint32_t i = 0; i < job_member_count(job); i++)
-        rank_clear(job, &job->ranks[i], "the job has ended");
+    JOB_FOR_EACH_HERE (i, job)
+        rank_clear(job, job_rank(job, i), "the job has ended");
     LIST_FOR_EACH (node, &job->joiners)
         disown(&(struct client *){CONTAINER_OF(node, struct client, request)});
     LIST_FOR_EACH (node, &job->next_hosts)

@@ -24,9 +24,8 @@ struct rank {
     size_t arena_count;
     bool asked_for; /* by a peer, before it had attached */
 
-    bool is_away;       /* it had attached to the last daemon, and is not all back with this one */
-    bool is_down;       /* it has died, and its queues wait for a successor */
-    bool is_known_gone; /* to the whole job, or soon to be: all that it sent has arrived */
+    bool is_away; /* it had attached to the last daemon, and is not all back with this one */
+    bool is_down; /* it has died, and its queues wait for a successor */
 
     /* For a guest. */
     uint32_t node;
@@ -43,7 +42,7 @@ struct job {
     struct list next_hosts; /* with JOB_FOREIGN */
     struct layout *layout;
     struct engine_job *engine; /* NULL for a job on one node */
-    struct rank *ranks;        /* all of the job's, with the guests behind them; only this node's are used */
+    struct rank *ranks;        /* see job_rank() */
     uint32_t ranks_to_restore;
     uint32_t guest_count;
     struct endings endings;
@@ -99,6 +98,16 @@ static inline bool job_is_standby(const struct job *job)
 static inline bool job_has_left(const struct job *job)
 {
     return job->coordinator.phase == CHECKPOINT_HALTED && job->coordinator.goal == GOAL_MOVE;
+}
+
+/* For a rank, or any number that a guest may have. The ranks of other nodes share one entry, which stays
+ * empty. */
+static inline struct rank *job_rank(const struct job *job, uint32_t rank)
+{
+    const struct layout_node *self = &job->layout->nodes[job->layout->self];
+    if (rank >= job->description.size)
+        return &job->ranks[1 + self->rank_count + (rank - job->description.size)];
+    return &job->ranks[rank - self->first_rank < self->rank_count ? 1 + rank - self->first_rank : 0];
 }
 
 static inline enum rank_phase rank_phase(const struct job *job, uint32_t rank)

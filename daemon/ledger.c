@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #define ROLL_CALL_SECONDS 0.5
+#define BATCH_MEMBERS 1024
 
 static struct ledger_head read_head(const struct job *job)
 {
@@ -49,7 +50,7 @@ void ledger_write_head(struct job *job)
 void ledger_write_member(const struct job *job, uint32_t rank, enum rank_phase phase)
 {
     const struct coordinator_rank *known = &job->coordinator.ranks[rank];
-    struct ledger_member member = {known->pid, job->ranks[rank].node, phase, known->is_spawned,
+    struct ledger_member member = {known->pid, job_rank(job, rank)->node, phase, known->is_spawned,
                                    known->has_said_farewell};
     if (job->ledger >= 0 && pwrite(job->ledger, &member, sizeof(member), (off_t)ledger_offset(rank)) < 0)
         client_drop(job->host, "its ledger cannot be written");
@@ -62,21 +63,19 @@ static void call_roll(struct ev_loop *loop, ev_timer *timer, int events)
     (void)events;
     struct job *job = CONTAINER_OF(timer, struct job, roll_call);
     bool any_away = false;
-    for (uint32_t rank = 0; rank < job_member_count(job); rank++) {
-        if (job->ranks[rank].is_away && kill(job->coordinator.ranks[rank].pid, 0) < 0 && errno == ESRCH)
+    JOB_FOR_EACH_HERE (rank, job) {
+        if (job_rank(job, rank)->is_away && kill(job->coordinator.ranks[rank].pid, 0) < 0 && errno == ESRCH)
             rank_leave(job, rank, NULL);
-        any_away |= job->ranks[rank].is_away;
+        any_away |= job_rank(job, rank)->is_away;
     }
     if (!any_away)
         ev_timer_stop(loop, timer);
 }
 
-static void take_member_up(struct job *job, uint32_t rank)
+static void take_member_up(struct job *job, uint32_t rank, struct ledger_member member)
 {
-    struct ledger_member member;
     bool is_guest = rank >= job->description.size;
-    if (pread(job->ledger, &member, sizeof(member), (off_t)ledger_offset(rank)) != sizeof(member) ||
-        member.pid < 0 || member.node >= job->layout->node_count)
+    if (member.pid < 0 || member.node >= job->layout->node_count)
         member = (struct ledger_member){0};
     job->coordinator.ranks[rank].pid = member.pid;
     bool is_spawned = is_guest && member.is_spawned && rank < JOB_RANKS_MAX;
@@ -92,7 +91,7 @@ static void take_member_up(struct job *job, uint32_t rank)
     } else if (rank_is_here(job, rank) && member.pid != 0 &&
                ((is_guest && !is_spawned) || member.phase != RANK_ABSENT)) {
         job->coordinator.ranks[rank].phase = RANK_STARTING;
-        job->ranks[rank].is_away = true;
+        job_rank(job, rank)->is_away = true;
     }
 }
 
@@ -105,8 +104,13 @@ void ledger_take_up(struct job *job)
     job->history = head.history;
     if (head.is_resumed)
         job->ranks_to_restore = 0;
-    for (uint32_t rank = 0; rank < job_member_count(job); rank++)
-        take_member_up(job, rank);
+    struct ledger_member batch[BATCH_MEMBERS];
+    for (uint32_t rank = 0; rank < job_member_count(job); rank++) {
+        if (rank % BATCH_MEMBERS == 0 &&
+            pread(job->ledger, batch, sizeof(batch), (off_t)ledger_offset(rank)) < 0)
+            memset(batch, 0, sizeof(batch));
+        take_member_up(job, rank, batch[rank % BATCH_MEMBERS]);
+    }
     ev_timer_init(&job->roll_call, call_roll, ROLL_CALL_SECONDS, ROLL_CALL_SECONDS);
     if (job->is_returning)
         ev_timer_start(EV_DEFAULT, &job->roll_call);

@@ -72,8 +72,7 @@ void network_recall_gone(struct job *job, uint32_t rank)
     if (rank_is_here(job, rank)) {
         network_announce_gone(job, rank);
     } else {
-        job->ranks[rank].is_known_gone = true;
-        guests_on_gone(job, rank);
+        endings_recall(job, rank);
     }
 }
 
@@ -100,7 +99,7 @@ static void on_rank_settled(void *job, uint32_t rank)
 {
     struct control_message message;
     control_init(&message, CONTROL_SETTLE);
-    client_send(((struct job *)job)->ranks[rank].events, &message);
+    client_send(job_rank(job, rank)->events, &message);
 }
 
 static void on_note(void *context, uint32_t node, const void *bytes, size_t length)
@@ -127,13 +126,13 @@ static void on_note(void *context, uint32_t node, const void *bytes, size_t leng
 static void on_rank_misbehaved(void *context, uint32_t rank, const char *text)
 {
     const struct job *job = context;
-    if (job->ranks[rank].events)
-        client_drop(job->ranks[rank].events, text);
+    if (job_rank(job, rank)->events)
+        client_drop(job_rank(job, rank)->events, text);
 }
 
 static void tell_rank(void *job, uint32_t rank, const struct control_message *message)
 {
-    client_send(((struct job *)job)->ranks[rank].events, message);
+    client_send(job_rank(job, rank)->events, message);
 }
 
 static void on_failed(void *context, uint32_t node, const char *text)

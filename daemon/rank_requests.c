@@ -48,14 +48,14 @@ static int check_attach(const struct client *client, const struct job *job,
                         const struct control_message *message, struct reason *why)
 {
     uint32_t index = message->rank;
-    const struct rank *rank = &job->ranks[index];
+    const struct rank *rank = job_rank(job, index);
     if (rank->is_away && !rank->events && job->coordinator.ranks[index].pid == client->credentials.pid)
         return 0;
     if (rank_phase(job, index) != RANK_ABSENT && !rank->is_down)
         return fail(why, -EBUSY,
                     "rank %u of job \"%s\" has attached before, as pid %d; a rank is one process", index,
                     job->description.name, job->coordinator.ranks[index].pid);
-    if (job->ranks[index].admitted != (client->role == ROLE_ADMITTED ? client : NULL))
+    if (job_rank(job, index)->admitted != (client->role == ROLE_ADMITTED ? client : NULL))
         return fail(why, -EPERM, "this process has not joined the job as rank %u", index);
     return 0;
 }
@@ -66,24 +66,24 @@ void on_attach(struct client *client, struct control_message *message)
     struct job *job = job_named_by(client, message, &why);
     uint32_t index = message->rank;
     /* A successor may be here before the end of its predecessor's connection has been read. */
-    if (job && job->ranks[index].events && job->ranks[index].journal >= 0 &&
-        kill(job->ranks[index].events->credentials.pid, 0) < 0 && errno == ESRCH)
+    if (job && job_rank(job, index)->events && job_rank(job, index)->journal >= 0 &&
+        kill(job_rank(job, index)->events->credentials.pid, 0) < 0 && errno == ESRCH)
         rank_lose(job, index);
     int error = job ? check_attach(client, job, message, &why) : -ENOENT;
-    if (error == 0 && index >= job->description.size && !job->ranks[index].is_charged) {
+    if (error == 0 && index >= job->description.size && !job_rank(job, index)->is_charged) {
         error = user_charge(client->user, LIMIT_ENDPOINTS, 1,
-                            job->ranks[index].is_away && job_is_above_limits(job), &why);
-        job->ranks[index].is_charged = error == 0;
+                            job_rank(job, index)->is_away && job_is_above_limits(job), &why);
+        job_rank(job, index)->is_charged = error == 0;
     }
-    if (error == 0 && !job->ranks[index].is_down)
-        error = take_inbox(&job->ranks[index], message, &why);
+    if (error == 0 && !job_rank(job, index)->is_down)
+        error = take_inbox(job_rank(job, index), message, &why);
     if (error < 0) {
         client_reply(client, error, why.text);
         return;
     }
     join(client, job, index, ROLE_RANK);
-    job->ranks[index].events = client;
-    job->ranks[index].admitted = NULL;
+    job_rank(job, index)->events = client;
+    job_rank(job, index)->admitted = NULL;
     if (job->ranks_to_restore > 0)
         guests_skip(job, message->attach.guests_met);
     job->coordinator.ranks[index].pid = client->credentials.pid;
@@ -100,11 +100,11 @@ void on_attach(struct client *client, struct control_message *message)
                                               job->coordinator.end_rank - job->coordinator.first_rank};
     reply.welcome.job_flags = job->description.flags | (guests_may_be_spawned(job) ? JOB_MAY_SPAWN : 0);
     reply.welcome.host_pid = job->host->credentials.pid;
-    if (job->ranks[index].is_down) {
-        control_add_fd(&reply, job->ranks[index].inbox);
-        control_add_fd(&reply, job->ranks[index].kick);
+    if (job_rank(job, index)->is_down) {
+        control_add_fd(&reply, job_rank(job, index)->inbox);
+        control_add_fd(&reply, job_rank(job, index)->kick);
     }
-    job->ranks[index].is_down = false;
+    job_rank(job, index)->is_down = false;
     client_send(client, &reply);
     endings_tell_newcomer(job, client);
     rank_announce_arrival(job, index);
@@ -115,7 +115,7 @@ void on_calls_open(struct client *client, struct control_message *message)
 {
     struct reason why;
     struct job *job = job_named_by(client, message, &why);
-    struct rank *rank = job ? &job->ranks[message->rank] : NULL;
+    struct rank *rank = job ? job_rank(job, message->rank) : NULL;
     if (!rank || !rank->events || rank->calls || rank->events->credentials.pid != client->credentials.pid) {
         client_reply(client, -EPERM, "this process has not attached as that rank");
         return;
@@ -136,7 +136,7 @@ static void reply_with_fd(struct client *client, int fd)
 void on_journal_fetch(struct client *client, struct control_message *message)
 {
     (void)message;
-    int journal = client->job->ranks[client->rank].journal;
+    int journal = job_rank(client->job, client->rank)->journal;
     if (journal < 0)
         client_reply(client, -EINPROGRESS, "the host has yet to show it");
     else
@@ -146,7 +146,7 @@ void on_journal_fetch(struct client *client, struct control_message *message)
 void on_outbox(struct client *client, struct control_message *message)
 {
     struct job *job = client->job;
-    struct rank *rank = &job->ranks[client->rank];
+    struct rank *rank = job_rank(job, client->rank);
     struct engine_rank given = {rank->inbox, message->fds[0], message->fds[1], client->credentials.pid,
                                 message->lane.max};
     if (rank->outbox >= 0) {
@@ -183,10 +183,10 @@ void on_phase(struct client *client, struct control_message *message)
     if (is_back && job->ranks_to_restore > 0 && --job->ranks_to_restore == 0) {
         ledger_write_head(job);
         job_tell_ranks(job, &resume);
-    } else if (job->ranks[client->rank].is_away && job->ranks_to_restore == 0) {
+    } else if (job_rank(job, client->rank)->is_away && job->ranks_to_restore == 0) {
         client_send(client, &resume); /* the last daemon may have been about to */
     }
-    job->ranks[client->rank].is_away = false;
+    job_rank(job, client->rank)->is_away = false;
     checkpoints_set_rank_phase(job, client->rank, message->phase);
 }
 
@@ -214,13 +214,13 @@ static struct rank *attached_peer(struct client *client, uint32_t index)
         client_reply(client, -EHOSTDOWN, "the rank has ended");
     } else if (index < job_member_count(job) && !rank_is_here(job, index)) {
         client_reply(client, -EREMOTE, "the rank is on another node");
-    } else if (job->ranks[index].is_away) {
+    } else if (job_rank(job, index)->is_away) {
         client_reply(client, -EINPROGRESS, "the rank has yet to come back");
     } else if (rank_phase(job, index) == RANK_ABSENT) {
-        job->ranks[index].asked_for = true;
+        job_rank(job, index)->asked_for = true;
         client_reply(client, -EAGAIN, "the rank has not attached yet");
     } else {
-        return &job->ranks[index];
+        return job_rank(job, index);
     }
     return NULL;
 }
@@ -248,7 +248,7 @@ static struct arena *find_arena(struct rank *rank, uint32_t id)
 
 static int add_arena(struct job *job, uint32_t index, struct control_message *message, struct reason *why)
 {
-    struct rank *rank = &job->ranks[index];
+    struct rank *rank = job_rank(job, index);
     int64_t size = sealed_memfd_size(message->fds[0], why);
     if (size < 0)
         return (int)size;
@@ -293,7 +293,7 @@ void on_arena_add(struct client *client, struct control_message *message)
 
 void on_arena_remove(struct client *client, struct control_message *message)
 {
-    struct rank *rank = &client->job->ranks[client->rank];
+    struct rank *rank = job_rank(client->job, client->rank);
     struct arena *arena = find_arena(rank, message->arena.id);
     int error = arena ? 0 : -ENOENT;
     if (arena && client->job->engine)

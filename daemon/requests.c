@@ -46,7 +46,7 @@ static void on_rank_news(struct client *client, struct control_message *message)
     }
     if (message->rank == job->coordinator.first_rank)
         network_watch_neighbours(job);
-    struct rank *rank = &job->ranks[message->rank];
+    struct rank *rank = job_rank(job, message->rank);
     if (message->type == CONTROL_RANK_EXITED) {
         rank_leave(job, message->rank, NULL);
     } else if (message->type == CONTROL_JOURNAL) {
@@ -155,10 +155,10 @@ static void on_dump(struct client *client, struct control_message *message)
     const struct job *job = job_find(client, message);
     if (!job)
         return;
-    if (message->rank >= job->description.size || !job->ranks[message->rank].events) {
+    if (message->rank >= job->description.size || !job_rank(job, message->rank)->events) {
         client_reply(client, -ENOTCONN, "it is not attached");
     } else {
-        client_send(job->ranks[message->rank].events, message);
+        client_send(job_rank(job, message->rank)->events, message);
         client_reply(client, 0, "");
     }
 }

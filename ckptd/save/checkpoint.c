@@ -262,12 +262,20 @@ static void on_helpers_captured(int error, const struct reason *obstacle)
     answer_daemon(CONTROL_FLUSHED, error, why.text);
 }
 
-static void tie_spawned(struct rank_ties *ties)
+static void tell_of_ties(const struct rank_ties *ties)
 {
-    for (uint32_t i = 0; i < JOB_GUESTS_MAX; i++) {
-        uint32_t sink = attempt.own_sinks[job.description.size + i];
-        ties->spawned_in[i] = sink == 0 ? 0 : attempt.deposit.sinks[sink - 1].rank + 1;
-    }
+    struct channel_tie *list = must_allocate(job.end_rank - job.first_rank + JOB_GUESTS_MAX, sizeof(*list));
+    size_t count = 0;
+    for (uint32_t rank = job.first_rank; rank < job.end_rank; rank++)
+        if (ties_hold(ties, rank))
+            list[count++] = (struct channel_tie){rank, rank - 1};
+    for (uint32_t number = job.description.size; number < job.description.size + JOB_GUESTS_MAX; number++)
+        if (attempt.own_sinks[number] != 0)
+            list[count++] =
+                (struct channel_tie){number, attempt.deposit.sinks[attempt.own_sinks[number] - 1].rank};
+    if (count > 0)
+        tell_run(CHANNEL_TIES, (int)attempt.number, list, count * sizeof(*list));
+    free(list);
 }
 
 static void explain_long_pause(void)
@@ -299,9 +307,7 @@ static void on_image(struct control_message *message)
             answer_daemon(CONTROL_COMMITTED, error, why.text);
             return;
         }
-        tie_spawned(&ties);
-        if (memcmp(&ties, &(struct rank_ties){0}, sizeof(ties)) != 0)
-            tell_run(CHANNEL_TIES, (int)attempt.number, &ties, sizeof(ties));
+        tell_of_ties(&ties);
     }
     start_worker(attempt.own_sinks[message->rank] - 1, message->fds[--message->fd_count]);
 }

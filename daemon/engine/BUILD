@@ -12,6 +12,7 @@ cc_library(
     hdrs = ["engine.h"],
     linkopts = [
         "-lev",
+        "-lm",
         "-lnuma",
         "-lsodium",
     ],

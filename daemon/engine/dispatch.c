@@ -89,7 +89,16 @@ static double check_silence(struct link *link)
     return timeout;
 }
 
-const struct link_handlers dispatch_link_handlers = {on_record, on_up, on_down, dial, check_silence};
+static bool is_watched(struct link *link)
+{
+    LIST_FOR_EACH (node, &link->routes)
+        if (route_is_watched(CONTAINER_OF(node, struct route, in_link)))
+            return true;
+    return false;
+}
+
+const struct link_handlers dispatch_link_handlers = {on_record, on_up,         on_down,
+                                                     dial,      check_silence, is_watched};
 const struct driver_events dispatch_driver_events = {link_on_message, outbound_on_access, link_on_broken};
 
 void dispatch_close_route(struct route *route)

@@ -4,7 +4,7 @@
 #include "daemon/log.h"
 
 #include <errno.h>
-
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,6 +12,7 @@
 #define PAUSE_LONGEST 0.5
 #define BEAT_LONGEST 1.0
 #define BEATS_PER_TIMEOUT 10
+#define REST_SECONDS 60.0 /* a firewall may forget a connection that is idle for longer */
 /* A new connection is tried well before the node is given up, since TCP backs off for minutes. */
 #define STALL_SHARE 3
 #define STALL_SHORTEST \
@@ -72,6 +73,7 @@ static void *append(struct link *link, struct wire_record record)
     if (link->state != LINK_UP || link->is_broken)
         return NULL;
     mark_unflushed(link);
+    link->has_news |= record.type != WIRE_BEAT;
     if (link->message && link->message_length + length > DRIVER_MESSAGE_MAX)
         send_message(link);
     if (!link->message) {
@@ -112,6 +114,7 @@ int link_access(struct link *link, bool puts, struct driver_access *access)
         return -EAGAIN;
     send_message(link);
     mark_unflushed(link);
+    link->has_news = true;
     size_t length = access->length;
     int error = (puts ? ops_of(link)->put : ops_of(link)->get)(link->connection, access);
     link->info.bytes_accessed += error == 0 ? length : 0;
@@ -167,6 +170,7 @@ static void go_up(struct link *link)
     link->trouble.text[0] = '\0';
     link->state = LINK_UP;
     link->pause = PAUSE_FIRST;
+    link->beats = (struct beats){.asked = 1};
     link_post(link, WIRE_BEAT, 0, "", 0);
     link_handlers->on_up(link);
 }
@@ -187,6 +191,13 @@ static void put_off(struct link *link, const void *bytes, size_t length)
     link->put_off_count++;
 }
 
+static void take_beat(struct beats *beats, uint64_t flow)
+{
+    beats->owes_answer |= (uint32_t)flow != beats->heard;
+    beats->heard = (uint32_t)flow;
+    beats->answered = (uint32_t)(flow >> 32);
+}
+
 static void take_records(struct link *link, const void *bytes, size_t length)
 {
     for (size_t at = 0; at < length && !link->is_broken;) {
@@ -200,6 +211,8 @@ static void take_records(struct link *link, const void *bytes, size_t length)
         }
         if (is_whole && link->state != LINK_UP)
             go_up(link);
+        if (is_whole && record->type == WIRE_BEAT)
+            take_beat(&link->beats, record->flow);
         if (!is_whole || !link_handlers->on_record(link, record))
             link_break(link, "the peer sent a malformed record");
         else
@@ -281,12 +294,25 @@ static void on_redial(struct ev_loop *loop, ev_timer *timer, int events)
         link_handlers->dial(link);
 }
 
+static void send_beat_if_due(struct link *link, double now)
+{
+    struct beats *beats = &link->beats;
+    if (link->has_news || link->version < WIRE_WITH_REST || now - beats->asked_at >= REST_SECONDS ||
+        link_handlers->is_watched(link)) {
+        beats->asked++;
+        beats->asked_at = now;
+    }
+    beats->is_resting = link->state == LINK_UP && beats->asked == beats->answered;
+    if (!beats->is_resting || beats->owes_answer)
+        link_post(link, WIRE_BEAT, (uint64_t)beats->heard << 32 | beats->asked, "", 0);
+    link->has_news = beats->owes_answer = false;
+}
+
 static void on_beat(struct ev_loop *loop, ev_timer *timer, int events)
 {
     (void)events;
     struct link *link = CONTAINER_OF(timer, struct link, beat);
-    link->silence = link->bytes_heard > 0 ? 0 : link->silence + timer->repeat;
-
+    link->silence = link->bytes_heard > 0 || link->beats.is_resting ? 0 : link->silence + timer->repeat;
     link->bytes_heard = 0;
     /* Not at once: at a job's end, one of the two nodes is always the first to leave. */
     if (link->state == LINK_DOWN && link->silence >= BEAT_LONGEST && !link->is_logged_down) {
@@ -308,8 +334,10 @@ static void on_beat(struct ev_loop *loop, ev_timer *timer, int events)
     } else if (link->state == LINK_UP && failover_may_return(link, age)) {
         link_break(link, "it was moved back to its own port");
     }
-    link_post(link, WIRE_BEAT, 0, "", 0);
-    timer->repeat = timeout / BEATS_PER_TIMEOUT < BEAT_LONGEST ? timeout / BEATS_PER_TIMEOUT : BEAT_LONGEST;
+    send_beat_if_due(link, ev_now(loop));
+    /* All links keep step, so that the engine wakes once for them. */
+    double period = timeout / BEATS_PER_TIMEOUT < BEAT_LONGEST ? timeout / BEATS_PER_TIMEOUT : BEAT_LONGEST;
+    timer->repeat = period - remainder(ev_now(loop), period);
     ev_timer_again(loop, timer);
 }
 

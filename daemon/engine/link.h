@@ -16,6 +16,16 @@ enum link_state {
     LINK_UP,
 };
 
+/* A beat asks for an answer, which comes in the peer's next. A link **rests** once all that was sent on it is
+ * known to have arrived, unless it is watched. Its silence then means nothing, and it beats only once a
+ * minute. */
+struct beats {
+    uint32_t asked, answered; /* the numbers of ours */
+    uint32_t heard;           /* of the peer's last */
+    bool owes_answer, is_resting;
+    ev_tstamp asked_at;
+};
+
 struct link {
     struct list in_fabric;
     struct fabric *fabric;
@@ -43,6 +53,8 @@ struct link {
     bool is_broken; /* and the next flush takes it down */
 
     ev_timer beat;
+    struct beats beats;
+    bool has_news;        /* more than beats has been sent since the last */
     uint64_t bytes_heard; /* since the last beat */
     double silence;       /* seconds, counted in beats so that a stopped daemon blames nobody */
     ev_tstamp connected_at;
@@ -67,6 +79,7 @@ extern const struct link_handlers {
     void (*on_down)(struct link *link); /* also while it is connecting */
     void (*dial)(struct link *link);
     double (*check_silence)(struct link *link); /* returns the seconds of it that it may take */
+    bool (*is_watched)(struct link *link);
 } * link_handlers;
 
 /* Finds or makes it, and starts to connect. */

@@ -180,6 +180,15 @@ void route_fail_as_corrupt(struct route *route)
     job_fail(route->job, why.text);
 }
 
+/* The tree finds a lost node, but a job under another launcher has none. A lane has no heartbeat of its own.
+ */
+bool route_is_watched(const struct route *route)
+{
+    uint32_t self = route->job->layout->self;
+    return tree_parent(self) == route->node || tree_parent(route->node) == self ||
+           route->job->flags & JOB_FOREIGN || !list_is_empty(&route->lanes);
+}
+
 double route_check_silence(struct route *route)
 {
     const struct layout *layout = route->job->layout;

@@ -37,6 +37,8 @@ void route_on_link_up(struct route *route);
 void route_on_link_down(struct route *route);
 /* For what only a rank that scribbles, at either end, can cause. The link may carry other jobs, and stays. */
 void route_fail_as_corrupt(struct route *route);
+/* Whether the job needs its link's heartbeat even while nothing is sent. */
+bool route_is_watched(const struct route *route);
 /* Fails the job if its link has been silent for too long. Returns how long that is, in seconds. */
 double route_check_silence(struct route *route);
 

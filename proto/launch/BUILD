@@ -14,6 +14,7 @@ cc_library(
         "call_back.h",
         "channel.h",
         "code_group.h",
+        "lease.h",
         "programs.h",
         "timings.h",
         "transcript.h",

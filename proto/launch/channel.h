@@ -97,7 +97,7 @@ enum channel_type {
     CHANNEL_INPUT_WANTED, /* send one INPUT */
     CHANNEL_NOTICE,       /* value: channel_scope; text for the user */
     CHANNEL_PREPARE, /* value: the attempt. Once all have asked, make a directory for the next generation. */
-    CHANNEL_TIES,    /* value: the attempt; rank_ties, if it has any, before STORED */
+    CHANNEL_TIES,    /* value: the attempt; its channel_ties, if it has any, before STORED */
     CHANNEL_COST,    /* value: the attempt; channel_cost, before STORED */
     CHANNEL_STORED,  /* value: the attempt; a manifest_part for each file that its ranks need, all of them
                         durable */
@@ -280,6 +280,11 @@ struct channel_loading {
 /* How many files have been put back, restored, cut back and removed; and how many that has displaced. */
 struct channel_changes {
     uint32_t counts[4], displaced;
+};
+
+/* See proto/image/ties.h. */
+struct channel_tie {
+    uint32_t process, rank; /* a rank and the one before it, or a spawned process and the rank that has it */
 };
 
 struct channel_cost {

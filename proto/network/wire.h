@@ -24,6 +24,7 @@
 #define WIRE_WITH_SPAWN 2
 #define WIRE_WITH_RECYCLING 3
 #define WIRE_WITH_RANGES 3
+#define WIRE_WITH_REST 3
 
 enum wire_step {
     WIRE_GREETING = 1,
@@ -57,7 +58,7 @@ struct wire_handshake {
 /* A flow carries one ring's frames into a ring of the same shape on another node, and that ring's credit
  * back. So a frame stays in its sender's ring until it has been consumed, and no daemon buffers any. */
 enum wire_type {
-    WIRE_BEAT = 1,
+    WIRE_BEAT = 1, /* its `flow` has its number, and above that the number of the last that has come */
 
     /* wire_meeting. A job's two nodes meet on each connection before they say anything else of it. A daemon
      * that has just started may not know the job yet, and says nothing until it does; the other asks again.

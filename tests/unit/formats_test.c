@@ -17,7 +17,7 @@
 
 TEST(test_manifest_survives_a_round_trip_and_no_flipped_bit_changes_it_unnoticed)
 {
-    struct manifest_part part = {1ULL << 40, "launch", "0123456789abcdef0123456789abcdef", 7};
+    struct manifest_part part = {1ULL << 40, "launch", "0123456789abcdef0123456789abcdef", 7, 0, 1, 99};
     struct manifest written = {
         .job = {.id = UINT64_MAX, .size = 1, .epoch = 2, .generation = 3, .name = "a \"é\""},
         .created = 1700000000,

@@ -2,25 +2,27 @@
 
 #include "proto/base/clock.h"
 #include "proto/base/futex.h"
+#include "proto/launch/lease.h"
 #include "tools/belay/supervisor/supervisor.h"
 
 #include <pthread.h>
 #include <signal.h>
 
-/* For a renewal's quickest way there, and for the kill. */
-#define MARGIN_DIVISOR 8
-
 static pthread_t thread;
 static _Atomic uint32_t stop;
 static bool is_renewing;
 
+void leases_renew(void)
+{
+    int64_t now = clock_read(CLOCK_BOOTTIME);
+    line_send(EVERY_LINE, CHANNEL_LEASE, 0, &now, sizeof(now));
+}
+
 static void *renew(void *unused)
 {
     int64_t interval = launch_lease_ms(start.launch) * MILLISECOND / LEASE_RENEWALS;
-    while (futex_wait(&stop, false, interval), !stop) {
-        int64_t now = clock_read(CLOCK_BOOTTIME);
-        line_send(EVERY_LINE, CHANNEL_LEASE, 0, &now, sizeof(now));
-    }
+    while (futex_wait(&stop, false, interval), !stop)
+        leases_renew();
     return unused;
 }
 
@@ -41,7 +43,7 @@ int64_t leases_end(void)
     if (is_renewing) {
         futex_store_and_wake(&stop, true);
         pthread_join(thread, NULL);
-        end = clock_now() + length + length / MARGIN_DIVISOR;
+        end = clock_now() + lease_wait(length);
     }
     is_renewing = false;
     for (size_t i = 0; i < nodes.called_count; i++)

@@ -188,9 +188,14 @@ static void on_prepare(struct node *node, const struct channel_frame *frame)
 static void on_ties(struct node *node, const struct channel_frame *frame)
 {
     (void)node;
-    for (size_t i = 0;
-         (uint32_t)frame->value == attempt.number && i < min_u64(frame->length, sizeof(attempt.ties)); i++)
-        ((uint8_t *)&attempt.ties)[i] |= (uint8_t)frame->body[i];
+    uint32_t size = start.launch->manifest.job.size;
+    size_t count = (uint32_t)frame->value == attempt.number ? frame->length / sizeof(struct channel_tie) : 0;
+    for (const struct channel_tie *tie = (const void *)frame->body; count > 0; count--, tie++) {
+        if (tie->process < size)
+            ties_add(&attempt.ties, tie->rank, tie->process + 1);
+        else if (tie->process - size < JOB_GUESTS_MAX)
+            attempt.ties.spawned_in[tie->process - size] = tie->rank + 1;
+    }
 }
 
 static void on_cost(struct node *node, const struct channel_frame *frame)

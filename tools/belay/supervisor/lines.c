@@ -14,6 +14,7 @@ struct lines lines;
 static struct router router;
 static uint32_t laid_out, line_count, fan_out, last_shared;
 static ev_timer roll_call;
+static double stall_seconds;
 
 void line_send(uint32_t line, enum channel_type type, int value, const void *body, size_t length)
 {
@@ -78,8 +79,10 @@ static void call_roll(struct ev_loop *loop, ev_timer *timer, int events)
 {
     (void)events;
     ev_timer_again(loop, timer);
-    for (struct line *line = lines.list; line < lines.list + laid_out; line++)
+    for (struct line *line = lines.list; line < lines.list + laid_out; line++) {
+        line->has_stalled |= line->unanswered * timer->repeat >= stall_seconds;
         line->unanswered += line->relay_host != NULL;
+    }
     line_send(EVERY_LINE, CHANNEL_ROLL_CALL, 0, NULL, 0);
 }
 
@@ -101,6 +104,7 @@ void lines_lay_out(const struct launch *launch, uint32_t count, uint32_t direct)
             lines.list[first] = (struct line){relay, .end = router_branch_end(first, end, fan_out, used++)};
     }
     double step = (double)launch->node_timeout_ms / 1e3 / LEASE_RENEWALS;
+    stall_seconds = (double)launch->node_timeout_ms / 1e3 / 2;
     ev_timer_init(&roll_call, call_roll, 0, step < ROLL_CALL_SECONDS ? step : ROLL_CALL_SECONDS);
 }
 
@@ -140,6 +144,13 @@ uint32_t line_quiet_relay(uint32_t line)
     for (; line != NO_LINE; line = lines.list[line].parent)
         quiet = lines.list[line].unanswered >= QUIET_ROLL_CALLS ? line : quiet;
     return quiet;
+}
+
+bool line_is_below_stall(uint32_t line)
+{
+    while ((line = lines.list[line].parent) != NO_LINE && !lines.list[line].has_stalled)
+        continue;
+    return line != NO_LINE;
 }
 
 void line_hang_up(uint32_t line)

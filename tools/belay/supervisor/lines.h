@@ -15,6 +15,7 @@ struct line {
     /* For a relay. */
     char *relay_host;
     uint32_t unanswered; /* roll calls */
+    bool has_stalled;    /* for half a lease, at any time */
     bool is_ready;
     uint16_t port; /* once it is, for hosts that call back; or 0 */
 };
@@ -49,6 +50,8 @@ void line_adopt(uint32_t line, int socket);
 
 /* The first of the relays on the way to the line that has stopped answering, or NO_LINE. */
 uint32_t line_quiet_relay(uint32_t line);
+/* Whether a relay above it may have let its lease lapse. */
+bool line_is_below_stall(uint32_t line);
 /* These close it with no on_closed(). The second takes the lines below it along. */
 void line_hang_up(uint32_t line);
 void line_cut(uint32_t line);

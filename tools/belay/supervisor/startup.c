@@ -189,7 +189,7 @@ bool startup_take_hello(struct node *node, const struct channel_frame *frame)
 
 static int on_hello(struct node *node, const struct channel_frame *frame, struct reason *why)
 {
-    if (!startup_take_hello(node, frame) || !hosts_have_reached(NODE_KNOWN))
+    if (!startup_take_hello(node, frame) || start.outcome.status != 0 || !hosts_have_reached(NODE_KNOWN))
         return 0;
     nodes.layout = or_exit(calloc(1, layout_bytes((uint32_t)nodes.called_count)));
     nodes.layout->version = LAYOUT_VERSION;

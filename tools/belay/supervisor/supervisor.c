@@ -21,6 +21,7 @@ static struct {
     enum failure_kind kind; /* of the outcome's cause */
     const struct node *reporter;
     bool is_asked_to_end, is_halted, has_given_up;
+    bool has_lost_one_early;
     pid_t group; /* of the ranks, if they are on this machine */
     struct counters counters;
     size_t gone; /* how many of the first hosts need not be waited for */
@@ -150,13 +151,17 @@ static void on_frame(struct node *node, const struct channel_frame *frame)
     }
 }
 
-/* The first start of a job fails for good, since the user is there to put that right. */
+/* The first start of a job fails for good, since the user is there to put that right. A later one first hears
+ * from all hosts, so that one rollback replaces all that are down. */
 static void end_for_loss(const char *text)
 {
     note_failure(NULL, start.is_running ? 1 : EXIT_NOT_STARTED,
                  start.is_running || start.launch->recoveries > 0 ? FAILURE_ACCIDENT : FAILURE_DELIBERATE,
                  text);
-    end(true);
+    if (!nodes.layout && start.launch->recoveries > 0)
+        own.has_lost_one_early = true;
+    else
+        end(true);
 }
 
 static void lose(struct node *node, const char *text)
@@ -274,7 +279,8 @@ static void on_calling_over(struct ev_loop *loop, ev_timer *timer, int events)
     (void)loop, (void)timer, (void)events;
     struct reason why;
     fail(&why, 0, "could not be started: it did not answer within %d s", CALL_PATIENCE_SECONDS);
-    for (struct node *node = nodes.called; node < nodes_visitor() && !start.is_ending; node++)
+    bool was_ending = start.is_ending;
+    for (struct node *node = nodes.called; node < nodes_visitor() && !was_ending; node++)
         if (node->stage < NODE_KNOWN)
             give_up_on(node, why.text);
 }
@@ -334,6 +340,8 @@ static bool reap_nodes(int64_t deadline)
             host_of(culprit)->is_lost = true;
         has_lost |= host_of(node)->is_lost || node->stage != NODE_FINISHED;
     }
+    for (struct node *node = nodes.called; node < nodes_visitor(); node++)
+        host_of(node)->is_lost &= !line_is_below_stall(node->line);
     lines_reap_relays(deadline);
     return has_lost;
 }
@@ -351,8 +359,11 @@ static void print_counters(void)
 
 void supervisor_run(void)
 {
-    while (!own.has_given_up && is_anyone_left())
+    while (!own.has_given_up && is_anyone_left()) {
         ev_run(main_loop, EVRUN_ONCE);
+        if (own.has_lost_one_early && !start.is_ending && hosts_have_reached(NODE_KNOWN))
+            end(true);
+    }
     ev_timer_stop(main_loop, &own.calling);
     ev_timer_stop(main_loop, &own.closing);
     ev_timer_stop(main_loop, &own.silence);
