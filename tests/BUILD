@@ -2,5 +2,8 @@ load("//tools/bazel:tree.bzl", "tree")
 
 tree(
     name = "tree",
-    files = {"//tests/programs": "programs"},
+    files = {
+        "//tests/programs": "programs",
+        "//tests/simulation": "programs",
+    },
 )

@@ -19,6 +19,7 @@ cc_binary(
         "*.h",
     ]),
     linkopts = ["-Wl,--wrap=" + name for name in WRAPPED],
+    visibility = ["//tests:__pkg__"],
     deps = [
         "//daemon:coordinator",
         "//tools/belay/recovery",

@@ -108,6 +108,7 @@ class Sandbox:
             "BELAY_SOCKET": self.socket,
             "BELAY_TEST": self.socket,
             "OMP_NUM_THREADS": "1",
+            "BELAY_FAN_OUT": "2",  # so that three hosts are enough for a relay
             **{name: value for name, value in os.environ.items() if name.endswith("SAN_OPTIONS")},
         }
         self.started = 0

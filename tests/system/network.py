@@ -62,6 +62,11 @@ class Cluster:
         """Silently: the node's own interface stays up."""
         self._ip(self.switch, f"link set port{index} nomaster")
 
+    def part(self, one, other, verb="replace"):
+        """Only those two cannot reach each other, and neither is told."""
+        for here, there in ((one, other), (other, one)):
+            self._ip(self.nodes[here], f"neigh {verb} 10.78.0.{there + 1} lladdr 02:00:00:00:00:01 dev eth0")
+
     def heal(self, index):
         self._ip(self.switch, f"link set port{index} master fabric")
 

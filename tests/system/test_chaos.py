@@ -77,7 +77,7 @@ class Chaos:
         self.counts = Counter()
 
     def options(self, name):
-        nodes = self.dice.sample(self.cluster.nodes, self.dice.randint(2, 3))
+        nodes = self.dice.sample(self.cluster.nodes, self.dice.choice([2, 3, 3]))  # the third is below a relay
         recovery = self.dice.choice(RECOVERIES[name])
         hosts = ["--hosts", ",".join(nodes), "--launcher", self.launcher, "--node-timeout", NODE_TIMEOUT]
         return [*hosts, "--recovery", recovery, "--max-restarts", 1000, "--keep", 2, "--dir", self.disk / "ck"]

@@ -131,6 +131,33 @@ def test_node_that_stays_cut_off_is_named(box, cluster):
     assert cluster.nodes[2] in lost.groups()
 
 
+def test_idle_link_rests_and_its_loss_shows_when_it_is_used(box, cluster):
+    options = [*cluster.hosts(0, 1, 2), "--node-timeout", "2s"]
+    box.write("go1")
+    job = box.start(3, program("api_peers"), "steps", options=options, env={"BELAY_LANES": "0"})
+    job.wait_for_output("round 1\n")
+
+    def sent():
+        there = ["ip", "netns", "exec", cluster.nodes[1]]
+        links = json.loads(box.belay("status", "--json", through=there).stdout)["nodes"][0]["links"]
+        return [next(link["sent_bytes"] for link in links if link["peer"] == cluster.nodes[peer]) for peer in (0, 2)]
+
+    def rests_for(beats):
+        before = sent()
+        wait_until(lambda: sent()[0] >= before[0] + 16 * beats, "beats on the tree")
+        return sent()[1] == before[1]
+
+    wait_until(lambda: rests_for(3), "the link to rest")
+    cluster.part(1, 2)
+    try:
+        assert rests_for(15) and job.popen.poll() is None
+        box.write("go2")
+        message = job.finish(1).stderr
+    finally:
+        cluster.part(1, 2, "delete")
+    assert set(re.search(r"node (\S+) is lost: node (\S+) has heard", message).groups()) == set(cluster.nodes[1:3])
+
+
 def test_tools_reach_the_job_from_a_node_and_from_a_host_that_shares_only_its_directory(box, cluster):
     job = box.start(4, program("mpi_cases"), "waits", options=cluster.hosts(0, 1))
     job.wait_for_output("ready", 4)

@@ -18,6 +18,7 @@ def test_start_all_to_all_checkpoint_kill_and_restart(box, request, monkeypatch,
     if gib_available() < ranks * 0.007:
         pytest.skip(f"it needs {ranks * 0.007:.0f} GiB")
     monkeypatch.setattr(harness, "PATIENCE", harness.PATIENCE + ranks)
+    del box.environment["BELAY_FAN_OUT"]
     hosts = [*box.hosts(*(f"n{index}" for index in range(nodes))), "--node-timeout", "10m"]
     at_rest, began = gib_available(), time.monotonic()
 

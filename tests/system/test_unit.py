@@ -21,9 +21,3 @@ def test_unit(sanitizer, name):
     run("bazel", "build", *([] if sanitizer == "plain" else [f"--config={sanitizer}"]), f"//tests/unit:{name}")
     # gcc 12's sanitizers do not start under the wider address randomisation of recent kernels.
     assert "[  PASSED  ]" in run("setarch", "-R", f"bazel-bin/tests/unit/{name}")
-
-
-def test_coordinator_simulation_of_the_largest_job():
-    report = run("bazel", "run", "//tests/unit:scale_simulation")
-    print(report)
-    assert "16384 nodes: " in report and "[  PASSED  ]" in report

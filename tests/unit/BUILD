@@ -21,6 +21,7 @@ DEPENDENCIES = {
         "//libclient/core:structures",
         "//proto/shm",
     ],
+    "router_test": ["//ckptd/relay:carrier"],
     "schedules_test": [
         "//libclient/coll:algorithms",
         "//tests/programs:collective_cases",
@@ -37,16 +38,6 @@ WORLD = [
     "world.c",
     "world.h",
 ]
-
-cc_test(
-    name = "scale_simulation",
-    srcs = WORLD + [
-        "scale_simulation.c",
-        "unit.h",
-    ],
-    linkopts = ["-lcmocka"],
-    deps = ["//daemon:coordinator"],
-)
 
 [cc_test(
     name = name,

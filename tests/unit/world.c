@@ -10,8 +10,8 @@ struct world world;
 
 struct entry {
     struct list link;
-    uint32_t type;    /* or a note's length */
-    uint32_t attempt; /* or its round */
+    uint32_t type; /* or a note's length */
+    uint32_t attempt;
     unsigned char note[];
 };
 
@@ -86,11 +86,9 @@ static void to_node(void *context, uint32_t target, const struct note *note)
     struct node *node = context;
     uint32_t self = (uint32_t)(node - world.nodes), length = (uint32_t)NOTE_HEADER_BYTES + note->length;
     assert_true(target == tree_parent(self) || self == tree_parent(target));
-    push(target < self ? &node->up : &world.nodes[target].down, length, node->round + 1, note);
+    push(target < self ? &node->up : &world.nodes[target].down, length, 0, note);
     world.notes++;
     assert_true(length <= WIRE_NOTE_MAX);
-    node->bytes += length;
-    world.nodes[target].bytes += length;
 }
 
 static void ended(void *context, int error, const char *text)
@@ -249,8 +247,6 @@ static bool step_edge(uint32_t child, bool up)
     if (!pop(up ? &world.nodes[child].up : &world.nodes[child].down, &head, &note))
         return false;
     uint32_t parent = tree_parent(child), target = up ? parent : child;
-    world.nodes[target].round = (uint32_t)max_u64(world.nodes[target].round, head.attempt);
-    world.rounds = (unsigned)max_u64(world.rounds, head.attempt);
     coordinator_on_note(coordinator_of(target), up ? child : parent, &note, world.now);
     return true;
 }

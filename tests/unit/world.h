@@ -16,8 +16,6 @@ struct node {
     struct list up, down; /* to its parent, and from it */
     struct list host;
     uint32_t images, stored_in, committed_in;
-    uint64_t bytes; /* of the notes that it has sent and been sent */
-    uint32_t round; /* the longest chain of notes that has led here */
     bool awaits_outcome;
 };
 
@@ -39,7 +37,7 @@ extern struct world {
     uint32_t old_node;   /* whose ranks know only bookmarks, or NO_NODE */
     int64_t now;
     bool is_losing_daemons; /* so the root may not know yet that its attempt is over */
-    unsigned notes, rounds, commits, failures;
+    unsigned notes, commits, failures;
     char last_failure[REASON_MAX];
 } world;
 
