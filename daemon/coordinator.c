@@ -56,16 +56,19 @@ int coordinator_init(struct coordinator *coordinator, const struct layout *layou
                                         .size = last->first_rank + last->rank_count,
                                         .first_rank = self->first_rank,
                                         .end_rank = self->first_rank + self->rank_count};
-    coordinator->ranks = calloc(coordinator->size + JOB_GUESTS_MAX, sizeof(*coordinator->ranks));
     coordinator->end_spawned = coordinator->size;
-    coordinator->frames_sent_to = calloc(min_u64(coordinator->size + JOB_GUESTS_MAX, NOTE_ENTRIES_MAX),
-                                         sizeof(*coordinator->frames_sent_to));
-    return coordinator->ranks && coordinator->frames_sent_to ? 0 : -ENOMEM;
+    /* In one piece, most of which a large job never touches. */
+    size_t members = coordinator->size + JOB_GUESTS_MAX, bookmarks = min_u64(members, NOTE_ENTRIES_MAX);
+    uint64_t *tables = calloc(1, bookmarks * sizeof(uint64_t) + members * sizeof(*coordinator->ranks));
+    if (!tables)
+        return -ENOMEM;
+    coordinator->frames_sent_to = tables;
+    coordinator->ranks = (struct coordinator_rank *)(tables + bookmarks);
+    return 0;
 }
 
 void coordinator_destroy(struct coordinator *coordinator)
 {
-    free(coordinator->ranks);
     free(coordinator->frames_sent_to);
 }
 

@@ -125,6 +125,13 @@ static void choose_host_to_drop(void)
         ->is_lost = true;
 }
 
+/* Their leases may have lapsed through no fault of theirs. If not, the next start finds them down. */
+static void keep_hosts_below_stalled_relays(void)
+{
+    for (const struct node *node = nodes.called; node < nodes_visitor(); node++)
+        host_of(node)->is_lost &= !line_is_below_stall(node->line);
+}
+
 /* A spare takes a lost host's place and slots. With none left, the host is dropped, unless all are lost: then
  * the cause may be ours, and they are tried again. */
 static void replace_lost_hosts(struct launch *launch)
@@ -248,6 +255,7 @@ static int64_t start_once(struct launch *launch)
     inquiries_end();
     commit_end();
     choose_host_to_drop();
+    keep_hosts_below_stalled_relays();
     return safe_at;
 }
 

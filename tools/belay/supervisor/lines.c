@@ -1,13 +1,14 @@
 #include "tools/belay/supervisor/lines.h"
 
 #include "ckptd/relay/carrier.h"
+#include "proto/base/clock.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/supervisor/terminal.h"
 
 #include <zstd.h>
 
 #define ROLL_CALL_SECONDS 1.0
-#define QUIET_ROLL_CALLS 2
+#define QUIET_ROLL_CALLS 3
 
 struct lines lines;
 
@@ -80,6 +81,7 @@ static void call_roll(struct ev_loop *loop, ev_timer *timer, int events)
     (void)events;
     ev_timer_again(loop, timer);
     for (struct line *line = lines.list; line < lines.list + laid_out; line++) {
+        line->late_at = line->unanswered > 0 ? clock_now() : line->late_at;
         line->has_stalled |= line->unanswered * timer->repeat >= stall_seconds;
         line->unanswered += line->relay_host != NULL;
     }
@@ -138,17 +140,27 @@ void line_adopt(uint32_t line, int socket)
     carrier_adopt(router_find(&router, line), socket, 0);
 }
 
+/* One that fails may have answered a roll call whose answers from below it then loses. */
 uint32_t line_quiet_relay(uint32_t line)
 {
-    uint32_t quiet = NO_LINE;
-    for (; line != NO_LINE; line = lines.list[line].parent)
-        quiet = lines.list[line].unanswered >= QUIET_ROLL_CALLS ? line : quiet;
+    uint32_t quiet = NO_LINE, most = 0;
+    for (; line != NO_LINE; line = lines.list[line].parent) {
+        most = (uint32_t)max_u64(most, lines.list[line].unanswered);
+        quiet = most >= QUIET_ROLL_CALLS && lines.list[line].unanswered + 1 >= most ? line : quiet;
+    }
     return quiet;
 }
 
 bool line_is_below_stall(uint32_t line)
 {
     while ((line = lines.list[line].parent) != NO_LINE && !lines.list[line].has_stalled)
+        continue;
+    return line != NO_LINE;
+}
+
+bool line_was_held_up(uint32_t line, int64_t since)
+{
+    while ((line = lines.list[line].parent) != NO_LINE && lines.list[line].late_at < since)
         continue;
     return line != NO_LINE;
 }

@@ -15,6 +15,7 @@ struct line {
     /* For a relay. */
     char *relay_host;
     uint32_t unanswered; /* roll calls */
+    int64_t late_at;     /* when it last had one unanswered at the next */
     bool has_stalled;    /* for half a lease, at any time */
     bool is_ready;
     uint16_t port; /* once it is, for hosts that call back; or 0 */
@@ -52,6 +53,8 @@ void line_adopt(uint32_t line, int socket);
 uint32_t line_quiet_relay(uint32_t line);
 /* Whether a relay above it may have let its lease lapse. */
 bool line_is_below_stall(uint32_t line);
+/* Whether one has been late since then. */
+bool line_was_held_up(uint32_t line, int64_t since);
 /* These close it with no on_closed(). The second takes the lines below it along. */
 void line_hang_up(uint32_t line);
 void line_cut(uint32_t line);

@@ -332,16 +332,16 @@ static bool is_anyone_left(void)
 static bool reap_nodes(int64_t deadline)
 {
     bool has_lost = false;
+    int64_t closed_at = clock_now() - CHANNEL_CLOSE_SECONDS * SECOND;
     for (struct node *node = nodes.called; node < nodes_visitor(); node++) {
         uint32_t quiet = line_quiet_relay(node->line);
         struct node *culprit = quiet == NO_LINE ? node : node_of_relay(&lines.list[quiet]);
         line_reap(node->line, node->stage == NODE_FINISHED ? deadline : 0);
-        if (node->stage != NODE_FINISHED && node->holds_lease && culprit)
+        if (node->stage != NODE_FINISHED && node->holds_lease && culprit &&
+            !line_was_held_up(culprit->line, closed_at))
             host_of(culprit)->is_lost = true;
         has_lost |= host_of(node)->is_lost || node->stage != NODE_FINISHED;
     }
-    for (struct node *node = nodes.called; node < nodes_visitor(); node++)
-        host_of(node)->is_lost &= !line_is_below_stall(node->line);
     lines_reap_relays(deadline);
     return has_lost;
 }
