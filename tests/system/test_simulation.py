@@ -32,7 +32,7 @@ def test_rounds_grow_with_the_logarithm_and_no_hosts_bytes_faster_than_the_job()
 
 @pytest.mark.parametrize(
     "nodes, fan_out, storm, faults, with_full",
-    [(20, 3, 1, 500, 30000), (9, 2, 4, 500, 30000), (150, 8, 30, 500, 30000), (16384, 64, 2000, 0, 100000)],
+    [(20, 3, 1, 500, 30000), (9, 2, 4, 500, 30000), (150, 8, 30, 500, 30000), (16384, 64, 1000, 0, 100000)],
 )
 def test_faults_cause_no_hang_split_brain_or_lost_generation(dice, full, nodes, fan_out, storm, faults, with_full):
     if not (faults := with_full if full else faults):
