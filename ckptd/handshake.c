@@ -189,7 +189,8 @@ int handshake_learn_job(struct reason *why)
     size_t at = sizeof(*start) + start->layout_bytes;
     struct layout *layout = (struct layout *)(start + 1);
     layout->self = place.node;
-    if ((error = layout_validate(job.layout = layout, start->layout_bytes, start->job.size, why)) < 0)
+    job.layout = layout;
+    if ((error = layout_validate(layout, start->layout_bytes, start->job.size, why)) < 0)
         return error;
     job.description = start->job;
     job.first_rank = job.layout->nodes[job.layout->self].first_rank;

@@ -94,14 +94,8 @@ static void close_now(void)
     checkpoint_give_up();
 }
 
-static void on_run(struct channel_frame *frame)
+static void take_frame(struct channel_frame *frame)
 {
-    if (!frame) {
-        ranks_follow(SIGKILL);
-        job_files_give_up();
-        close_now();
-        return;
-    }
     switch (frame->type) {
     case CHANNEL_RELAY:
     case CHANNEL_SETUP:
@@ -169,6 +163,17 @@ static void on_run(struct channel_frame *frame)
     default:
         checkpoint_on_run(frame);
     }
+}
+
+static void on_run(struct channel_frame *frame)
+{
+    if (frame) {
+        take_frame(frame);
+        return;
+    }
+    ranks_follow(SIGKILL);
+    job_files_give_up();
+    close_now();
 }
 
 static void end_for_loss(uint32_t node, enum channel_scope scope, const char *text)

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 
 #define GREETING_SECONDS 1.0 /* an address that leads nowhere must not hold up the next for long */
 #define STEP_SECONDS 10.0
@@ -24,7 +25,7 @@ struct handshake {
     struct driver_card card; /* of a caller's end */
     enum wire_step awaited;
     uint8_t version; /* once it is agreed */
-    ev_io reader;
+    int socket;
     ev_timer patience;
     char address[64]; /* that we called */
     unsigned char own_nonce[32], peer_nonce[32];
@@ -34,6 +35,8 @@ struct handshake {
 
 static struct list strangers = {&strangers, &strangers};
 static size_t stranger_count;
+/* Their sockets go on to others. libev would leave them in its epoll set, and then have to rebuild that. */
+static ev_io poller;
 
 static void leave_strangers(struct handshake *handshake)
 {
@@ -44,8 +47,8 @@ static void leave_strangers(struct handshake *handshake)
 /* Returns its socket. */
 static int end(struct handshake *handshake)
 {
-    int fd = handshake->reader.fd;
-    ev_io_stop(engine.loop, &handshake->reader);
+    int fd = handshake->socket;
+    epoll_ctl(poller.fd, EPOLL_CTL_DEL, fd, NULL);
     ev_timer_stop(engine.loop, &handshake->patience);
     leave_strangers(handshake);
     if (handshake->link)
@@ -113,7 +116,7 @@ static void say(struct handshake *handshake, enum wire_step step, const void *ca
         message.key = link->fabric->fingerprint;
         sign(&message, handshake->peer_nonce, link->fabric, message.proof);
     }
-    send(handshake->reader.fd, &message, sizeof(message), MSG_NOSIGNAL);
+    send(handshake->socket, &message, sizeof(message), MSG_NOSIGNAL);
     handshake->awaited = step == WIRE_LANE ? WIRE_WELCOME : step + 1;
     handshake->patience.repeat = STEP_SECONDS;
     ev_timer_again(engine.loop, &handshake->patience);
@@ -135,7 +138,7 @@ static void finish(struct handshake *handshake, bool sends_first)
     memcpy(card.bytes, handshake->message.card, sizeof(card.bytes));
     link->version = handshake->version;
     /* The peer sends as soon as it has our card, so that leaves last. */
-    int socket = fcntl(handshake->reader.fd, F_DUPFD_CLOEXEC, 0);
+    int socket = fcntl(handshake->socket, F_DUPFD_CLOEXEC, 0);
     int error = socket < 0 ? fail_errno(&why, "cannot keep its socket")
                            : link->rail->driver->ops->connect_link(link->connection, &card, socket, &why);
     if (!sends_first)
@@ -259,8 +262,11 @@ static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
 {
     (void)loop;
     (void)events;
-    struct handshake *handshake = CONTAINER_OF(watcher, struct handshake, reader);
-    ssize_t got = recv(watcher->fd, (char *)&handshake->message + handshake->got,
+    struct epoll_event ready; /* only one, since each may end another */
+    if (epoll_wait(watcher->fd, &ready, 1, 0) != 1)
+        return;
+    struct handshake *handshake = ready.data.ptr;
+    ssize_t got = recv(handshake->socket, (char *)&handshake->message + handshake->got,
                        sizeof(handshake->message) - handshake->got, 0);
     if (got == 0 || (got < 0 && errno != EAGAIN)) {
         give_up(handshake, got == 0 ? "it refused the call" : errno_text(errno));
@@ -283,11 +289,22 @@ static struct handshake *begin(int fd)
     handshake->awaited = WIRE_GREETING;
     list_init(&handshake->stranger);
     randombytes_buf(handshake->own_nonce, sizeof(handshake->own_nonce));
-    ev_io_init(&handshake->reader, on_readable, fd, EV_READ);
-    ev_io_start(engine.loop, &handshake->reader);
+    handshake->socket = fd;
+    /* If this fails, the peer seems not to answer. */
+    epoll_ctl(poller.fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN, {handshake}});
     ev_timer_init(&handshake->patience, on_patience_over, 0, GREETING_SECONDS);
     ev_timer_again(engine.loop, &handshake->patience);
     return handshake;
+}
+
+int handshakes_start(void)
+{
+    int fd = epoll_create1(EPOLL_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    ev_io_init(&poller, on_readable, fd, EV_READ);
+    ev_io_start(engine.loop, &poller);
+    return 0;
 }
 
 void handshake_call(struct link *link, const struct node_card *card, unsigned try)

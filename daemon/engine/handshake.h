@@ -7,6 +7,9 @@
 
 struct lane;
 
+/* Once the engine has its loop. */
+int handshakes_start(void);
+
 /* Ends in link_connected() or link_go_down(). `try` chooses among the card's addresses. */
 void handshake_call(struct link *link, const struct node_card *card, unsigned try);
 /* Ends in lane_on_socket() or lane_on_call_failed(), perhaps before it returns. */

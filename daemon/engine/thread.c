@@ -2,6 +2,7 @@
 
 #include "daemon/engine/crew.h"
 #include "daemon/engine/events.h"
+#include "daemon/engine/handshake.h"
 #include "daemon/engine/inbound.h"
 #include "daemon/engine/outbound.h"
 #include "daemon/engine/pace.h"
@@ -125,7 +126,8 @@ int engine_start(struct reason *why)
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&engine.thread, NULL, run, NULL);
+    int error = -handshakes_start();
+    error = error != 0 ? error : pthread_create(&engine.thread, NULL, run, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error == 0)
         return pthread_setname_np(engine.thread, "belayd-engine");

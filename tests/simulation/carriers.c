@@ -196,7 +196,7 @@ static struct shared *unpack_once(const struct router *router, const struct chan
     static struct shared *newest, *last;
     static const struct router *last_router;
     static uint32_t last_serial;
-    if (router == last_router && router->shared_serial == last_serial && router->is_relay)
+    if (router->is_relay && router == last_router && router->shared_serial == last_serial)
         return last;
     last_router = router;
     last_serial = router->shared_serial;

@@ -20,9 +20,14 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    for item in items:
-        if item.get_closest_marker("slow") and not config.getoption("--full"):
+    sampled = set()
+    for item in [] if config.getoption("--full") else items:
+        if item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.skip("it is slow, so it runs with --full"))
+        elif item.get_closest_marker("sampled"):
+            if item.function in sampled:
+                item.add_marker(pytest.mark.skip("its first case stands for the others, which run with --full"))
+            sampled.add(item.function)
     items.sort(key=lambda item: item.path.name not in LONGEST)
 
 

@@ -41,7 +41,7 @@ APPLICATIONS = {
     "OpenFOAM": Application("icoFoam -parallel", r"^Time = .*|Courant.*", setup=CAVITY),
     "CP2K": Application("cp2k.popt -i water.inp", r"ENERGY\| .*|MD\| Step number.*", r"\.(ener|restart)"),
 }
-IN_CI = ["Quantum ESPRESSO", "h5py"]
+IN_CI = ["Quantum ESPRESSO"]
 
 
 class Trial:

@@ -183,6 +183,7 @@ def test_errors_throttling_lost_answers_and_short_pages_are_got_over(box, bucket
 
 
 @pytest.mark.parametrize("fault", [error(403, "AccessDenied"), "lost"], ids=["refused", "unanswered"])
+@pytest.mark.sampled
 def test_fault_at_each_write_commits_all_or_nothing(box, bucket, fault):
     job = bucket.race(2, "--keep", 1, env={"AWS_MAX_ATTEMPTS": "1"})
     box.belay("checkpoint", "job")

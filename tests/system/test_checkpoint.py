@@ -61,6 +61,7 @@ def test_checkpoints_at_random_moments_change_nothing(box, dice, full):
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.sampled
 def test_chain_of_ten_restarts_is_bit_identical(box, dice, ranks):
     """With two ranks on two cores, both sides copy each large message. Attach is denied in every third life."""
     job, outputs = box.start(ranks, program("mpi_churn")), []
@@ -92,6 +93,7 @@ def test_chain_of_ten_restarts_is_bit_identical(box, dice, ranks):
         (3, "mpi_cases", "forks_and_runs_commands"),
     ],
 )
+@pytest.mark.sampled
 def test_programs_that_check_themselves_survive_restarts(box, dice, full, ranks, name, scenario):
     job = box.start(ranks, program(name), scenario)
     for life in range(40 if full else 6):

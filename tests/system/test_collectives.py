@@ -81,6 +81,7 @@ def test_job_ends_cleanly_after_a_failed_communicator_was_copied(box):
 
 
 @pytest.mark.parametrize("ranks, nodes", [(3, "a"), (6, "ab")])
+@pytest.mark.sampled
 def test_whole_buffers_end_as_under_open_mpis_own_collectives(box, ranks, nodes):
     def digests(job):
         job.finish()

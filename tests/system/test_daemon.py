@@ -84,7 +84,8 @@ def test_nothing_is_left_after_sigkill(box, victim, moment):
 
 
 def test_killed_snapshot_costs_only_its_checkpoint(box):
-    job = box.start(2, program("api_memory"), "holds_much")
+    """With write tracking it has so little to store that it may be gone before it is seen."""
+    job = box.start(2, program("api_memory"), "holds_much", env={"BELAY_WRITE_TRACKING": "off"})
     job.wait_for_output("ready", 2)
     checkpoint = box.spawn(BELAY, "checkpoint", "job")
     os.kill(box.pid_of("belay-snapshot"), signal.SIGKILL)

@@ -88,6 +88,7 @@ def test_heir_takes_over_from_a_killed_supervisor_and_then_from_a_stopped_one(bo
 
 
 @pytest.mark.parametrize("limit, status, text", [(0, 1, "allows no more"), (5, 130, "cancelled")])
+@pytest.mark.sampled
 def test_heir_keeps_to_the_users_word(box, limit, status, text):
     box.start(1, "sleep", 1000, options=[*RECOVERING, "--max-restarts", limit, *box.hosts("a")]).finish()
     os.kill(supervisor(box), signal.SIGKILL)

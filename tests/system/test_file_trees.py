@@ -47,6 +47,7 @@ def test_whole_tree_is_that_of_an_unbroken_run(box, dice, full, nodes):
 
 
 @pytest.mark.parametrize("recovery", ["restart", "replay"])
+@pytest.mark.sampled
 def test_whole_tree_is_that_of_an_unbroken_run_under_recovery(box, dice, full, recovery):
     settings = {"env": {"TREE_SEED": str(dice.randrange(1 << 30))}}
     if recovery == "replay":

@@ -190,6 +190,7 @@ def test_old_logs_go_with_their_generations(box):
 
 
 @pytest.mark.parametrize("victims", ["ranks", "node"])
+@pytest.mark.sampled
 def test_many_files_come_and_go(box, victims):
     (box.work / "many").mkdir()
     os.chown(box.work / "many", box.uid, -1)

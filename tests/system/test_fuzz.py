@@ -19,12 +19,12 @@ TARGETS = {
     "control": ["daemon/[!m]*.c", "daemon/engine/*.c", "driver/*.c", "driver/tcp/*.c"],
     "wire": [*ENGINE, "tests/fuzz/rig.c"],
     "rings": [*ENGINE, "tests/fuzz/rig.c"],
-    "pmi": ["ckptd/streams/pmi_server.c"],
+    "pmi": ["ckptd/streams/pmi_*.c", "ckptd/files/base/map.c", "ckptd/relay/bytes.c"],
     "manifest": [],
     "image": [],
 }
 CLANG = ["clang", "-std=gnu11", "-D_GNU_SOURCE", "-g", "-O1", "-w", f"-I{SOURCE}", "-fno-sanitize-recover=all"]
-LIBRARIES = "-lev -lnuma -lsodium -ljansson -lxxhash".split()
+LIBRARIES = "-lev -lm -lnuma -lsodium -ljansson -lxxhash".split()
 
 
 @pytest.fixture(scope="module")

@@ -77,6 +77,7 @@ def test_checkpoints_and_moves_at_any_moment_change_no_byte(box, dice, full):
 
 
 @pytest.mark.parametrize("before, after", [("a", "bcd"), ("ab", "c")])
+@pytest.mark.sampled
 def test_job_that_was_saved_mid_write_gives_the_same_file_on_other_nodes(box, before, after):
     job = box.start(3, MPI, "write_ints_held_halfway", options=box.hosts(*before))
     job.wait_for_output("halfway")
@@ -117,11 +118,13 @@ def test_hints_are_read_as_people_type_them(box):
         ([], {"OMPI_MCA_fcoll_belay_priority": "0"}),
     ],
 )
+@pytest.mark.sampled
 def test_a_file_or_a_job_can_do_without_the_component(box, hints, env):
     assert passes(box, 3, "a", MPI, "every_form_moves_the_pointer", *hints, env={**COUNTS, **env}).stderr == ""
 
 
 @pytest.mark.parametrize("nodes", ["a", "ab"])
+@pytest.mark.sampled
 def test_hdf5_file_equals_stock_open_mpis(box, nodes):
     job = passes(box, 4, nodes, program("mpi_hdf5"), "ours.h5", env=COUNTS)
     assert sum(counts(job, "aggregated")) > 20 << 20

@@ -50,6 +50,7 @@ def test_recycling_goes_on_through_cut_links_new_daemons_and_restarts(box):
 
 
 @pytest.mark.parametrize("name", ["api_collectives", "api_io"])
+@pytest.mark.sampled
 def test_every_kind_of_transfer_with_one_ring(box, name):
     box.environment["BELAY_RINGS"] = "1"
     assert_passes_through_moves(box, program(name), 1, 1)

@@ -31,6 +31,12 @@ RUNS_ON = "It runs on where it was"
 ACTION = "/latest/meta-data/spot/instance-action"
 
 
+@pytest.fixture(autouse=True)
+def no_relays(box):
+    """One would stay behind, and have the job saved. test_relays.py has that."""
+    del box.environment["BELAY_FAN_OUT"]
+
+
 def migrate(box, source, target=None, **more):
     return box.belay("migrate", "job", "--from", source, *(["--to", target] if target else []), **more)
 
@@ -95,6 +101,7 @@ def go_to_and_fro(box, dice, job, rounds, hosts="ab"):
         ("mpi_tree", assert_trees_as_unbroken),
     ],
 )
+@pytest.mark.sampled
 def test_result_is_that_of_an_unbroken_run_and_so_is_a_restart_from_before_a_move(box, dice, full, name, check):
     job = box.start(4, program(name), options=box.hosts("a", "b"), env=CHECKED)
     go_to_and_fro(box, dice, job, 1, "ab")
@@ -110,6 +117,7 @@ def test_result_is_that_of_an_unbroken_run_and_so_is_a_restart_from_before_a_mov
 
 
 @pytest.mark.parametrize("mpi", ALL)
+@pytest.mark.sampled
 def test_spawned_processes_go_along(box, dice, full, mpi):
     job = box.start(2, built_for(mpi, "mpi_spawn"), "team", options=box.hosts("a", "b"))
     go_to_and_fro(box, dice, job, 30 if full else 2)

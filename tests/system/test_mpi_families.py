@@ -34,6 +34,7 @@ def assert_windows_survive_a_move(box, mpi, belay=PREFIX / "bin/belay"):
 
 
 @pytest.mark.parametrize("mpi", RELATIVES)
+@pytest.mark.sampled
 def test_scenarios_pass(box, mpi, full):
     box.write("stop")
     for scenario in SCENARIOS if full else ["send_modes", "derived_datatypes", "matched_probe_and_cancel", "threads"]:
@@ -43,6 +44,7 @@ def test_scenarios_pass(box, mpi, full):
 
 
 @pytest.mark.parametrize("mpi", RELATIVES)
+@pytest.mark.sampled
 def test_windows_survive_a_move(box, mpi):
     assert ("libbelay-ucp.so" in assert_windows_survive_a_move(box, mpi)) == (mpi == "debian-mpich")
 
@@ -80,6 +82,7 @@ def test_open_mpi_5_has_belays_collective_io(box, dice, scenario):
 
 
 @pytest.mark.parametrize("mpi", ["mpich5", "intel", "debian-mpich"])
+@pytest.mark.sampled
 def test_mpich_has_belays_collectives_and_collective_io(box, dice, mpi):
     for scenario in BLOCKING_SCENARIOS:
         passes(box, 4, "ab", built_for(mpi, "mpi_collectives"), scenario)
@@ -93,6 +96,7 @@ def test_full_disk_is_named_once_under_mpich(box):
 
 
 @pytest.mark.parametrize("ranks, nodes", [(3, "a"), (4, "ab")])
+@pytest.mark.sampled
 def test_whole_buffers_end_as_under_open_mpis_own_collectives(box, ranks, nodes):
     def digests():
         lines = [(rank, line) for rank in range(ranks) for line in (box.work / f"buffers.{rank}").open()]

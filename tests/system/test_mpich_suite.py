@@ -20,7 +20,7 @@ from mpis import ALL, RELATIVES, build_options, locked, own_launcher
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "belay/mpich-suite"
 DIRECTORIES = ("pt2pt", "datatype", "rma", "coll", "io", "spawn")
-SAMPLE_STRIDES = {"openmpi4": 31, "mpich5": 67, "openmpi5": 71}
+SAMPLE_STRIDES = {"openmpi4": 47, "mpich5": 97, "openmpi5": 101}
 TOO_LONG_FOR_THE_SAMPLE = {"allred", "bcast", "spawn_rootargs"}
 LEFT_OUT = {
     ("", "namepub"): "Belay has no name service",

@@ -45,6 +45,7 @@ def run_with_broken_links(box, cluster, job, indexes, dice):
 
 
 @pytest.mark.parametrize("links", ["sound", "cut"])
+@pytest.mark.sampled
 def test_eight_ranks_on_four_nodes_restart_on_two_on_one_and_on_four_others(box, cluster, dice, links):
     first = (0, 1, 2, 3)
     job = box.start(8, program("mpi_windows"), options=[*cluster.hosts(*first), "--stats"])

@@ -109,6 +109,7 @@ def test_heap_min_spares_copies_and_survives_a_move(box):
 
 
 @pytest.mark.parametrize("name, arguments", [("api_memory", ["churn"]), ("mpi_churn", []), ("mpi_windows", [])])
+@pytest.mark.sampled
 def test_job_moves_between_random_sets_of_nodes(box, dice, full, name, arguments):
     job, outputs = run_on(box, "ab", 4, program(name), *arguments), []
     for _ in range(40 if full else 6):

@@ -25,6 +25,7 @@ def test_scenario_passes_over_two_nodes(box, mpi, scenario):
 
 
 @pytest.mark.parametrize("mpi", NEWER)
+@pytest.mark.sampled
 def test_windows_survive_moves_between_nodes(box, mpi):
     jobs = [box.start(4, built_for(mpi, "mpi_windows"), options=[*box.hosts("a", "b"), "--stats"])]
     for nodes in ("c", "ba"):
@@ -41,6 +42,7 @@ def test_windows_survive_moves_between_nodes(box, mpi):
 
 
 @pytest.mark.parametrize("mpi", NEWER)
+@pytest.mark.sampled
 def test_ranks_are_replayed_and_rolled_back(box, mpi, dice):
     job = box.start(4, built_for(mpi, "mpi_race"), "rest", options=["--recovery", "replay", *box.hosts("a", "b")])
     job.wait_for_output("step 20\n", 4)

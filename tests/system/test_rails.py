@@ -59,6 +59,7 @@ def two_networks(box):
 
 
 @pytest.mark.parametrize("lanes", ["0", "32"])
+@pytest.mark.sampled
 def test_two_networks_share_the_traffic_and_either_does_for_both(box, two_networks, lanes):
     def networks():
         owners = box.pids_of("belayd") if lanes == "0" else box.pids_of("mpi_churn")

@@ -38,7 +38,8 @@ def test_hosts_that_cannot_start_each_other_are_all_started_from_the_first(box):
     finish_race(box, job, 6)
 
 
-@pytest.mark.parametrize("fault", ["killed", "frozen", "stalled"])
+@pytest.mark.parametrize("fault", ["stalled", "killed", "frozen"])
+@pytest.mark.sampled
 def test_lost_relay_costs_only_its_own_host(box, fault):
     job = start_race(box, 6, *RESTART, *box.hosts(*"abcdef"), "--spare", "x,y,z", "--node-timeout", "4s")
     box.belay("checkpoint", "job")
@@ -80,7 +81,7 @@ def test_many_keys_are_fetched_in_pages_also_after_a_move_and_a_restart(box):
     job = box.start(6, "/usr/bin/python3", script, options=box.hosts(*"abcdef"))
     job.wait_for_output("answered")
     for count, (source, target) in enumerate(["ex", "ay"], 2):
-        migrate(box, source, target)
+        assert ("One of its relays" in migrate(box, source, target).stdout) == (source == "a")
         box.write("ask")
         job.wait_for_output("answered", count)
     box.belay("checkpoint", "job", "--stop")

@@ -95,6 +95,7 @@ def test_damaged_checkpoint_gives_way_to_the_one_before(box):
 
 
 @pytest.mark.parametrize("recovery", ["restart", "replay"])
+@pytest.mark.sampled
 def test_lost_node_is_replaced_by_a_spare_and_then_by_those_that_remain(box, recovery):
     options = ["--recovery", recovery, *box.hosts("a", "b"), "--spare", "c", "--node-timeout", "2s"]
     job = start_race(box, 4, *options)

@@ -132,6 +132,7 @@ def test_margin_comes_from_a_measured_checkpoint(box, slurm, full):
 
 
 @pytest.mark.parametrize("partition", ["usual", "graceful"])
+@pytest.mark.sampled
 def test_preempted_job_is_saved_and_requeued(box, slurm, partition):
     """With a grace time Slurm signals the steps alone; with none, all processes at once."""
     job = race(box, slurm, f"--partition={partition}")

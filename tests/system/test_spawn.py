@@ -26,6 +26,7 @@ def workers(box):
 
 
 @pytest.mark.parametrize("mpi", ALL)
+@pytest.mark.sampled
 def test_job_that_spawns_is_saved_moved_and_restarted_whole(box, dice, full, mpi):
     job = box.start(2, built_for(mpi, "mpi_spawn"), "team", options=box.hosts("a", "b"))
     for _ in range(30 if full else 2):

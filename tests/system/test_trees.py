@@ -77,6 +77,7 @@ def test_sigterm_to_every_process_of_a_tree_saves_it(box):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.sampled
 def test_pythons_pools_and_subprocesses_go_on(box, dice, method):
     box.write("pools.py", (SOURCE / "tests/system/real/pools.py").read_text())
     job = box.start(2, "python3", "pools.py", method)
@@ -93,6 +94,7 @@ def test_pythons_pools_and_subprocesses_go_on(box, dice, method):
 
 
 @pytest.mark.parametrize("nodes", ["", "ab"], ids=["one node", "two nodes"])
+@pytest.mark.sampled
 def test_family_of_processes_gives_the_unbroken_result(box, dice, full, nodes):
     settings = {"env": {"FAMILY_SEED": str(dice.randrange(1 << 30))}}
     job, outputs = box.start(3, program("mpi_family"), options=box.hosts(*nodes) if nodes else [], **settings), []

@@ -41,6 +41,7 @@ def test_it_is_refused_by_name_and_the_job_runs_on(box, scenario):
 
 
 @pytest.mark.parametrize("scenario", SEEN_FROM_OUTSIDE)
+@pytest.mark.sampled
 def test_it_is_said_before_a_checkpoint_is_asked_for_and_stays_in_status(box, scenario):
     job, cause = box.start(2, program("unsavable"), scenario), UNSAVABLE[scenario].split(" has ")[1]
     wait_until(lambda: "every checkpoint will be refused" in job.stderr, "a warning")

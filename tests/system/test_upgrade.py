@@ -58,6 +58,7 @@ def test_daemons_killed_at_start_up_and_in_checkpoints_lose_nothing(box, dice, f
 
 
 @pytest.mark.parametrize("occasion", ["start", "restart", "return"])
+@pytest.mark.sampled
 def test_daemon_replaced_before_each_step_of_attaching_loses_nothing(box, occasion):
     hosts = box.hosts("a", "b")
     armed, stalled = box.work / "armed", box.work / "stalled"
