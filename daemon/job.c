@@ -335,6 +335,8 @@ void rank_lose(struct job *job, uint32_t index)
 
 void rank_leave(struct job *job, uint32_t index, const char *offence)
 {
+    if (job_has_left(job))
+        forget_process(job, job_rank(job, index));
     if (rank_phase(job, index) == RANK_GONE || job_has_left(job))
         return;
     struct reason farewell;

@@ -39,6 +39,7 @@ struct task {
     struct tracked *process;
     int (*run)(struct task *task);
     int socket; /* on which the process waits, or -1 */
+    bool is_let_go;
     uint64_t ranges, range_count, estimate;
     pthread_t thread;
     bool has_thread;
@@ -100,11 +101,18 @@ static struct task *add_task(struct tracked *process, int socket)
     return own.tasks = task;
 }
 
-static void release(struct task *task)
+static void let_go(struct task *task)
 {
-    if (task->socket >= 0)
+    if (task->socket >= 0 && !task->is_let_go)
         tree_send(task->socket, &(struct tree_message){TREE_REPLY, task->error,
                                                        .id = (uint64_t)task->process->pid, .why = task->why});
+    task->is_let_go = true;
+}
+
+/* Only on the loop's thread, since libev may still act on a number that has been closed. */
+static void release(struct task *task)
+{
+    let_go(task);
     close_fd(&task->socket);
 }
 
@@ -143,6 +151,8 @@ static bool join_all(void)
         if (task->has_thread && is_done)
             pthread_join(task->thread, NULL);
         task->has_thread &= !is_done;
+        if (is_done && task->is_let_go)
+            release(task);
         are_over &= is_done;
     }
     return are_over;
@@ -200,7 +210,7 @@ static int capture(struct task *task)
             : !own.storing.is_paused && process->view.unknown_bytes > tracked_buffer_max(process))
         has_overflowed = true;
     process->is_captured = task->error == 0;
-    release(task);
+    let_go(task);
     return task->error;
 }
 

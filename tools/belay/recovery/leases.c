@@ -11,6 +11,7 @@
 static pthread_t thread;
 static _Atomic uint32_t stop;
 static bool is_renewing;
+static int64_t interval;
 
 void leases_renew(void)
 {
@@ -20,7 +21,6 @@ void leases_renew(void)
 
 static void *renew(void *unused)
 {
-    int64_t interval = launch_lease_ms(start.launch) * MILLISECOND / LEASE_RENEWALS;
     while (futex_wait(&stop, false, interval), !stop)
         leases_renew();
     return unused;
@@ -31,8 +31,9 @@ void leases_begin(void)
     sigset_t all, before;
     sigfillset(&all);
     stop = false;
+    interval = launch_lease_ms(start.launch) * MILLISECOND / LEASE_RENEWALS;
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    is_renewing = launch_lease_ms(start.launch) > 0 && pthread_create(&thread, NULL, renew, NULL) == 0;
+    is_renewing = interval > 0 && pthread_create(&thread, NULL, renew, NULL) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
