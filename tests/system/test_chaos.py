@@ -115,7 +115,7 @@ class Chaos:
     def choose_fault(self):
         """Returns its name, its node, and a function that strikes at once."""
         node = self.dice.choice(self.busy_nodes())
-        there = processes_on(self.box, node)
+        there = {pid: name for pid, name in processes_on(self.box, node).items() if name != "belay"}  # a request
         names = ("mpi_", "belay-ckptd", "belayd")
         groups = {name: [pid for pid in there if there[pid].startswith(name)] for name in names}
         ranks = [pid for pid in groups.pop("mpi_") if parent_of(pid) in groups["belay-ckptd"]]
