@@ -43,13 +43,15 @@ def test_hosts_that_cannot_start_each_other_are_all_started_from_the_first(box):
 def test_lost_relay_costs_only_its_own_host(box, fault):
     job = start_race(box, 6, *RESTART, *box.hosts(*"abcdef"), "--spare", "x,y,z", "--node-timeout", "4s")
     box.belay("checkpoint", "job")
-    relay, below = relay_on(box, "d"), box.pid_on("e", "belay-ckptd")
+    relay = relay_on(box, "d")
+    leased = {pid for node in "def" for pid, name in processes_on(box, node).items() if name == "belay-ckptd"} - {relay}
     if fault == "killed":
         kill_node(box, "d")
     else:
         os.kill(relay, signal.SIGSTOP)
-    if fault == "stalled":
-        wait_until(lambda: not read_proc(below, "cmdline"), "the lease below it to end")
+    if fault == "stalled":  # a host whose own lease had outlasted the stall would be kept
+        assert len(leased) == 3
+        wait_until(lambda: not any(read_proc(pid, "cmdline") for pid in leased), "the leases that it carries to end")
         signal_all([relay], signal.SIGCONT)
     wait_for_notice(job, ROLLED_BACK)
     wait_for_new_steps(job)
