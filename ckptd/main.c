@@ -24,6 +24,7 @@
 #include "ckptd/save/checkpoint.h"
 #include "ckptd/save/memory_check.h"
 #include "ckptd/save/outlook.h"
+#include "ckptd/save/requests.h"
 #include "ckptd/save/unsavable_warning.h"
 #include "ckptd/store/local_copies.h"
 #include "ckptd/store/store.h"
@@ -200,7 +201,7 @@ static void on_daemon_back(void)
     for (uint32_t rank = job.first_rank; rank < job.end_rank; rank++)
         ranks_tell_daemon(rank);
     outlook_tell_daemon();
-    checkpoint_ask_again();
+    requests_ask_again();
 }
 
 static void on_daemon_lost(const char *text)

@@ -55,7 +55,7 @@ static int check_attach(const struct client *client, const struct job *job,
         return fail(why, -EBUSY,
                     "rank %u of job \"%s\" has attached before, as pid %d; a rank is one process", index,
                     job->description.name, job->coordinator.ranks[index].pid);
-    if (job_rank(job, index)->admitted != (client->role == ROLE_ADMITTED ? client : NULL))
+    if (rank->admitted != (client->role == ROLE_ADMITTED ? client : NULL))
         return fail(why, -EPERM, "this process has not joined the job as rank %u", index);
     return 0;
 }
@@ -65,25 +65,26 @@ void on_attach(struct client *client, struct control_message *message)
     struct reason why;
     struct job *job = job_named_by(client, message, &why);
     uint32_t index = message->rank;
+    struct rank *rank = job ? job_rank(job, index) : NULL;
     /* A successor may be here before the end of its predecessor's connection has been read. */
-    if (job && job_rank(job, index)->events && job_rank(job, index)->journal >= 0 &&
-        kill(job_rank(job, index)->events->credentials.pid, 0) < 0 && errno == ESRCH)
+    if (job && rank->events && rank->journal >= 0 && kill(rank->events->credentials.pid, 0) < 0 &&
+        errno == ESRCH)
         rank_lose(job, index);
     int error = job ? check_attach(client, job, message, &why) : -ENOENT;
-    if (error == 0 && index >= job->description.size && !job_rank(job, index)->is_charged) {
-        error = user_charge(client->user, LIMIT_ENDPOINTS, 1,
-                            job_rank(job, index)->is_away && job_is_above_limits(job), &why);
-        job_rank(job, index)->is_charged = error == 0;
+    if (error == 0 && index >= job->description.size && !rank->is_charged) {
+        error =
+            user_charge(client->user, LIMIT_ENDPOINTS, 1, rank->is_away && job_is_above_limits(job), &why);
+        rank->is_charged = error == 0;
     }
-    if (error == 0 && !job_rank(job, index)->is_down)
-        error = take_inbox(job_rank(job, index), message, &why);
+    if (error == 0 && !rank->is_down)
+        error = take_inbox(rank, message, &why);
     if (error < 0) {
         client_reply(client, error, why.text);
         return;
     }
     join(client, job, index, ROLE_RANK);
-    job_rank(job, index)->events = client;
-    job_rank(job, index)->admitted = NULL;
+    rank->events = client;
+    rank->admitted = NULL;
     if (job->ranks_to_restore > 0)
         guests_skip(job, message->attach.guests_met);
     job->coordinator.ranks[index].pid = client->credentials.pid;
@@ -100,11 +101,11 @@ void on_attach(struct client *client, struct control_message *message)
                                               job->coordinator.end_rank - job->coordinator.first_rank};
     reply.welcome.job_flags = job->description.flags | (guests_may_be_spawned(job) ? JOB_MAY_SPAWN : 0);
     reply.welcome.host_pid = job->host->credentials.pid;
-    if (job_rank(job, index)->is_down) {
-        control_add_fd(&reply, job_rank(job, index)->inbox);
-        control_add_fd(&reply, job_rank(job, index)->kick);
+    if (rank->is_down) {
+        control_add_fd(&reply, rank->inbox);
+        control_add_fd(&reply, rank->kick);
     }
-    job_rank(job, index)->is_down = false;
+    rank->is_down = false;
     client_send(client, &reply);
     endings_tell_newcomer(job, client);
     rank_announce_arrival(job, index);

@@ -182,8 +182,6 @@ int carrier_reap_child(pid_t *pid, int64_t deadline)
 void carrier_reap(struct branch *branch, int64_t deadline)
 {
     struct carrier *carrier = branch->carrier;
-    branch->is_open = false;
-    branch->is_closed = true;
     if (!carrier)
         return;
     close_socket(carrier);

@@ -95,11 +95,22 @@ static bool needs_shared(enum channel_type type)
            type == CHANNEL_MOVE_PLAN;
 }
 
-static void hang_up(struct branch *branch)
+static void close_branch(struct branch *branch)
 {
     branch->is_open = false;
     branch->is_closed = true;
+}
+
+static void hang_up(struct branch *branch)
+{
+    close_branch(branch);
     carrier_hang_up(branch, 0);
+}
+
+void router_reap(struct branch *branch, int64_t deadline)
+{
+    close_branch(branch);
+    carrier_reap(branch, deadline);
 }
 
 static void pass_to_one(struct router *router, const struct channel_frame *frame)
@@ -186,8 +197,7 @@ void router_on_input(struct branch *branch)
 
 void router_on_closed(struct branch *branch, struct channel_closed closed)
 {
-    branch->is_open = false;
-    branch->is_closed = true;
+    close_branch(branch);
     closed.end = branch->end;
     branch->router->pass_up(branch->router, &(struct channel_frame){CHANNEL_CLOSED, 0, sizeof(closed),
                                                                     (char *)&closed, branch->first});

@@ -49,11 +49,13 @@ void router_add_range(struct router *router, uint32_t first, uint32_t end, uint3
 /* Makes a whole one, on CHANNEL_RELAY. */
 void router_init_relay(struct router *router, const struct channel_relay *order,
                        void (*pass_up)(struct router *, const struct channel_frame *));
-/* Its carriers have been reaped. */
+/* Its branches have been reaped. */
 void router_free(struct router *router);
 
 /* NULL if the line is not below it. */
 struct branch *router_find(const struct router *router, uint32_t line);
+/* Closes it, and waits for its process, which is killed at the deadline. Nothing is passed up. */
+void router_reap(struct branch *branch, int64_t deadline);
 /* Makes a single line that has closed ready for another CHANNEL_CALL. */
 void router_reuse(struct branch *branch);
 

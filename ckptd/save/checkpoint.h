@@ -19,5 +19,3 @@ void checkpoint_end_move(void);
 bool checkpoint_is_busy(void);
 /* The checkpoint under way is lost with the daemon. */
 void checkpoint_forget_daemon(void);
-/* For the next: a job that was to stop still is. */
-void checkpoint_ask_again(void);

@@ -108,6 +108,15 @@ ssize_t store_list(const char *directory, uint32_t **generations, struct reason 
     return list(directory, COMMITTED, generations, why);
 }
 
+int64_t store_newest(const char *directory, struct reason *why)
+{
+    uint32_t *generations = NULL;
+    ssize_t count = store_list(directory, &generations, why);
+    int64_t newest = count > 0 ? generations[count - 1] : count;
+    free(generations);
+    return newest;
+}
+
 bool store_has_lost_manifests(const char *directory)
 {
     uint32_t *generations;

@@ -35,6 +35,8 @@ int store_sync_directory(const char *path, struct reason *why);
 /* Gives the generations that have a manifest, oldest first. Returns their number. The caller frees the array.
  */
 ssize_t store_list(const char *directory, uint32_t **generations, struct reason *why);
+/* Returns the last of those, 0 if there is none, or a negative errno. */
+int64_t store_newest(const char *directory, struct reason *why);
 
 /* For a directory in which that finds none: whether there is one past the first, which only a commit leads
  * to. */

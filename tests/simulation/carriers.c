@@ -305,8 +305,6 @@ void carrier_hang_up(struct branch *branch, int64_t patience)
 void carrier_reap(struct branch *branch, int64_t deadline)
 {
     struct carrier *carrier = branch->carrier;
-    branch->is_open = false;
-    branch->is_closed = true;
     if (!carrier)
         return;
     forget(carrier);

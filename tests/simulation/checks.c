@@ -1,6 +1,8 @@
 #include "tests/simulation/checks.h"
 
 #include "ckptd/store/packs.h"
+#include "ckptd/store/part.h"
+#include "ckptd/store/recipes.h"
 
 #include <stdio.h>
 
@@ -32,8 +34,7 @@ void checks_make_parts(const struct ckptd *ckptd, struct manifest_part parts[PAR
     const struct layout_node *self = &ckptd->job->layout->nodes[ckptd->node];
     for (uint32_t i = 0; i < PARTS_EACH; i++)
         parts[i] = (struct manifest_part){.bytes = draw(GIB)};
-    snprintf(parts[0].name, PART_NAME_MAX, "ranks-%u-%u.recipes", self->first_rank,
-             self->first_rank + self->rank_count - 1);
+    part_name(parts[0].name, RECIPES_SUFFIX, self->first_rank, self->first_rank + self->rank_count);
     stamp(parts[0].checksum, ckptd->job, ckptd->attempt.number);
     pack_name(parts[1].name, (struct pack_id){ckptd->attempt.generation, self->first_rank});
     pack_name(parts[2].name, (struct pack_id){1, self->first_rank});

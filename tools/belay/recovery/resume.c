@@ -60,11 +60,9 @@ int resume_decide(struct launch *launch, struct reason *why)
         return strcmp(finished, launch->manifest.arguments_checksum) == 0
                    ? RESUME_FINISHED
                    : refuse_change(launch, "another job, which has finished", why);
-    uint32_t *generations;
-    ssize_t count = store_list(launch->directory, &generations, why);
-    free(generations);
-    if (count != 0)
-        return count < 0 ? (int)count : carry_on(launch, why);
+    int64_t newest = store_newest(launch->directory, why);
+    if (newest != 0)
+        return newest < 0 ? (int)newest : carry_on(launch, why);
     if (store_has_lost_manifests(launch->directory))
         return fail(
             why, -EBADMSG,

@@ -77,17 +77,14 @@ void take_over_await(struct launch *launch)
 /* A user who has restarted from an older generation does not want the newer ones back. */
 static int choose_generation(struct launch *launch, struct reason *why)
 {
-    uint32_t *generations = NULL;
-    ssize_t count = store_list(launch->directory, &generations, why);
-    uint32_t newest = count > 0 ? generations[count - 1] : 0;
-    free(generations);
+    int64_t newest = store_newest(launch->directory, why);
+    if (newest < 0)
+        return (int)newest;
     bool is_as_it_began = newest == will->newest_generation;
     launch->is_forced = will->is_forced && is_as_it_began;
     newest = is_as_it_began ? will->job.generation : newest;
     store_trust_only_own_files();
-    int error = count < 0    ? (int)count
-                : newest > 0 ? rollback_choose_generation(launch, 0, newest + 1, why)
-                             : 0;
+    int error = newest > 0 ? rollback_choose_generation(launch, 0, (uint32_t)newest + 1, why) : 0;
     launch->manifest.job.epoch = will->job.epoch + 1;
     return error;
 }

@@ -117,14 +117,12 @@ static int take_up_beginning(struct launch *launch, struct reason *why)
 
 int directory_claim(struct launch *launch, struct reason *why)
 {
-    uint32_t *generations = NULL;
-    ssize_t result = directory_lock(launch, why);
-    if (result >= 0 && (result = store_list(launch->directory, &generations, why)) > 0)
+    int64_t result = directory_lock(launch, why);
+    if (result >= 0 && (result = store_newest(launch->directory, why)) > 0)
         result =
             fail(why, -EEXIST,
                  "%s holds another run's checkpoints; `belay restart` it, remove it, or give another --dir",
                  job_directory_name(launch->directory));
-    free(generations);
     if (result == 0 && (result = directory_clear_finished(launch, why)) == 0)
         result = take_up_beginning(launch, why);
     if (result < 0)
@@ -160,11 +158,9 @@ static bool remove_if_unused(const struct launch *launch)
 
 int directory_leave(const struct launch *launch, int status, bool may_begin_again, struct reason *why)
 {
-    uint32_t *generations = NULL;
     if (launch->lock < 0 || is_rehearsal())
         return 0;
-    bool has_none = store_list(launch->directory, &generations, why) == 0;
-    free(generations);
+    bool has_none = store_newest(launch->directory, why) == 0;
     if (has_none && !(launch->resumes && may_begin_again)) {
         undo_prune(launch->directory, UNDO_ALL);
         push_mark(launch, MARK_BEGINNING, why);

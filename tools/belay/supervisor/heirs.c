@@ -4,6 +4,7 @@
 #include "ckptd/store/store.h"
 #include "proto/base/clock.h"
 #include "proto/base/io.h"
+#include "proto/launch/lease.h"
 #include "tools/belay/cli.h"
 #include "tools/belay/query/detached.h"
 
@@ -14,8 +15,7 @@
 
 #define HEIRS 2
 #define FENCE_SLACK (3 * SECOND) /* for the heartbeat, which comes once a second */
-#define MARGIN_DIVISOR 8
-#define PATIENCE_SLACK_S 30 /* for taking the lock */
+#define PATIENCE_SLACK_S 30      /* for taking the lock */
 
 static bool has_heirs;
 static struct will will;
@@ -46,8 +46,7 @@ int64_t heirs_fence(uint32_t lease_ms)
 
 int64_t heirs_wait(uint32_t lease_ms)
 {
-    int64_t both = heirs_fence(lease_ms) + lease_ms * MILLISECOND;
-    return both + both / MARGIN_DIVISOR;
+    return lease_wait(heirs_fence(lease_ms) + lease_ms * MILLISECOND);
 }
 
 int heirs_patience_s(const struct launch *launch)
@@ -89,12 +88,10 @@ int heirs_update_will(const struct launch *launch, enum will_news news, struct r
     if (!has_heirs)
         return 0;
     if (news == WILL_NEW_START) {
-        uint32_t *generations = NULL;
-        ssize_t count = store_list(launch->directory, &generations, why);
-        will.newest_generation = count > 0 ? generations[count - 1] : 0;
-        free(generations);
-        if (count < 0)
-            return (int)count;
+        int64_t newest = store_newest(launch->directory, why);
+        if (newest < 0)
+            return (int)newest;
+        will.newest_generation = (uint32_t)newest;
         will.term++;
         will.recoveries = launch->recoveries;
         will.job = launch->manifest.job;

@@ -118,7 +118,7 @@ uint32_t lines_add(void)
     lines.list[number] = (struct line){NO_LINE, .end = number + 1};
     if (number == line_count)
         router_add(&router, number, ++line_count);
-    carrier_reap(router_find(&router, number), 0);
+    router_reap(router_find(&router, number), 0);
     router_reuse(router_find(&router, number));
     return number;
 }
@@ -186,7 +186,7 @@ void line_reap(uint32_t number, int64_t deadline)
 {
     struct line *line = &lines.list[number];
     if (line->parent == NO_LINE && !line->relay_host)
-        carrier_reap(router_find(&router, number), deadline);
+        router_reap(router_find(&router, number), deadline);
     else if (!line->is_closed && deadline == 0)
         line_send(number, CHANNEL_HANG_UP, 0, NULL, 0);
     line->is_closed = true;
@@ -200,13 +200,13 @@ void lines_reap_relays(int64_t deadline)
             line_send(line, CHANNEL_CUT, 0, NULL, 0);
     for (struct branch *branch = router.branches; branch < router.branches + router.count; branch++)
         if (branch->is_relay)
-            carrier_reap(branch, deadline);
+            router_reap(branch, deadline);
 }
 
 void lines_reset(void)
 {
     for (struct branch *branch = router.branches; branch < router.branches + router.count; branch++)
-        carrier_reap(branch, 0);
+        router_reap(branch, 0);
     router_free(&router);
     for (uint32_t line = 0; line < line_count; line++)
         free(lines.list[line].relay_host);

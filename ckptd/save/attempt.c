@@ -1,0 +1,31 @@
+#include "ckptd/save/attempt.h"
+
+#include "ckptd/daemon_link.h"
+#include "ckptd/job.h"
+#include "proto/base/clock.h"
+
+struct attempt attempt;
+
+void attempt_answer(enum control_type type, int error, const char *text)
+{
+    struct control_message message;
+    control_init(&message, type);
+    message.attempt = attempt.number;
+    message.checkpoint.generation = attempt.generation;
+    message.checkpoint.is_paused = attempt.is_paused;
+    message.checkpoint.stays = attempt.moves && !attempt.leaves;
+    control_set_error(&message, error, text);
+    tell_daemon(&message);
+}
+
+bool attempt_saves_launch_state(void)
+{
+    return job.first_rank == 0 || attempt.leaves;
+}
+
+int64_t attempt_cpu_time(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+    return timespec_to_ns(time);
+}
