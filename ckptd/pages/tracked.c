@@ -99,7 +99,8 @@ static uint64_t make_buffer(struct tracked *process, uint64_t bytes)
         process->buffer = mmap(NULL, process->buffer_capacity, PROT_READ | PROT_WRITE,
                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         process->buffer_capacity *= process->buffer != MAP_FAILED;
-        madvise(process->buffer, process->buffer_capacity, MADV_HUGEPAGE);
+        /* Not at its start, or the smallest process would cost a huge page. */
+        madvise(process->buffer + HUGE_PAGE_BYTES, process->buffer_capacity - HUGE_PAGE_BYTES, MADV_HUGEPAGE);
         madvise(process->buffer, process->buffer_capacity, MADV_DONTFORK);
     }
     return min_u64(bytes, process->buffer_capacity);
