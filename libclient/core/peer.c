@@ -92,4 +92,5 @@ void peers_forget_rings(void)
         peer->heat = 0;
     }
     shelf_forget_positions();
+    ring_pages_forget();
 }

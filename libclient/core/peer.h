@@ -4,6 +4,7 @@
 
 #include "libclient/core/copy.h"
 #include "libclient/core/link.h"
+#include "libclient/core/ring_pages.h"
 
 /* The receiver's invitation to share a copy. */
 struct help {
@@ -53,6 +54,7 @@ struct peer {
     uint32_t one_sided_pending;
     uint32_t puts_offered; /* that it has yet to fetch: other one-sided requests must not pass them */
     uint64_t staged_bytes;
+    struct ring_pages pages; /* of its ring, on this node */
     struct list all;
 };
 

@@ -3,6 +3,7 @@
 #include "libclient/core/lanes.h"
 #include "libclient/core/layer.h"
 #include "libclient/core/queues.h"
+#include "libclient/core/ring_pages.h"
 #include "libclient/core/transient.h"
 #include "proto/base/futex.h"
 #include "proto/control/address.h"
@@ -134,6 +135,7 @@ static int show_inbox(int events, struct reason *why)
     core.node = message.welcome.node;
     core.node_ranks = message.welcome.ranks;
     core.inbox->relayed_max = core.rings_max = flags & JOB_RECYCLES ? core.rings_wanted : 0;
+    ring_pages_set_limit(flags & JOB_LOGGED, flags & JOB_SPREAD);
     core.crowded = flags & JOB_CROWDED || core.is_spawned; /* nobody has counted those */
     core.node_is_full = flags & JOB_FULL;
     /* Under Yama, this lets ckptd's other children attach. Without Yama it fails and is not needed. */

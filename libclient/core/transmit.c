@@ -19,6 +19,8 @@ void transmit_ring_doorbell(struct peer *peer)
         return;
     segment_ring_doorbell(peer->link->inbox, peer->out_index);
     link_wake(peer->link);
+    if (!peer->link->path->is_remote)
+        ring_pages_count(peer);
 }
 
 static bool owes_answers(struct peer *peer)
@@ -43,6 +45,7 @@ bool transmit_connect(struct peer *peer)
         if (!ring)
             return false;
         peer_name_ring(peer, ring);
+        ring_pages_adopt(peer);
     }
     if (core.sequencer)
         core.sequencer->on_ring_out(peer);

@@ -30,6 +30,17 @@ def test_messages_of_all_lengths_arrive_and_queues_stay_small(box, rings, lanes)
     assert job.stdout.endswith("passed\n") and counters["relayed_bytes"] > 0
 
 
+def test_rings_within_a_node_give_their_pages_back(box):
+    """Full rings would take 80 KiB for each peer. What is left is their headers, and up to 32 that are polled."""
+    ranks = 96
+    job = box.start(ranks, PEERS, 0, 16000, env={"BELAY_RINGS": "1"})
+    job.wait_for_output("round 40\n")
+    mean = sum(sum(queue_bytes(pid)) for pid in box.pids_of("api_peers")) / ranks
+    box.write("stop")
+    assert job.finish().stdout.endswith("passed\n")
+    assert mean <= (384 << 10) + ranks * 8192 + 32 * RING_BYTES
+
+
 def test_recycling_goes_on_through_cut_links_new_daemons_and_restarts(box):
     hosts = box.hosts(*"abcd")
     job = box.start(24, PEERS, 0, 40000, options=hosts, env={"BELAY_RINGS": "1"})
