@@ -22,7 +22,7 @@ const struct row own_rows[] = {
      .help = "the number of ranks (default: one for each slot, or else each core)"},
     {"--name", "JOB", OF_RUN, read_text, AT(given.name), .help = "its name (default: PROGRAM-PID)"},
     {"--dir", "DIR", OF_RUN, read_text, AT(given.directory),
-     .help = "where its checkpoints go (default: JOB.belay)"},
+     .help = "where its checkpoints go: a directory, or s3://BUCKET/PREFIX (default: JOB.belay)"},
     {"--resume", NULL, OF_RUN, read_flag, AT(resumes),
      .help = "carry on from the checkpoint in that directory, or start if there is none"},
     {"--detach", NULL, OF_RUN | OF_RESTART, read_flag, AT(is_detached),
@@ -87,7 +87,7 @@ const struct row own_rows[] = {
      .help = "when a rank or node dies: none (the default) ends the job; restart rolls it back to\n"
              "its last checkpoint; replay brings the dead rank back alone, or else rolls back"},
     {"--margin", "TIME", BOTH, read_time, AT(margin_ms), 1, MANIFEST_EVERY_MS_MAX,
-     "under Slurm, stop at a checkpoint this long before the time limit\n"
+     "in an allocation, stop at a checkpoint this long before the time limit\n"
      "(default: twice the longest checkpoint so far, and 30s)"},
     {"--spare", "A,B", BOTH, read_hosts, AT(spares),
      .help = "hosts to take the place of lost or drained ones"},
