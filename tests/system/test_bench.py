@@ -47,7 +47,7 @@ def test_io(box, long_part):
 
 def test_checkpoints(box, long_part):
     (part,) = bench(box, "checkpoints")["checkpoints"]
-    assert len(part["points"]) == 13 and all(point["value"] != 0 for point in part["points"])
+    assert len(part["points"]) == 15 and all(point["value"] != 0 for point in part["points"])
     assert os.listdir(box.temporary) == []
 
 

@@ -105,8 +105,9 @@ class Chaos:
 
     def await_phase(self, node, request):
         wanted, phase = self.dice.randrange(2, len(PHASES)), 0
-        while phase < wanted and request.popen.poll() is None:
-            phase = self.phase_on(node)
+        with contextlib.suppress(FileNotFoundError, ConnectionError):  # a host that a move has left, or a late effect
+            while phase < wanted and request.popen.poll() is None:
+                phase = self.phase_on(node)
         return PHASES[phase]
 
     def busy_nodes(self):
