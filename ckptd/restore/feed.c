@@ -18,12 +18,9 @@
 #include <unistd.h>
 
 #define THREADS_MAX 16
-#define PIPE_BYTES MIB
 /* The pipe takes the ring's pages themselves. By the time that one is used again, more than the pipe holds
  * has followed it. */
-#define RING_BYTES (PIPE_BYTES + 2 * CHUNK_BYTES_MAX)
-/* Of the 64 MiB that a user's pipes may usually take. The ranks' own must find room when they come back. */
-#define ALL_PIPES_BYTES (16 * MIB)
+#define RING_BYTES (WIDE_PIPE_BYTES + 2 * CHUNK_BYTES_MAX)
 #define LOOK_EVERY (200 * MICROSECOND)
 
 static struct {
@@ -71,8 +68,7 @@ int feed_open(size_t index, struct reason *why)
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return fail_errno(why, "cannot make a pipe for the image of rank %u", feed.recipes->list[index].rank);
-    if (feed.recipes->count * PIPE_BYTES <= ALL_PIPES_BYTES)
-        fcntl(ends[1], F_SETPIPE_SZ, PIPE_BYTES); /* only faster */
+    widen_pipe(ends[1], feed.recipes->count);
     feed.pipes[index] = ends[1];
     return ends[0];
 }

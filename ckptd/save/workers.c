@@ -86,6 +86,7 @@ static void start_worker(uint32_t index, int pipe)
     struct worker *worker = &attempt.workers[index];
     worker->sink = &attempt.deposit.sinks[index];
     worker->sink->pipe = pipe;
+    widen_pipe(pipe, attempt.deposit.sink_count);
     worker->finished = false;
     if (pthread_create(&worker->thread, NULL, attempt.is_flushing_first ? flush_first : work, worker) != 0) {
         close_fd(&pipe);

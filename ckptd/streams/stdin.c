@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define PIPE_BYTES_MAX MIB /* the most that the rank can make of its pipe without privileges */
@@ -21,8 +22,16 @@ static ev_io writer;
 static bool ended;
 static bool is_rewinding;
 static uint64_t received, received_at_cut, received_at_commit;
+/* Before `pending_start` lies at least what is unread in the pipe. */
 static size_t pending_start, pending_end;
 static char pending[2 * PIPE_BYTES_MAX];
+
+static size_t unread_bytes(void)
+{
+    int count = 0;
+    ioctl(read_end, FIONREAD, &count);
+    return (size_t)count;
+}
 
 static void on_writable(struct ev_loop *loop, ev_io *watcher, int events)
 {
@@ -31,7 +40,9 @@ static void on_writable(struct ev_loop *loop, ev_io *watcher, int events)
     pending_start += written > 0 ? (size_t)written : 0;
     if (pending_start < pending_end)
         return;
-    pending_start = pending_end = 0;
+    size_t kept = min_u64(min_u64(unread_bytes(), pending_start), PIPE_BYTES_MAX);
+    memmove(pending, pending + pending_start - kept, kept);
+    pending_start = pending_end = kept;
     ev_io_stop(loop, watcher);
     if (ended)
         close_fd(&write_end);
@@ -105,15 +116,12 @@ void stdin_on_rewound(void)
 
 int stdin_save(FILE *state)
 {
-    static char unread[PIPE_BYTES_MAX];
-    ssize_t length = read_end < 0 ? 0 : peek_pipe(read_end, unread, sizeof(unread));
-    if (length < 0)
-        return (int)length;
-    struct saved_input saved = {(uint32_t)((size_t)length + pending_end - pending_start),
-                                ended || job.stdin_is_file};
+    size_t unread = unread_bytes();
+    if (unread > pending_start)
+        return -EFBIG;
+    struct saved_input saved = {(uint32_t)(unread + pending_end - pending_start), ended || job.stdin_is_file};
     fwrite(&saved, sizeof(saved), 1, state);
-    fwrite(unread, 1, (size_t)length, state);
-    fwrite(pending + pending_start, 1, pending_end - pending_start, state);
+    fwrite(pending + pending_start - unread, 1, saved.length, state);
     return 0;
 }
 

@@ -21,7 +21,6 @@
 #define WINDOW_PAGES 512
 #define WINDOW_BYTES (WINDOW_PAGES * PAGE_BYTES)
 #define RELEASE_MIN (4 * MIB) /* smaller regions may hold what the child itself needs */
-#define PIPE_BYTES MIB
 #define PAGE_PRESENT (1ULL << 63)
 #define PAGE_SWAPPED (1ULL << 62)
 #define PAGE_GUARD (1ULL << 58)
@@ -228,8 +227,6 @@ int snapshot_take(struct draft *draft, const struct image_header *header, const 
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return fail_errno(draft->why, "cannot make a pipe for its image");
-    fcntl(ends[1], F_SETPIPE_SZ,
-          PIPE_BYTES); /* only faster: it fails once the user's share of pipe memory is spent */
     writer->header = *header;
     writer->header.prologue_bytes = draft->prologue_bytes;
     writer->draft = *draft;

@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #define FDS_FOR_A_WALK 8
+#define USUAL_PIPE_BYTES (64 * KIB)
+#define ALL_WIDE_PIPES_BYTES (16 * MIB) /* before the kernel rounds each up to a power of two */
 
 ssize_t read_fully(int fd, void *buffer, size_t length)
 {
@@ -71,21 +73,11 @@ void close_fd(int *fd)
     *fd = -1;
 }
 
-ssize_t peek_pipe(int read_end, void *buffer, size_t capacity)
+void widen_pipe(int fd, size_t count)
 {
-    int copy[2];
-    if (pipe2(copy, O_CLOEXEC) < 0)
-        return -errno;
-    ssize_t length = -1;
-    if (fcntl(copy[1], F_SETPIPE_SZ, fcntl(read_end, F_GETPIPE_SZ)) >= 0)
-        length = tee(read_end, copy[1], capacity, SPLICE_F_NONBLOCK);
-    if (length < 0)
-        length = errno == EAGAIN ? 0 : -errno;
-    else
-        length = read_fully(copy[0], buffer, (size_t)length);
-    close(copy[0]);
-    close(copy[1]);
-    return length;
+    size_t bytes = min_u64(ALL_WIDE_PIPES_BYTES / count, WIDE_PIPE_BYTES);
+    if (bytes > USUAL_PIPE_BYTES)
+        fcntl(fd, F_SETPIPE_SZ, (int)bytes);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)

@@ -1,6 +1,8 @@
 /* Whole reads and writes on blocking descriptors. They return a negative errno on failure. */
 #pragma once
 
+#include "proto/base/macros.h"
+
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -17,9 +19,6 @@ ssize_t read_text_file(const char *path, char *text, size_t capacity);
 /* Closes `*fd` if it is open, and sets it to -1. */
 void close_fd(int *fd);
 
-/* Copies what waits in a pipe and leaves it there. Returns the bytes copied. */
-ssize_t peek_pipe(int read_end, void *buffer, size_t capacity);
-
 /* As far as it can, and on one file system. */
 void remove_tree(const char *path);
 
@@ -28,3 +27,9 @@ int install_root(char *path, size_t capacity, int levels);
 
 /* Reads another process's memory, as far as it is mapped. Returns the bytes read, and sets errno too. */
 ssize_t read_memory_of(int thread, void *target, uint64_t address, size_t length);
+
+#define WIDE_PIPE_BYTES MIB
+
+/* Widens one of `count` pipes that carry images, which is only faster. Together they take at most half of the
+ * 64 MiB that a user's pipes may usually have, since the ranks' own must find room. */
+void widen_pipe(int fd, size_t count);

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import struct
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,37 @@ def stop(box, uid, job):
 
 def jobs_seen(box, **who):
     return sorted((job["uid"], job["name"]) for job in json.loads(box.belay("status", "--json", **who).stdout)["jobs"])
+
+
+IN_A_RANK = "import os, sys; from mpi4py import MPI; os.system(sys.argv[1])"
+PIPE_HOG = """
+import contextlib, fcntl, os, signal
+while fcntl.fcntl(end := os.pipe()[1], fcntl.F_GETPIPE_SZ) >= 65536:
+    with contextlib.suppress(PermissionError):
+        fcntl.fcntl(end, fcntl.F_SETPIPE_SZ, 1 << 20)
+print("full", flush=True)
+signal.pause()
+"""
+
+
+def test_user_who_gets_only_small_pipes_is_saved_and_restarted(box):
+    """As on a node with hundreds of ranks. No other test has this user, whose every pipe counts."""
+    if Path("/proc/sys/fs/pipe-user-pages-soft").read_text() == "0\n":
+        pytest.skip("this kernel does not limit a user's pipes")
+    box.root.chmod(0o755)
+    carol, text = box.home_of(NOBODY - 9), "0123456789" * 5000
+    script = "echo early | (echo ready; until [ -e stop ]; do sleep 0.05; done; cat); cat"
+    job = box.start(1, "/usr/bin/python3", "-c", IN_A_RANK, script, stdin=subprocess.PIPE, **carol)
+    job.popen.stdin.write(text.encode())
+    job.popen.stdin.close()
+    job.wait_for_output("ready")
+    hog = box.spawn("/usr/bin/python3", "-c", PIPE_HOG, **carol)
+    hog.wait_for_output("full")
+    box.belay("checkpoint", "job", "--stop", **carol)
+    job.finish(75)
+    assert stop(box, NOBODY - 9, box.restart(**carol)).stdout == "early\n" + text
+    hog.popen.kill()
+    hog.finish(-signal.SIGKILL)
 
 
 def test_users_reach_only_their_own_jobs_and_administrators_all(box, cluster):

@@ -30,20 +30,39 @@ static bool has_no_writer(int fd)
     return has_none;
 }
 
+/* Copies what waits in a pipe and leaves it there. Linux gives a user who has many pipes only small new ones.
+ */
+static ssize_t peek(int read_end, void *buffer, size_t length)
+{
+    int copy[2];
+    if (pipe2(copy, O_CLOEXEC) < 0)
+        return -1;
+    fcntl(copy[1], F_SETPIPE_SZ, fcntl(read_end, F_GETPIPE_SZ));
+    ssize_t copied = tee(read_end, copy[1], length, SPLICE_F_NONBLOCK);
+    copied = copied < 0 ? copied : read_fully(copy[0], buffer, (size_t)copied);
+    close(copy[0]);
+    close(copy[1]);
+    return copied;
+}
+
 /* Through a descriptor of its own, since this process may only write. */
 static int copy_contents(struct saved_pipe *pipe, int original, struct draft *draft)
 {
     int waiting = 0, fd = reopen_fd(original, O_RDONLY | O_NONBLOCK);
     ioctl(original, FIONREAD, &waiting);
     pipe->length = (size_t)waiting;
-    bool is_copied =
-        waiting == 0 || ((pipe->bytes = draft_keep(draft, pipe->length)) &&
-                         peek_pipe(fd < 0 ? original : fd, pipe->bytes, pipe->length) == waiting);
+    ssize_t copied = waiting == 0 ? 0
+                     : (pipe->bytes = draft_keep(draft, pipe->length))
+                         ? peek(fd < 0 ? original : fd, pipe->bytes, pipe->length)
+                         : -1;
     /* A named one that has never had a writer does not count as hung up. */
     if (pipe->path && waiting == 0 && fd >= 0 && has_no_writer(fd))
         pipe->flags |= TREE_IS_WHOLE;
     close_fd(&fd);
-    return is_copied ? 0 : fail(draft->why, -EIO, "cannot read what waits in the pipe on fd %d", original);
+    return copied == waiting
+               ? 0
+               : fail(draft->why, -EIO, "cannot read what waits in the pipe on fd %d%s", original,
+                      copied < 0 ? "" : ": its user has more pipes than fs.pipe-user-pages-soft allows");
 }
 
 static int save(struct descriptor *descriptor, struct sighting *seen)
@@ -87,6 +106,17 @@ static int check(const struct descriptor *descriptor, struct draft *draft)
     return result < 0 ? result : 0;
 }
 
+/* Its old size is not needed for that, and may be refused. */
+static int refill(const struct saved_pipe *saved)
+{
+    if (fcntl(saved->ends[1], F_SETPIPE_SZ, saved->capacity) < 0 &&
+        (size_t)fcntl(saved->ends[1], F_GETPIPE_SZ) < saved->length) {
+        errno = ENOBUFS;
+        return -1;
+    }
+    return write_fully(saved->ends[1], saved->bytes, saved->length) < 0 ? -1 : 0;
+}
+
 /* One in a temporary directory may be gone. */
 static int make_again(struct saved_pipe *saved, int lowest_free)
 {
@@ -98,11 +128,7 @@ static int make_again(struct saved_pipe *saved, int lowest_free)
     int is_first = sharing_offer_fds(saved->id, saved->ends, 2, lowest_free);
     int waiting = 0; /* in a move within one kernel, a named one still has its bytes */
     ioctl(saved->ends[0], FIONREAD, &waiting);
-    return is_first < 0 || (is_first && !(is_moving && waiting > 0) &&
-                            (fcntl(saved->ends[1], F_SETPIPE_SZ, saved->capacity) < 0 ||
-                             write_fully(saved->ends[1], saved->bytes, saved->length) < 0))
-               ? -1
-               : 0;
+    return is_first < 0 ? -1 : is_first && !(is_moving && waiting > 0) ? refill(saved) : 0;
 }
 
 static int open_again(const struct descriptor *descriptor, int lowest_free)
