@@ -15,7 +15,7 @@ import time
 from collections import Counter
 
 import pytest
-from harness import program, read_proc, wait_until
+from harness import PATIENCE, program, read_proc, wait_until
 from network import Cluster, assert_windows_as_unbroken, break_connections
 from test_checkpoint import assert_same_as_unbroken
 from test_rollback import processes_on, signal_all
@@ -110,12 +110,16 @@ class Chaos:
                 phase = self.phase_on(node)
         return PHASES[phase]
 
+    def nodes_with(self, *names):
+        return [node for node in self.cluster.nodes if set(names) <= set(processes_on(self.box, node).values())]
+
     def busy_nodes(self):
-        return [node for node in self.cluster.nodes if "belay-ckptd" in processes_on(self.box, node).values()]
+        """Not those that a move has left with only a relay."""
+        return self.nodes_with("belay-ckptd", "belayd")
 
     def choose_fault(self):
         """Returns its name, its node, and a function that strikes at once."""
-        node = self.dice.choice(self.busy_nodes())
+        node = self.dice.choice(self.nodes_with("belay-ckptd"))
         there = {pid: name for pid, name in processes_on(self.box, node).items() if name != "belay"}  # a request
         names = ("mpi_", "belay-ckptd", "belayd")
         groups = {name: [pid for pid in there if there[pid].startswith(name)] for name in names}
@@ -179,7 +183,9 @@ class Chaos:
 
     def recover(self, name):
         """A fault's effect can show late, so the job counts as well only once it has taken a checkpoint."""
+        deadline = time.monotonic() + 2 * PATIENCE
         while not (self.goes_on() and self.is_saved()):
+            assert time.monotonic() < deadline, f"it cannot be saved: {self.job.stderr[-3000:]}"
             if self.job.popen.poll() is None:
                 continue
             status = self.job.finish(None).status
