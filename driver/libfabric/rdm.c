@@ -105,7 +105,7 @@ static int open_link(struct driver *driver, void *context, struct driver_link **
         return fail_errno(why, "cannot draw a link's token");
     struct rdm_link *link = malloc(sizeof(*link));
     if (link)
-        *link = (struct rdm_link){.base = {driver, context}, .token = own.token, .socket = -1};
+        *link = (struct rdm_link){.base = {driver, .context = context}, .token = own.token, .socket = -1};
     if (!link || !tsearch(&link->token, &rdm->by_token, compare_tokens)) {
         free(link);
         return fail(why, -ENOMEM, "out of memory");
