@@ -176,7 +176,7 @@ static void on_ended(const struct control_message *message)
     } else {
         if (message->error < 0 && !ranks_are_ending())
             notify_of_job("%s", message->text);
-        outlook_set_failure(message->error < 0 ? message->text : "");
+        outlook_set_failure(message->error < 0 ? message->text : "", message->error == -ESHUTDOWN);
     }
     if (message->attempt == attempt.number)
         attempt.ended = true;

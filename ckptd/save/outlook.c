@@ -29,11 +29,11 @@ void outlook_set_sighting(const char *text)
         return;
     copy_text(sighting.text, sizeof(sighting.text), text);
     if (text[0] != '\0')
-        tell_run(CHANNEL_OBSTACLE, false, text, strlen(text));
+        tell_run(CHANNEL_OBSTACLE, OBSTACLE_SIGHTED, text, strlen(text));
     outlook_tell_daemon();
 }
 
-void outlook_set_failure(const char *text)
+void outlook_set_failure(const char *text, bool is_finishing)
 {
     /* The rest says that the job runs on, which may not stay so. */
     const char *end = strstr(text, ". The job is");
@@ -41,6 +41,7 @@ void outlook_set_failure(const char *text)
     if (text[0] == '\0')
         sighting.text[0] = '\0';
     else if (job.layout->self == 0)
-        tell_run(CHANNEL_OBSTACLE, true, failure.text, strlen(failure.text));
+        tell_run(CHANNEL_OBSTACLE, is_finishing ? OBSTACLE_FINISHING : OBSTACLE_MET, failure.text,
+                 strlen(failure.text));
     outlook_tell_daemon();
 }

@@ -7,6 +7,6 @@ void outlook_set_due(int64_t due_at);
 /* What a look at the ranks has found, or "". */
 void outlook_set_sighting(const char *text);
 /* Why the last checkpoint failed, or "" after one that was committed. */
-void outlook_set_failure(const char *text);
+void outlook_set_failure(const char *text, bool is_finishing);
 /* For a daemon that has taken another's place. */
 void outlook_tell_daemon(void);

@@ -117,8 +117,7 @@ enum channel_type {
     CHANNEL_CHANGES,   /* channel_changes. value: whether they are a replay's */
     CHANNEL_FORCED,    /* text: an objection that --force has overruled; or if value is set, what was done */
     CHANNEL_PREEMPTED, /* value: the signal that it or a rank has had */
-    CHANNEL_OBSTACLE,  /* text: what keeps the job from being saved. value: whether a checkpoint has just
-                          failed */
+    CHANNEL_OBSTACLE,  /* text: what keeps the job from being saved. value: obstacle_kind */
     CHANNEL_NOT_STOPPED, /* the checkpoint at which the job was to stop has failed */
     CHANNEL_INPUT_KEPT,  /* the bytes of INPUT that the checkpoint under way covers, as a uint64_t */
     CHANNEL_MOVE_STEP,   /* value: its number; channel_move_step */
@@ -223,6 +222,13 @@ struct channel_start {
     uint64_t log_bytes;     /* for each rank of a job with JOB_LOGGED; 0 leaves it to the node */
     uint64_t buffer_bytes;  /* for each process's changed pages; 0 for the default */
     struct control_job job; /* on a restart, `generation` is the one to restore */
+};
+
+/* The value of CHANNEL_OBSTACLE. */
+enum obstacle_kind {
+    OBSTACLE_SIGHTED,
+    OBSTACLE_MET,       /* by an attempt */
+    OBSTACLE_FINISHING, /* the same, and it was a rank's end */
 };
 
 #define NO_PAGE (-1)

@@ -60,7 +60,9 @@ def test_required_checkpoints_end_a_job_that_has_none(box, nodes):
 
 
 def test_required_checkpoints_leave_a_job_alone_that_has_them(box):
-    job = box.start(2, program("mpi_cases"), "waits", options=["--every", "20ms", "--require-checkpoints"])
+    """Also once it is past MPI_Finalize, where it can have no more."""
+    script = f"{program('mpi_cases')} waits && sleep 0.5"
+    job = box.start(2, "sh", "-c", script, options=["--every", "20ms", "--require-checkpoints"])
     wait_until(lambda: box.jobs() and (box.jobs()[0]["generation"] or 0) > 8 or job.popen.poll(), "checkpoints")
     box.write("stop")
     job.finish()

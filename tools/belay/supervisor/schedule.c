@@ -12,6 +12,7 @@
 
 static ev_timer interval, requirement;
 static bool is_held, is_overdue;
+static bool is_finishing;      /* then ending it would only cost its results */
 static struct reason obstacle; /* the last that a node has told of */
 
 static void end_unprotected_job(void)
@@ -19,7 +20,7 @@ static void end_unprotected_job(void)
     struct reason why;
     fail(&why, 0, "it has gone %d intervals without a checkpoint, so --require-checkpoints ends it%s%s",
          INTERVALS_UNPROTECTED, obstacle.text[0] == '\0' ? "" : ": ", obstacle.text);
-    if (!start.is_ending && !start.is_closed)
+    if (!start.is_ending && !start.is_closed && !is_finishing)
         supervisor_fail(EXIT_FAILURE, FAILURE_DELIBERATE, why.text);
 }
 
@@ -45,7 +46,8 @@ static void on_obstacle(struct node *node, const struct channel_frame *frame)
 {
     struct reason room;
     fail(&obstacle, 0, "%s", node_says(node, SCOPE_JOB, frame->body, &room));
-    if (frame->value && is_overdue && !is_held)
+    is_finishing = frame->value == OBSTACLE_FINISHING;
+    if (frame->value == OBSTACLE_MET && is_overdue && !is_held)
         end_unprotected_job();
 }
 
@@ -96,7 +98,7 @@ void schedule_hold(void)
 void schedule_begin(void)
 {
     interval_begin();
-    is_held = is_overdue = false;
+    is_held = is_overdue = is_finishing = false;
     obstacle.text[0] = '\0';
     ev_init(&interval, on_interval);
     ev_init(&requirement, on_requirement);
