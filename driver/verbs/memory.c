@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <numa.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #define SHARE 8
@@ -59,12 +60,15 @@ void verbs_add_receives(struct verbs *verbs)
 
 static int make_buffers(struct verbs *verbs, struct reason *why)
 {
-    int node = verbs->device.numa_node;
-    verbs->buffers =
-        node < 0 ? numa_alloc(buffer_bytes(verbs)) : numa_alloc_onnode(buffer_bytes(verbs), node);
+    /* Not numa_alloc(), which touches every page. */
+    void *buffers =
+        mmap(NULL, buffer_bytes(verbs), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    verbs->buffers = buffers == MAP_FAILED ? NULL : buffers;
     verbs->free_buffers = calloc(verbs->send_count, sizeof(*verbs->free_buffers));
     if (!verbs->buffers || !verbs->free_buffers)
         return fail(why, -ENOMEM, "out of memory");
+    if (verbs->device.numa_node >= 0)
+        numa_tonode_memory(verbs->buffers, buffer_bytes(verbs), verbs->device.numa_node);
     for (uint32_t i = verbs->send_count; i-- > 0;)
         verbs->free_buffers[verbs->free_count++] = i;
     int error = register_slab(verbs, 0, verbs->send_count) ? post_slab(verbs) : -ENOMEM;
@@ -116,7 +120,7 @@ void verbs_destroy_queues(struct verbs *verbs)
     for (size_t i = 0; i < VERBS_SLABS && verbs->slabs[i]; i++)
         ibv_dereg_mr(verbs->slabs[i]);
     if (verbs->buffers)
-        numa_free(verbs->buffers, buffer_bytes(verbs));
+        munmap(verbs->buffers, buffer_bytes(verbs));
     free(verbs->free_buffers);
 }
 

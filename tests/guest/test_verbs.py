@@ -119,6 +119,17 @@ def test_no_cpu_copies_between_heaps_even_with_little_memlock(box, nodes):
     assert counters["relayed_bytes"] < 100
 
 
+def test_daemon_with_no_memlock_limit_takes_only_the_buffers_that_it_uses(box, nodes):
+    """It counts against a job's cgroup. Its pool could grow to 153 MiB."""
+    assert resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] == resource.RLIM_INFINITY
+    job = start_on_lanes(box, 2, program("api_network"), "forks", options=nodes, node="rxe0", lanes=1)
+    job.wait_for_output("forked", 2)
+    peaks = [int(re.search(r"VmHWM:\s*(\d+)", read_proc(pid, "status"))[1]) for pid in box.pids_of("belayd")]
+    assert 4 << 10 < max(peaks) < 48 << 10, peaks
+    box.write("leave")
+    job.finish()
+
+
 def test_low_memlock_gives_the_limit_the_need_and_the_fix(box, nodes):
     message = box.start(2, "true", options=nodes, preexec_fn=memlock(1)).finish(125).stderr
     assert re.search(r"may lock 1024 KiB of memory \(ulimit -l\), and verbs needs \d+ KiB; raise memlock", message)

@@ -59,12 +59,13 @@ class Batch:
         last = int(re.findall(r"step (\d+)\n", self.output)[-1])
         for rank in range(ranks):
             assert re.findall(rf"rank {rank} step (\d+)\n", self.output) == [str(n) for n in range(20, last + 1, 20)]
-        assert self.output.count("passed") == ranks
+        assert self.output.count("passed") == ranks and ROLLED_BACK not in self.output
 
 
 def race(box, slurm, *options, **environment):
     job = Batch(box, slurm, "--nodes=2", "--ntasks=3", *options, SCRIPT, program("mpi_race"), "rest", **environment)
     job.wait_for("step 40\n", 3)
+    assert ROLLED_BACK not in job.output
     for pid in box.pids_of("mpi_race") + box.pids_of("belayd") if USES_CGROUPS else []:
         assert f"/job_{job.id}/step_" in read_proc(pid, "cgroup")
     return job
