@@ -78,8 +78,14 @@ static bool is_listed(pid_t tid)
     const struct dirent *entry;
     while ((entry = readdir(threads)) && strtol(entry->d_name, NULL, 10) != tid)
         continue;
+    /* A second listing must leave the first one's entry alone. */
+    DIR *again = opendir("/proc/self/task");
+    while (readdir(again))
+        continue;
+    bool is_there = entry && strtol(entry->d_name, NULL, 10) == tid;
+    closedir(again);
     closedir(threads);
-    return entry;
+    return is_there;
 }
 
 static void ids(void)

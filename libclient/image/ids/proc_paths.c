@@ -6,6 +6,7 @@
 
 #include <dirent.h>
 #include <dlfcn.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -98,17 +99,38 @@ static bool lists_threads(int fd)
     return starts_with(path, "/proc/") && ends_with(path, "/task");
 }
 
+/* An id may need more digits than its entry has room for. A copy must last until its own stream's next. */
+static struct dirent *room_for_entry(int fd)
+{
+    static struct room {
+        struct room *next;
+        int fd;
+        struct dirent entry;
+    } * _Atomic rooms;
+    struct room *room = rooms;
+    while (room && room->fd != fd)
+        room = room->next;
+    if (!room && (room = calloc(1, sizeof(*room)))) {
+        room->fd = fd;
+        while (!atomic_compare_exchange_weak(&rooms, &room->next, room))
+            continue;
+    }
+    return room ? &room->entry : NULL;
+}
+
 /* An id that a listing gives must be one that paths and calls take. */
 EXPORT struct dirent *readdir(DIR *directory)
 {
-    static STATIC_THREAD_LOCAL struct dirent copy; /* it may have more digits */
     struct dirent *entry = NEXT(readdir)(directory);
     if (!entry || !ids_have_changed() || proc_paths_keep_thread_ids || entry->d_type != DT_DIR ||
         entry->d_name[strspn(entry->d_name, "0123456789")] != '\0' || !lists_threads(dirfd(directory)))
         return entry;
-    memcpy(&copy, entry, offsetof(struct dirent, d_name));
-    sprintf(copy.d_name, "%d", id_seen(ID_OF_THREAD, (int32_t)strtol(entry->d_name, NULL, 10)));
-    return &copy;
+    struct dirent *copy = room_for_entry(dirfd(directory));
+    if (copy) {
+        memcpy(copy, entry, offsetof(struct dirent, d_name));
+        sprintf(copy->d_name, "%d", id_seen(ID_OF_THREAD, (int32_t)strtol(entry->d_name, NULL, 10)));
+    }
+    return copy;
 }
 
 EXPORT struct dirent64 *readdir64(DIR *directory)
