@@ -281,7 +281,8 @@ static bool send_frame(struct outbound *out, const struct frame *frame)
     out->relayed_bytes += frame->length;
     out->heat++;
     engine_has_served_rank |= out->copy.is_under_way; /* it has let us go first, and has more to stage */
-    out->copy.is_under_way = false;
+    if (out->copy.is_under_way)
+        copy_end(&out->copy);
     ring_step(&out->cursor, frame->kind, frame->length);
     if (!ring_mark_is_between(ring_mark(&out->cursor), out->credit, out->furthest))
         out->furthest = ring_mark(&out->cursor);

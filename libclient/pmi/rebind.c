@@ -115,10 +115,11 @@ static int change_references(struct dl_phdr_info *object, size_t size, void *wan
 {
     (void)size;
     struct tables tables;
-    return !find_tables(object, &tables) || (change_slots(&tables, DT_JMPREL, DT_PLTRELSZ, wanted) &&
-                                             change_slots(&tables, DT_RELA, DT_RELASZ, wanted))
-               ? 0
-               : -1;
+    if (!find_tables(object, &tables))
+        return 0;
+    bool has_changed = change_slots(&tables, DT_JMPREL, DT_PLTRELSZ, wanted) &&
+                       change_slots(&tables, DT_RELA, DT_RELASZ, wanted);
+    return has_changed ? 0 : -1;
 }
 
 bool rebind_all(struct rebinding **list, size_t count)

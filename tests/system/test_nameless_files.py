@@ -36,7 +36,7 @@ def test_write_to_a_removed_file_is_undone_there_and_nowhere_else(box, case, nod
     before, after = map(cast, CASES[case])
     hosts = box.hosts(*nodes) if nodes else []
     then = change_and_kill(box, before, after, ranks=ranks, options=hosts)
-    newest = max(int(path.name[4:]) for path in box.work.glob("ck/gen-*"))
+    newest = max(box.generations())
     job = restart_and_hold(box, *hosts, "--generation", newest, ranks=ranks)
     assert snapshot(box.work) == then
     run_to_end(box, job)

@@ -8,23 +8,22 @@ static bool needs_its_name(const struct slot *slot)
     return slot->first && (slot->is_removed || slot->disk.state.mode == 0 || S_ISDIR(slot->disk.state.mode));
 }
 
-static bool has_old_bytes_kept(const struct sighting *sighting)
-{
-    size_t i = 0;
-    while (i < sighting->track_count && !(sighting->tracks[i]->file->record.flags & UNDO_UNKEPT))
-        i++;
-    return i == sighting->track_count;
-}
+enum old_bytes {
+    OLD_BYTES_KEPT,
+    /* A node takes an empty file for new if it has made one by that name, which another may have replaced. */
+    OLD_BYTES_NONE,
+    OLD_BYTES_LOST,
+};
 
-/* A node takes an empty file for new if it has made one by that name, which another may have replaced. */
-static bool has_lost_old_bytes(const struct sighting *sighting)
+static enum old_bytes old_bytes_of(const struct sighting *sighting)
 {
-    for (size_t i = 0; i < sighting->track_count; i++) {
+    enum old_bytes found = OLD_BYTES_KEPT;
+    for (size_t i = 0; i < sighting->track_count && found != OLD_BYTES_LOST; i++) {
         const struct undo_record *file = &sighting->tracks[i]->file->record;
-        if (file->flags & UNDO_UNKEPT && (file->flags & UNDO_SCRATCH || file->state.size > 0))
-            return true;
+        if (file->flags & UNDO_UNKEPT)
+            found = file->flags & UNDO_SCRATCH || file->state.size > 0 ? OLD_BYTES_LOST : OLD_BYTES_NONE;
     }
-    return false;
+    return found;
 }
 
 /* The file that is to be there, if the logs can bring it back. */
@@ -33,7 +32,7 @@ static const struct sighting *source_of(struct plan *plan, const struct slot *sl
     if (!slot->then || !slot->original || plan_find_scratch(plan, slot->then))
         return NULL;
     const struct sighting *sighting = slot->original->sighting;
-    bool is_kept = sighting && !has_lost_old_bytes(sighting);
+    bool is_kept = sighting && old_bytes_of(sighting) != OLD_BYTES_LOST;
     /* It may be in the checkpoint of ranks that are not this node's. */
     objects &= !slot->is_scratch || (slot->first && slot->first->second);
     if (!is_kept && objects && slot->first && slot->first->second)
@@ -156,7 +155,8 @@ void plan_returned_files(struct plan *plan)
         const struct object *object = plan->history.objects[i];
         const struct sighting *sighting = object->sighting;
         if (!sighting || !object->slot || sighting->name_then || sighting->track_count == 0 ||
-            !has_old_bytes_kept(sighting) || (object->loss && object->loss->record.flags & UNDO_COPIED) ||
+            old_bytes_of(sighting) != OLD_BYTES_KEPT ||
+            (object->loss && object->loss->record.flags & UNDO_COPIED) ||
             !map_find(&returned, KEY_OF(sighting->tracks[0]->file->record.state.identity)))
             continue;
         map_remove(&returned, KEY_OF(sighting->tracks[0]->file->record.state.identity));

@@ -77,7 +77,8 @@ static int search_ancestors(void)
     return -ESRCH;
 }
 
-/* An ancestor that ends meanwhile breaks the search off, and then its children have another parent. */
+/* An ancestor that ends meanwhile breaks the search off, and then its children have another parent. That
+ * cannot be told from the top of the tree, since the kernel may give 0 as its parent. */
 static int open_board(void)
 {
     int fd = -ESRCH;
