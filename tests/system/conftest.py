@@ -6,7 +6,11 @@ import pytest
 from harness import PREFIX, Sandbox, wait_until
 
 OUTCOMES = ("passed", "failed", "error", "skipped")
-LONGEST = ("test_drivers.py", "test_mpich_suite.py", "test_unit.py", "test_upgrade.py")  # which must not begin last
+HUNGRY = "hungry"
+# These groups must not begin last.
+LONGEST = ("test_chaos.py", HUNGRY, "test_drivers.py", "test_simulation.py", "test_fuzz.py", "test_upgrade.py")
+LONGEST += ("test_unit.py",)
+UNGROUPED = "test_mpich_suite.py"  # whose cases fill the gaps at the end
 
 
 def pytest_addoption(parser):
@@ -19,7 +23,16 @@ def pytest_configure(config):
         os.setsid()
 
 
+def group_of(item):
+    """One worker runs all tests of a group, so they share their file's fixtures, or take turns at the memory."""
+    return HUNGRY if item.get_closest_marker(HUNGRY) else item.path.name
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if group_of(item) != UNGROUPED:
+            item.add_marker(pytest.mark.xdist_group(group_of(item)))
     sampled = set()
     for item in [] if config.getoption("--full") else items:
         if item.get_closest_marker("slow"):
@@ -28,7 +41,7 @@ def pytest_collection_modifyitems(config, items):
             if item.function in sampled:
                 item.add_marker(pytest.mark.skip("its first case stands for the others, which run with --full"))
             sampled.add(item.function)
-    items.sort(key=lambda item: item.path.name not in LONGEST)
+    items.sort(key=lambda item: (group_of(item) not in LONGEST, group_of(item) == UNGROUPED))
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -234,5 +234,6 @@ class Sandbox:
                 os.kill(pid, signal.SIGKILL)
             except ProcessLookupError:
                 pass
-        shutil.rmtree(self.root, ignore_errors=True)
+        if expect_quiet or "BELAY_TEST_KEEP" not in os.environ:
+            shutil.rmtree(self.root, ignore_errors=True)
         return left

@@ -33,6 +33,7 @@ def test_messages(box):
     assert are_measured(points, "vader", "ucx")
 
 
+@pytest.mark.hungry
 def test_collectives(box, long_part):
     parts = bench(box, "collectives")["collectives"]
     assert [(part["ranks"], len(part["points"])) for part in parts] == [(2, 31), (8, 20)]
@@ -45,6 +46,7 @@ def test_io(box, long_part):
     assert all(are_measured(part["points"], "dynamic_gen2", "vulcan", "romio", "machine") for part in parts)
 
 
+@pytest.mark.hungry
 def test_checkpoints(box, long_part):
     (part,) = bench(box, "checkpoints")["checkpoints"]
     assert len(part["points"]) == 15 and all(point["value"] != 0 for point in part["points"])

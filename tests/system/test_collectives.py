@@ -58,6 +58,7 @@ def test_service_thread_rests_during_blocking_calls(box):
 
 
 @pytest.mark.slow
+@pytest.mark.hungry
 def test_counts_beyond_two_to_the_31(box, full):
     if gib_available() < (10 if full else 5):
         pytest.skip("it needs 5 GiB of memory, or 10 with --full")

@@ -58,6 +58,7 @@ def test_groups_shuffle_only_among_themselves(box):
     passes(box, 6, "ab", NATIVE, "groups_shuffle_only_among_themselves")
 
 
+@pytest.mark.hungry
 def test_sizes_beyond_4_gib(box, full):
     if not full:
         pytest.skip("it takes half a minute, and runs with --full")

@@ -38,6 +38,7 @@ STOCK_PROVIDER = {
 }
 STOCK_PROVIDER["mpich4"] = STOCK_PROVIDER["mvapich"] = STOCK_PROVIDER["mpich5"]
 PASSES = "it passes"
+GIB_FOR_OTHER_TESTS = 4
 SECONDS_DEFAULT = 180
 SECONDS_IF_EXPECTED_TO_FAIL = 10  # those that cancel sends hang under every MPI here
 
@@ -94,6 +95,13 @@ def suite_for(mpi):
     return root
 
 
+def build(mpi, directory, name):
+    """Returns the program, or None if it does not build."""
+    with locked(CACHE / mpi):  # against other workers
+        place = suite_for(mpi) / directory
+        return place / name if run("make", name, cwd=place).returncode == 0 else None
+
+
 @functools.cache
 def suite():
     with locked(CACHE):  # every worker collects the cases
@@ -142,6 +150,8 @@ def pytest_generate_tests(metafunc):
 
     def marks(run):
         is_first = first_runs.get((run[0], *run[1][:2])) is run
+        if float(run[1][4].get("mem", 0)) > GIB_FOR_OTHER_TESTS / 2:
+            return [pytest.mark.large, pytest.mark.hungry]
         return pytest.mark.large if is_large(run[1]) else pytest.mark.once if is_first else ()
 
     marked = [pytest.param(*run, marks=marks(run)) for run in runs]
@@ -174,8 +184,7 @@ def test_the_stock_mpi_can_pass(box, mpi, full):
     if mpi in RELATIVES and not full:
         pytest.skip("the suite is built for this MPI only with --full")
     for directory, name in (("pt2pt", "sendall"), ("rma", "test1")):
-        must_run("make", name, cwd=suite_for(mpi) / directory)
-        shutil.copy(suite_for(mpi) / directory / name, box.work)
+        shutil.copy(build(mpi, directory, name), box.work)
         stock = box.spawn(*own_launcher(mpi, 2), f"./{name}", env=STOCK_PROVIDER.get(mpi))
         assert outcome(stock, SECONDS_DEFAULT) == PASSES
 
@@ -183,16 +192,16 @@ def test_the_stock_mpi_can_pass(box, mpi, full):
 def test_passes_wherever_the_stock_mpi_does(box, mpi, case, nodes):
     directory, name, ranks, arguments, settings = case
     gib = float(settings.get("mem", 0))
-    if gib > 0.9 * gib_available():
+    if gib > 0 and gib + GIB_FOR_OTHER_TESTS > gib_available():
         pytest.skip(f"it needs {gib} GiB of memory")
-    if run("make", name, cwd=suite_for(mpi) / directory).returncode != 0:
+    if not (built := build(mpi, directory, name)):
         pytest.skip("it does not build against this MPI")
     if (mpi, directory) == ("debian-mpich", "spawn") and name != "pgroup_intercomm_test":  # which opens no port
         pytest.skip("an MPICH 4.0 for UCX has no ports, with or without Belay")
     for (family, program), reason in LEFT_OUT.items():
         if mpi.startswith(family) and program == name:
             pytest.skip(reason)
-    shutil.copy(suite_for(mpi) / directory / name, box.work)
+    shutil.copy(built, box.work)
     command = [f"./{name}", *arguments]
     seconds = SECONDS_IF_EXPECTED_TO_FAIL if "xfail" in settings else int(settings.get("timeLimit", SECONDS_DEFAULT))
     # Without room in the universe, a test of spawning passes and does nothing.

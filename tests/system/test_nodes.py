@@ -56,6 +56,7 @@ def test_belay_copies_nothing_between_two_heaps(box):
 
 @pytest.mark.parametrize("memory", ["the_heap", "other_memory"])
 @pytest.mark.slow
+@pytest.mark.hungry
 def test_message_over_4_gib(box, memory, full):
     if memory == "the_heap" and not full:
         pytest.skip("filling 8 GiB of shared memory is slow, so it runs with --full")

@@ -1,4 +1,4 @@
-"""As many ranks and nodes as one machine holds. With -s, it prints what each step costs."""
+"""As many ranks and nodes as one machine holds. With -n 0 -s, it prints what each step costs."""
 
 import os
 import signal
@@ -11,6 +11,7 @@ from harness import gib_available, program
 RINGS = 16  # with the default, 2,500 ranks would need 17 GiB for their rings alone
 
 
+@pytest.mark.hungry
 @pytest.mark.parametrize("ranks, nodes", [(60, 6), (250, 26), (2500, 256)])
 def test_start_all_to_all_checkpoint_kill_and_restart(box, request, monkeypatch, ranks, nodes):
     if ranks > 60 and not request.config.getoption("--full"):
