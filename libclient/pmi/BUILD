@@ -55,6 +55,8 @@ libbelay_binary(
         "ucp_routes.c",
         "ucp_routes.h",
     ],
+    # Before glibc 2.34, the shm_open that it wraps is there.
+    linkopts = ["-Wl,--push-state,--no-as-needed,-lrt,--pop-state"],
     linkshared = True,
     rpath = "..",
     visibility = ["//:__pkg__"],

@@ -1,6 +1,7 @@
 /* libbelay-mpi.so, which ckptd preloads: it recognises the program's MPI, and tells libbelay when that starts
  * up and shuts down. */
 #include "libclient/core/layer.h"
+#include "libclient/core/next.h"
 #include "libclient/pmi/ask.h"
 #include "libclient/pmi/device_buffers.h"
 #include "libclient/pmi/mpi_library.h"
@@ -13,11 +14,10 @@
 
 #include <belay/belay.h>
 #include <dlfcn.h>
-#include <glob.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -80,19 +80,14 @@ __attribute__((constructor)) static void start(void)
     recognise(NULL);
 }
 
-/* MPICH keeps one even when it is alone on its node. With a name, a restart would need it, and a kill would
- * leave it. */
-static void unlink_shared_memory(void)
+/* MPICH 5 makes a segment even when it is alone on its node, and names it after PMI's name for the job. So
+ * jobs that start at the same time would take each other's messages from it. A restart would need the name,
+ * and a kill would leave it. */
+EXPORT int shm_open(const char *name, int flags, mode_t mode)
 {
-    glob_t found = {0};
-    glob("/proc/self/fd/*", 0, NULL, &found);
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        char path[PATH_MAX] = "";
-        if (readlink(found.gl_pathv[i], path, sizeof(path) - 1) > 0 &&
-            starts_with(path, "/dev/shm/mpich_shm_"))
-            unlink(path);
-    }
-    globfree(&found);
+    if ((starts_with(name, "/mpich_shm_") || starts_with(name, "/mpich_vci_")) && is_rank())
+        return memfd_create(name + 1, MFD_CLOEXEC);
+    return NEXT(shm_open)(name, flags, mode);
 }
 
 static int raise_buffer_error(enum error_owner owner, long handle)
@@ -129,8 +124,7 @@ static int initialise(const char *name, const void *caller, int *argc, char ***a
         return error;
     if (!belay_layer_is_attached()) /* it has found another transport, and could never be saved */
         refuse();
-    if ((running_mpi = mpi_kind_of(version)) == MPI_MPICH)
-        unlink_shared_memory();
+    running_mpi = mpi_kind_of(version);
     error = routes_begin();
     error = error != 0 ? error : guard_buffers();
     belay_phase_set(NULL, BELAY_PHASE_RUNNING);

@@ -5,7 +5,7 @@ import re
 import signal
 
 import pytest
-from harness import PREFIX, traffic, wait_until
+from harness import PREFIX, read_proc, traffic, wait_until
 from mpis import ALL, NEWER, WITH_BELAY_ENV, built_for, own_launcher, prefix_of
 from network import assert_windows_as_unbroken
 from recovering import ROLLED_BACK, assert_each_line_came_once, finish_race, kill_and_see_replayed, wait_for_notice
@@ -22,6 +22,15 @@ def test_scenario_passes_over_two_nodes(box, mpi, scenario):
     box.write("stop")
     job = box.start(3, built_for(mpi, "mpi_cases"), scenario, options=[*box.hosts("a", "b"), "--stats"]).finish()
     assert job.stdout.count("passed") == 3 and traffic(job.stderr)["messages"] > 0
+
+
+@pytest.mark.parametrize("mpi", NEWER)
+def test_no_memory_has_had_a_name_by_which_another_job_could_open_it(box, mpi):
+    job = box.start(2, built_for(mpi, "mpi_windows"))
+    job.wait_for_more("step")
+    assert [re.findall(r"/dev/shm/\S+", read_proc(pid, "maps")) for pid in box.rank_pids()] == [[], []]
+    box.write("stop")
+    job.finish()
 
 
 @pytest.mark.parametrize("mpi", NEWER)
