@@ -184,7 +184,8 @@ def test_the_stock_mpi_can_pass(box, mpi, full):
     if mpi in RELATIVES and not full:
         pytest.skip("the suite is built for this MPI only with --full")
     for directory, name in (("pt2pt", "sendall"), ("rma", "test1")):
-        shutil.copy(build(mpi, directory, name), box.work)
+        assert (built := build(mpi, directory, name)), f"`make {name}` fails in {suite_for(mpi) / directory}"
+        shutil.copy(built, box.work)
         stock = box.spawn(*own_launcher(mpi, 2), f"./{name}", env=STOCK_PROVIDER.get(mpi))
         assert outcome(stock, SECONDS_DEFAULT) == PASSES
 

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import NOBODY, program, read_proc, traffic, wait_until
+from harness import NOBODY, gib_available, program, read_proc, traffic, wait_until
 from network import assert_windows_as_unbroken, break_connections, descriptors, is_listening, tcp_sockets
 from test_api import MEMORY_SCENARIOS, MESSAGE_SCENARIOS
 from test_checkpoint import assert_same_as_unbroken
@@ -60,7 +60,7 @@ def test_belay_copies_nothing_between_two_heaps(box):
 def test_message_over_4_gib(box, memory, full):
     if memory == "the_heap" and not full:
         pytest.skip("filling 8 GiB of shared memory is slow, so it runs with --full")
-    if int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) < 10 << 20:
+    if gib_available() < 10:
         pytest.skip("it needs 10 GiB of memory")
     job = run_on(box, "ab", 2, program("api_network"), f"over_4_gib_in_{memory}").finish(timeout=600)
     assert traffic(job.stderr)["socket_bytes"] > 1 << 32
