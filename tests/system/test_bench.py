@@ -78,3 +78,15 @@ def test_scale(box, long_part):
     points = bench(box, "scale")["scale"]
     assert {(256, 1), (64, 64)} < {(point["ranks"], point["nodes"]) for point in points}
     assert all(value > 0 for point in points for value in point.values())
+
+
+@pytest.mark.parametrize(
+    "options, cause",
+    [
+        (["--only", "messages", "--against", "/bin/true"], "--against needs --only files"),
+        (["--only", "io", "--sweep"], "--sweep for messages or checkpoints"),
+        (["--driver", "tcp"], "need --hosts"),
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused(box, options, cause):
+    assert cause in box.spawn_belay("bench", "--rounds", 1, *options).finish(2).stderr

@@ -197,7 +197,7 @@ static int run_bench(int argc, char **argv)
         .watched.title = "Using files after a checkpoint.",
         .periodic.title = "A job of two ranks, by its --every."};
     unsigned rounds = ROUNDS_DEFAULT;
-    bool sweep = false, as_json = false;
+    bool sweep = false, as_json = false, has_other = false;
     const char *only = NULL, *directory = getenv("TMPDIR");
     for (int option; (option = next_option(argc, argv, "", options)) != -1;) {
         if (option == 'r')
@@ -212,12 +212,15 @@ static int run_bench(int argc, char **argv)
             *(option == 'H' ? &network.hosts : option == 'L' ? &network.launcher : &network.driver) = optarg;
         sweep |= option == 's';
         as_json |= option == 'j';
+        has_other |= option == 'a';
     }
     if (optind < argc)
         usage_error("unexpected argument \"%s\"", argv[optind]);
     directory = directory ? directory : P_tmpdir;
     unsigned parts = choose_parts(only, sweep, network.hosts != NULL);
     check_network(&network, parts);
+    if (has_other && parts != PART_FILES)
+        usage_error("--against needs --only files");
     if (parts & (PART_IO | PART_CHECKPOINTS) && access(directory, W_OK | X_OK) < 0)
         return complain(1, "cannot write in \"%s\": %s; choose another --dir", directory, errno_text(errno));
     results.one_node.rounds = results.two_nodes.rounds = rounds;
