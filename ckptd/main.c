@@ -111,7 +111,8 @@ static void take_frame(struct channel_frame *frame)
         handshake_on_run(frame);
         break;
     case CHANNEL_SURVEY:
-        restart_take_survey(frame);
+    case CHANNEL_DOUBTS:
+        restart_on_run(frame);
         break;
     case CHANNEL_HOLD_OUTPUT:
         stdout_hold(frame->value);

@@ -77,7 +77,8 @@ static int make(struct applier *applier, const struct step *step)
                  : S_ISDIR(mode) ? mkdir(step->path, 0700)
                  : S_ISLNK(mode) ? symlink(step->source, step->path)
                                  : mknod(step->path, (mode & S_IFMT) | 0600, 0);
-    if (error < 0 || (result < 0 && errno == EEXIST && S_ISDIR(mode)))
+    /* Other nodes may be making the same stand-in. */
+    if (error < 0 || (result < 0 && errno == EEXIST && (S_ISDIR(mode) || step->flags & STEP_STANDS_IN)))
         return error;
     return check(applier, step, result < 0 || S_ISLNK(mode) ? result : chmod(step->path, mode & ALLPERMS));
 }
@@ -305,7 +306,7 @@ int plan_apply(const struct plan *plan, const struct applying *applying, struct 
     const struct step **steps = NULL;
     size_t count = 0;
     for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++)
-        if (applying->takes_shared || step->flags & STEP_IS_SCRATCH)
+        if (applying_takes(applying, step))
             summary_count(applying->changes, ARRAY_ADD(steps, count) = step);
     int error = log_lost_records(applier, plan);
     for (size_t first = 0, end; first < count && error == 0; first = end) {

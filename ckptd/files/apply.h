@@ -10,6 +10,13 @@ struct applying {
     uint32_t rank;     /* that the changes are put down to */
     bool takes_shared; /* or else only the steps that are this host's */
     struct channel_changes *changes;
+    bool is_forced;
 };
+
+static inline bool applying_takes(const struct applying *applying, const struct step *step)
+{
+    return applying->takes_shared || step->flags & STEP_IS_SCRATCH ||
+           (applying->is_forced && step->flags & STEP_STANDS_IN);
+}
 
 int plan_apply(const struct plan *plan, const struct applying *applying, struct reason *why);

@@ -41,6 +41,7 @@ static int read_logs(struct put_back *put_back, struct reason *why)
         site->original[0] != '\0' && !is_replay ? site->original : NULL,
         site->has_moved ? site->files.homes.root : NULL,
         site->is_original_busy,
+        put_back->doubts,
     };
     put_back->sharing.rank = put_back->first_rank;
     put_back->entries = (struct undo_entries){0};

@@ -24,6 +24,7 @@ struct put_back {
     bool checks_data, is_forced;
     const struct undo_survey *survey; /* as in undo_query */
     size_t surveyed;
+    struct doubts doubts;
 
     struct undo_entries entries;
     struct scratch_sets scratch;

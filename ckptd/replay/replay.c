@@ -97,7 +97,7 @@ static void *do_task(void *reviews)
                              replay.has_image ? &replay.images.recipes : NULL,
                              replay.rank,
                              .end_rank = replay.rank + 1};
-    struct applying applying = {job.directory, replay.rank, true, &task.changes};
+    struct applying applying = {job.directory, replay.rank, true, .changes = &task.changes};
     files.checks_data = !reviews;
     task.error = (reviews ? put_back_review : put_back_plan)(&files, &task.why);
     if (task.error == 0 && !reviews)

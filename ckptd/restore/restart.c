@@ -4,6 +4,7 @@
 #include "ckptd/files/put_back.h"
 #include "ckptd/files/record/recorder.h"
 #include "ckptd/files/summary.h"
+#include "ckptd/files/survey.h"
 #include "ckptd/files/watch/job_files.h"
 #include "ckptd/handshake.h"
 #include "ckptd/job.h"
@@ -27,7 +28,8 @@
 
 #define PROGRESS_SECONDS 0.25
 
-static struct bytes survey; /* the first node's, on the others */
+static struct bytes survey; /* on all nodes but the first: what concerns this one */
+static struct bytes doubts; /* on the first: those of the others */
 
 static bool on_restorer_ended(uint32_t rank, pid_t pid, int wait_status)
 {
@@ -89,40 +91,58 @@ static int load_images(struct reason *why)
     return result;
 }
 
-static void tell_of_force(const struct plan *plan, bool takes_shared)
+static void tell_of_force(const struct plan *plan, const struct applying *applying)
 {
     struct arena arena = {0};
     for (size_t i = 0; i < plan->objection_count; i++)
         tell_run(CHANNEL_FORCED, 0, plan->objections[i], strlen(plan->objections[i]));
     for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         const char *text = summary_describe(step, &arena);
-        if (text && step->flags & STEP_IS_FORCED && (takes_shared || step->flags & STEP_IS_SCRATCH))
+        if (text && step->flags & STEP_IS_FORCED && applying_takes(applying, step))
             tell_run(CHANNEL_FORCED, true, text, strlen(text));
     }
     arena_free(&arena);
 }
 
-void restart_take_survey(const struct channel_frame *frame)
+void restart_on_run(const struct channel_frame *frame)
 {
-    if (job.layout->self != 0)
+    if (frame->type == CHANNEL_DOUBTS)
+        bytes_append(&doubts, frame->body, frame->length);
+    else if (job.layout->self != 0)
         bytes_append(&survey, frame->body, frame->length);
 }
 
 static struct put_back files_of(const struct manifest *manifest, const struct recipes *recipes)
 {
-    return (struct put_back){
-        job.arrives ? FOR_MOVE : FOR_RESTART,
-        job.site,
-        manifest,
-        recipes,
-        job.first_rank,
-        job.end_rank,
-        .is_forced = job.files_flags & FILES_FORCED,
-        .survey = (const struct undo_survey *)survey.data,
-        .surveyed = survey.data ? (survey.end - sizeof(struct undo_survey)) / sizeof(struct log_name) : 0};
+    return (struct put_back){job.arrives ? FOR_MOVE : FOR_RESTART,
+                             job.site,
+                             manifest,
+                             recipes,
+                             job.first_rank,
+                             job.end_rank,
+                             .is_forced = job.files_flags & FILES_FORCED,
+                             .survey = (const struct undo_survey *)survey.data,
+                             .surveyed = survey.data ? undo_survey_count(survey.end) : 0,
+                             .doubts = {.received = doubts.data, .received_bytes = doubts.end}};
 }
 
-/* The first node reads every log. With a bucket, each host has only its own. */
+static int plan_files_of_node(struct put_back *files, bool tells_doubts, struct reason *why)
+{
+    if (!files->survey)
+        return put_back_plan(files, why);
+    char *raised;
+    size_t length;
+    files->doubts.raised = checked(open_memstream(&raised, &length));
+    files->doubts.node = job.layout->nodes[job.layout->self].name;
+    int error = put_back_plan(files, why);
+    checked(fclose(files->doubts.raised) == 0 ? raised : NULL);
+    if (error == 0 && tells_doubts && length > 0)
+        tell_run(CHANNEL_DOUBTS, 0, raised, length);
+    free(raised);
+    return error;
+}
+
+/* With a bucket, each host has only its own logs, and there is no survey. */
 static int check_files(const struct manifest *manifest, const struct recipes *recipes, struct reason *why)
 {
     bool are_shared = !store_bucket_of(job.directory);
@@ -133,9 +153,9 @@ static int check_files(const struct manifest *manifest, const struct recipes *re
         return error;
     struct put_back files = files_of(manifest, recipes);
     files.checks_data = true;
-    if ((error = put_back_plan(&files, why)) == 0 && are_shared && job.layout->self == 0) {
+    if ((error = plan_files_of_node(&files, true, why)) == 0 && are_shared && job.layout->self == 0) {
         size_t length;
-        struct undo_survey *made = undo_make_survey(&files.entries, &length);
+        struct undo_survey *made = survey_make(&files.plan, &length);
         tell_run(CHANNEL_SURVEY, 0, made, length);
         free(made);
     }
@@ -147,34 +167,35 @@ static int check_files(const struct manifest *manifest, const struct recipes *re
 static void add_new_logs_to_survey(void)
 {
     for (size_t i = job.put_back_before_count; survey.data && i-- > 0;) {
-        struct log_name log = {{job.site->files.start, RESTART_EPOCH}, job.put_back_before[i]};
+        struct surveyed_log log = {.name = {{job.site->files.start, RESTART_EPOCH}, job.put_back_before[i]}};
         char name[UNDO_NAME_MAX], path[PATH_MAX + UNDO_NAME_MAX];
-        snprintf(path, sizeof(path), "%s/%s", job.directory, undo_name(name, log, "log"));
+        snprintf(path, sizeof(path), "%s/%s", job.directory, undo_name(name, log.name, "log"));
         if (access(path, F_OK) == 0)
             bytes_append(&survey, &log, sizeof(log));
     }
 }
 
-/* The first node does the files that all share. Each plans anew, which also renews what it has cached of
- * them. */
+/* The first node does the files that all share, once it has settled the others' doubts. Each plans anew,
+ * which also renews what it has cached of them. */
 static int put_files_back(const struct manifest *manifest, const struct recipes *recipes, struct reason *why)
 {
     add_new_logs_to_survey();
     struct put_back files = files_of(manifest, recipes);
     struct channel_changes changes = {0};
-    struct applying applying = {job.directory, job.first_rank, job.layout->self == 0, &changes};
-    bool is_forced = files.is_forced;
+    struct applying applying = {job.directory, job.first_rank, job.layout->self == 0, &changes,
+                                files.is_forced};
     files.is_forced |= !applying.takes_shared; /* what the others have changed is no objection */
-    int error = put_back_plan(&files, why);
+    int error = plan_files_of_node(&files, false, why);
     if (error == 0) {
-        if (is_forced)
-            tell_of_force(&files.plan, applying.takes_shared);
+        if (applying.is_forced)
+            tell_of_force(&files.plan, &applying);
         recorder_begin(RESTART_EPOCH);
         error = put_back_apply(&files, &applying, notify, why);
         recorder_stop();
         error = error < 0 ? error : recorder_flush(why);
     }
     put_back_free(&files);
+    bytes_free(&doubts);
     tell_run(CHANNEL_CHANGES, 0, &changes, sizeof(changes));
     return error;
 }
@@ -248,7 +269,7 @@ static struct {
 static void *place_files(void *unused)
 {
     struct channel_changes changes = {0};
-    struct applying applying = {job.directory, job.first_rank, false, &changes};
+    struct applying applying = {job.directory, job.first_rank, false, .changes = &changes};
     placing.error = put_back_apply(&placing.files, &applying, notify, &placing.why);
     placing.is_over = true;
     ev_async_send(EV_DEFAULT_UC, &placing.has_ended);

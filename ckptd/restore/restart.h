@@ -15,5 +15,5 @@ int restart_from_beginning(struct reason *why);
 int restart_make_processes(const struct recipes *recipes, struct reason *why);
 int restart_after_move(struct images *images, uint32_t attempt, struct reason *why);
 
-/* CHANNEL_SURVEY. */
-void restart_take_survey(const struct channel_frame *frame);
+/* CHANNEL_SURVEY and DOUBTS. */
+void restart_on_run(const struct channel_frame *frame);

@@ -23,7 +23,7 @@
 #include <signal.h>
 #include <string.h>
 
-#define CHANNEL_VERSION 8
+#define CHANNEL_VERSION 9
 #define CHANNEL_BANNER "\nbelay-ckptd is here\n"
 #define CHANNEL_BODY_MAX (64 * MIB) /* above any command line that Linux accepts, and any job's PMI keys */
 #define CHANNEL_INPUT_MAX (32 * KIB)
@@ -127,7 +127,8 @@ enum channel_type {
 
     /* Both ways. `belay run` passes these on. */
     CHANNEL_BARRIER,      /* a node is in PMI's, and has put these KEYS; and then all are */
-    CHANNEL_SURVEY,       /* the first node's undo_survey, before the others check the job's files */
+    CHANNEL_SURVEY,       /* the first node's undo_survey; and to each of the others, what concerns it */
+    CHANNEL_DOUBTS,       /* for the first node, from another before its READY: see ckptd/files/plan/plan.h */
     CHANNEL_NEVER_JOINED, /* value: a rank that has exited without MPI_Init */
     /* Before a restart loads: a node has copied what its disk had, and then all have. value: gather_flag, and
      * then all those that any has given. */

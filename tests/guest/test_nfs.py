@@ -100,3 +100,15 @@ def test_nfs_files_that_are_removed_while_open_come_back(box, home):
     assert run_to_end(box, job).stdout.count("one\ntwo\n") == 2
     wait_until(lambda: sorted(os.listdir(home)) == ["ck", "moved"], "the removed files to go")
     assert (home / "moved").read_text() == moved
+
+
+def test_nfs_node_forgets_what_it_had_seen_of_anothers_later_files(box, home):
+    hosts = ["--launcher", box.work / "node", "--driver", "tcp", "--hosts", "a,b"]
+    job, _ = run_and_change(box, home, 2, ["0:sh mkdir d"], ["0:sh echo 1 >d/flag"], *hosts)
+    job.popen.kill()
+    wait_until(lambda: not box.processes(), "the job to end")
+    as_b_has_it = Path(f"/srv/b/{home.name}/d/flag")
+    assert as_b_has_it.exists()
+    job = restart_and_hold(box, *hosts, ranks=2, **on(box, "a"))
+    assert not as_b_has_it.exists()
+    run_to_end(box, job)

@@ -1,4 +1,5 @@
 /* A model of ckptd: its start, PMI, its lease and its end. */
+#include "ckptd/files/log/reader.h"
 #include "proto/network/wire.h"
 #include "tests/simulation/checks.h"
 #include "tools/belay/cli.h"
@@ -7,6 +8,7 @@
 
 #define LOOKED_UP 2 /* keys, by each node */
 #define KEY_TEXT 64
+#define DOUBT_BYTES 2048 /* of a node whose ranks each append to a file */
 #define WORK_MOST (200 * MILLISECOND)
 
 struct cluster cluster;
@@ -174,6 +176,21 @@ static void say_ready(void *ckptd, uint64_t unused)
     ckptd_tell(ckptd, CHANNEL_READY, 0, &(struct channel_ports){0}, sizeof(struct channel_ports));
 }
 
+/* Every node has changed a file. */
+static void tell_survey(struct ckptd *ckptd)
+{
+    const struct layout *layout = ckptd->job->layout;
+    struct bytes survey = {0};
+    bytes_append(&survey, &(struct undo_survey){.concerns_all = false}, sizeof(struct undo_survey));
+    for (const struct layout_node *node = layout->nodes; node < layout->nodes + layout->node_count; node++) {
+        struct surveyed_log log = {
+            {.first_rank = node->first_rank}, node->first_rank + node->rank_count, node->card.id};
+        bytes_append(&survey, &log, sizeof(log));
+    }
+    ckptd_tell(ckptd, CHANNEL_SURVEY, 0, survey.data, survey.end);
+    bytes_free(&survey);
+}
+
 static void load_if_possible(struct ckptd *ckptd)
 {
     if (!ckptd->job || ckptd->is_loaded)
@@ -192,7 +209,9 @@ static void load_if_possible(struct ckptd *ckptd)
         bytes_free(&state);
     }
     if (ckptd->node == 0 && puts_back)
-        ckptd_tell(ckptd, CHANNEL_SURVEY, 0, (char[16]){0}, 16);
+        tell_survey(ckptd);
+    else if (puts_back)
+        ckptd_tell(ckptd, CHANNEL_DOUBTS, 0, (char[DOUBT_BYTES]){0}, DOUBT_BYTES);
     later(ckptd, say_ready, WORK_MOST);
 }
 

@@ -7,7 +7,7 @@ import time
 import pytest
 from harness import program, wait_until
 from recovering import CAUGHT_UP, ROLLED_BACK
-from trees import assert_trees_as_unbroken, kill_everything, remove_tree, steps_of
+from trees import assert_trees_as_unbroken, hosts_apart, kill_everything, remove_tree, steps_of
 
 RANKS = 3
 
@@ -16,10 +16,14 @@ def go_on(job, dice):
     job.wait_for_output("step", job.stdout.count("step") + dice.randint(1, 12))
 
 
-@pytest.mark.parametrize("nodes", ["", "abc"], ids=["one node", "three nodes"])
-def test_whole_tree_is_that_of_an_unbroken_run(box, dice, full, nodes):
+@pytest.mark.parametrize("layout", ["one node", "three nodes", "three hosts"])
+def test_whole_tree_is_that_of_an_unbroken_run(box, dice, full, layout):
+    def on(nodes):
+        return hosts_apart(box, nodes) if layout == "three hosts" else box.hosts(*nodes)
+
+    nodes = "" if layout == "one node" else "abc"
     settings = {"env": {"TREE_SEED": str(dice.randrange(1 << 30))}}
-    hosts = box.hosts(*nodes) if nodes else []
+    hosts = on(nodes) if nodes else []
     job, outputs = box.start(RANKS, program("mpi_tree"), options=["--keep", 4, *hosts], **settings), []
     for life in range(100 if full else 8):
         for _ in range(dice.randint(life == 0, 2)):
@@ -31,7 +35,8 @@ def test_whole_tree_is_that_of_an_unbroken_run(box, dice, full, nodes):
         outputs.append(job.finish(None).stdout)
         wait_until(lambda: not box.processes(), "the job to end")
         if fate == "node and scratch":
-            remove_tree(box.temporary / "tree")
+            for tree in (*box.temporary.glob("tree"), *box.root.glob("disk-*/tree")):
+                remove_tree(tree)
         if dice.random() < 0.3:
             job = box.restart("--generation", dice.choice(box.generations()), *hosts)
             time.sleep(dice.uniform(0.05, 0.4))
@@ -39,11 +44,17 @@ def test_whole_tree_is_that_of_an_unbroken_run(box, dice, full, nodes):
             outputs.append(job.finish(None).stdout)
         generation = dice.choice(box.generations())
         print(f"{fate} killed; restarting from {generation}")
-        job = box.restart("--generation", generation, *(box.hosts(*nodes[: dice.randint(1, 3)]) if nodes else []))
+        # Hosts that have each had their own temporary tree cannot become one.
+        order = dice.sample("abcd", 3) if layout == "three hosts" else nodes[: dice.randint(1, 3)]
+        job = box.restart("--generation", generation, *(on(order) if nodes else []))
     furthest = max(max(steps_of(output), default=0) for output in outputs)
     wait_until(lambda: max(steps_of(job.stdout), default=0) > furthest or job.popen.poll() is not None, "new steps")
     box.write("stop")
-    assert_trees_as_unbroken(box, RANKS, [*outputs, job.finish().stdout], **settings)
+    outputs.append(job.finish().stdout)
+    for rank, node in enumerate(order if layout == "three hosts" else ""):
+        (box.temporary / "tree").mkdir(exist_ok=True)
+        (box.root / f"disk-{node}/tree/{rank}").rename(box.temporary / f"tree/{rank}")
+    assert_trees_as_unbroken(box, RANKS, outputs, **settings)
 
 
 @pytest.mark.parametrize("recovery", ["restart", "replay"])

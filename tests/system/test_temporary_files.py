@@ -8,7 +8,17 @@ from pathlib import Path
 
 import pytest
 from harness import MIB
-from trees import PUPPET, change_and_kill, gate, let_on, restart_and_hold, run_to_end, run_until_changed, snapshot
+from trees import (
+    PUPPET,
+    change_and_kill,
+    gate,
+    hosts_apart,
+    let_on,
+    restart_and_hold,
+    run_to_end,
+    run_until_changed,
+    snapshot,
+)
 
 
 @pytest.fixture
@@ -58,27 +68,11 @@ def test_temporary_file_with_two_names_comes_back_as_one(box, change):
     run_to_end(box, job)
 
 
-PRIVATE_LAUNCHER = """#!/bin/sh
-node=$1
-shift
-mkdir -p "$HOME/disk-$node"
-BELAY_SOCKET=$BELAY_TEST-$node BELAY_INTERFACE=lo exec unshare --mount --uts sh -c \\
-    'hostname "$0"; mount --bind "$HOME/disk-$0" "$TMPDIR"; exec "$@"' "$node" "$@"
-"""
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="it needs root, to give each node a name and a disk of its own")
 def test_each_nodes_own_files_follow_its_ranks(box):
-    box.uid = 0
-    box.write("launcher", PRIVATE_LAUNCHER).chmod(0o755)
     state = box.temporary / "state"
-
-    def hosts(names):
-        return ["--hosts", ",".join(names), "--launcher", box.work / "launcher"]
-
     before = [f"open a {state}", "0:put zero", "1:put one", "close"]
-    job, _ = run_until_changed(box, before, [f"open a {state}", "put later"], ranks=2, options=hosts("ab"))
+    job, _ = run_until_changed(box, before, [f"open a {state}", "put later"], ranks=2, options=hosts_apart(box, "ab"))
     box.kill_ranks(job)
-    assert f"two nodes each had a file {state} of their own" in box.restart(*hosts("c")).finish(125).stderr
-    run_to_end(box, restart_and_hold(box, *hosts("ca"), ranks=2))
+    assert f"two nodes each had a file {state} of their own" in box.restart(*hosts_apart(box, "c")).finish(125).stderr
+    run_to_end(box, restart_and_hold(box, *hosts_apart(box, "ca"), ranks=2))
     assert [(box.root / f"disk-{node}/state").read_text() for node in "ca"] == ["zero\nlater\n", "one\nlater\n"]

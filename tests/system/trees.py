@@ -8,6 +8,7 @@ import signal
 import stat
 from pathlib import Path
 
+import pytest
 from harness import program, wait_until
 
 PUPPET = program("puppet")
@@ -36,6 +37,25 @@ CHANGES = {
     "child without the library": ["sh env -i /bin/sh -c 'echo x >a; /bin/mv d n'"],
     "copy over": ["sh cp big a; cat b >big"],
 }
+APART_LAUNCHER = """#!/bin/sh
+node=$1
+shift
+mkdir -p "$HOME/disk-$node"
+BELAY_SOCKET=$BELAY_TEST-$node BELAY_INTERFACE=lo exec unshare --mount --uts sh -c \\
+    'hostname "$0"; mount --bind "$HOME/disk-$0" "$TMPDIR"; exec "$@"' "$node" "$@"
+"""
+
+
+def hosts_apart(box, names):
+    """Options for hosts that each have a name of their own, and disk-NAME for their $TMPDIR."""
+    if os.geteuid() != 0:
+        pytest.skip("it needs root, to give each node a name and a disk of its own")
+    box.uid = 0
+    box.environment.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+    launcher = box.root / "apart"
+    launcher.write_text(APART_LAUNCHER)
+    launcher.chmod(0o755)
+    return ["--hosts", ",".join(names), "--launcher", launcher]
 
 
 def describe(path, links):

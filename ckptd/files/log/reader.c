@@ -332,7 +332,6 @@ int undo_read(const struct undo_query *query, struct undo_entries *entries, stru
 {
     struct log_name *listed = NULL;
     size_t count = query->survey ? query->surveyed : undo_list(query->directory, &listed);
-    const struct log_name *names = query->survey ? query->survey->logs : listed;
     *entries = (struct undo_entries){.logs = checked(calloc(count + 1, sizeof(struct read_log)))};
     struct reader *reader = checked(calloc(1, sizeof(*reader)));
     *reader = (struct reader){query, entries, .why = why};
@@ -340,16 +339,17 @@ int undo_read(const struct undo_query *query, struct undo_entries *entries, stru
     int error = 0;
     for (size_t i = 0; i < count && error == 0; i++) {
         char name[UNDO_NAME_MAX];
-        if (position_compare(names[i].position, query->from) < 0)
+        struct log_name named = query->survey ? query->survey->logs[i].name : listed[i];
+        if (position_compare(named.position, query->from) < 0)
             continue;
         struct read_log *log = &entries->logs[entries->log_count++];
-        log->path = arena_print(&entries->arena, "%s/%s", query->directory, undo_name(name, names[i], "log"));
+        log->path = arena_print(&entries->arena, "%s/%s", query->directory, undo_name(name, named, "log"));
         error = read_log(reader, log, false);
-        log->origin.position = names[i].position;
-        log->origin.first_rank = names[i].first_rank;
-        if (log->origin.version != 0 && names[i].position.epoch != RESTART_EPOCH &&
-            log->origin.base == query->generation && names[i].position.start > query->from.start)
-            base = (struct undo_position){names[i].position.start, FIRST_EPOCH};
+        log->origin.position = named.position;
+        log->origin.first_rank = named.first_rank;
+        if (log->origin.version != 0 && named.position.epoch != RESTART_EPOCH &&
+            log->origin.base == query->generation && named.position.start > query->from.start)
+            base = (struct undo_position){named.position.start, FIRST_EPOCH};
     }
     base = entries->base = query->survey ? query->survey->base : base;
     for (struct read_log *log = entries->logs; log < entries->logs + entries->log_count && error == 0;
@@ -366,19 +366,6 @@ int undo_read(const struct undo_query *query, struct undo_entries *entries, stru
     free(reader);
     free(listed);
     return error;
-}
-
-struct undo_survey *undo_make_survey(const struct undo_entries *entries, size_t *length)
-{
-    struct undo_survey *survey =
-        checked(malloc(sizeof(*survey) + entries->log_count * sizeof(*survey->logs)));
-    struct log_name *next = survey->logs;
-    survey->base = entries->base;
-    for (const struct read_log *log = entries->logs; log < entries->logs + entries->log_count; log++)
-        if (log->has_changes || log->torn_at_ns != 0)
-            *next++ = (struct log_name){log->origin.position, log->origin.first_rank};
-    *length = (size_t)((char *)next - (char *)survey);
-    return survey;
 }
 
 void undo_entries_free(struct undo_entries *entries)

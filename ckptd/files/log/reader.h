@@ -30,11 +30,23 @@ struct undo_entry {
     size_t order;
 };
 
-/* What one reader of all logs has found, which spares the others those that tell of no change. */
+struct surveyed_log {
+    struct log_name name;
+    uint32_t end_rank;
+    uint64_t host;
+};
+
+/* The logs that tell of a change, as the one reader of all has found them; or those that concern a node. */
 struct undo_survey {
     struct undo_position base; /* logs before it are superseded */
-    struct log_name logs[];
+    uint64_t concerns_all;     /* any node may have a changed file in a cache, which only a look renews */
+    struct surveyed_log logs[];
 };
+
+static inline size_t undo_survey_count(size_t length)
+{
+    return (length - sizeof(struct undo_survey)) / sizeof(struct surveyed_log);
+}
 
 struct undo_query {
     const char *directory;
@@ -66,6 +78,4 @@ int undo_compare_orders(const void *left, const void *right);
 
 /* Fails if a log is missing or damaged. Whatever it returns, undo_entries_free() must follow. */
 int undo_read(const struct undo_query *query, struct undo_entries *entries, struct reason *why);
-/* The caller frees it. */
-struct undo_survey *undo_make_survey(const struct undo_entries *entries, size_t *length);
 void undo_entries_free(struct undo_entries *entries);

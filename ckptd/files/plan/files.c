@@ -35,6 +35,7 @@ static const struct sighting *source_of(struct plan *plan, const struct slot *sl
     bool is_kept = sighting && old_bytes_of(sighting) != OLD_BYTES_LOST;
     /* It may be in the checkpoint of ranks that are not this node's. */
     objects &= !slot->is_scratch || (slot->first && slot->first->second);
+    objects &= plan_judges(plan, slot->is_scratch);
     if (!is_kept && objects && slot->first && slot->first->second)
         plan_object(plan, "%s, where the old %s was kept, is gone", slot->first->second, slot->then);
     else if (!is_kept && objects)
@@ -100,6 +101,8 @@ static struct ranges choose_extents(struct plan *plan, const struct sighting *si
 static bool decide_contents(struct plan *plan, const struct sighting *sighting, bool is_copy, bool comes_back,
                             struct step *step)
 {
+    if (!plan_judges(plan, step->flags & STEP_IS_SCRATCH))
+        return false;
     step->state = sighting_oldest(sighting)->record.state;
     step->size_now = sighting->facts.state.size;
     struct ranges covered = choose_extents(plan, sighting, step);

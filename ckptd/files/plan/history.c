@@ -84,6 +84,13 @@ struct slot *history_find(const struct history *history, const char *path, const
     return last;
 }
 
+const struct slot *history_last_touched(const struct slot *slot)
+{
+    while (slot && slot->last_start == 0)
+        slot = slot->parent->origin;
+    return slot;
+}
+
 static bool is_in_tree(const struct folding *folding, const struct undo_entry *entry, const char *path)
 {
     return path && entry->record.flags & UNDO_SCRATCH &&

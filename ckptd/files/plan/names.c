@@ -64,6 +64,10 @@ static void add_strays(struct plan *plan, struct slot *slot)
         folder->is_new = true;
     if (!folder || (!folder->is_new && !folder->burst))
         return;
+    const struct slot *touched = history_last_touched(slot);
+    if (!plan_judges(plan, slot->is_scratch || (touched && touched->is_scratch) ||
+                               (folder->burst && folder->burst->record.flags & UNDO_SCRATCH)))
+        return; /* a shared directory may have a file of every rank's */
     const char **names;
     size_t count = plan->request.disk->list(slot->now, &plan->arena, &names);
     for (size_t i = 0; i < count; i++) {
@@ -99,8 +103,12 @@ void plan_look_at_files(struct plan *plan)
     for (size_t i = 0; i < history->slot_count; i++) {
         struct slot *slot = history->slots[i];
         const struct slot *above = slot->parent->now;
-        if (slot->now && (!above || S_ISDIR(above->disk.state.mode)))
+        if (!slot->now || (above && !S_ISDIR(above->disk.state.mode)))
+            continue;
+        if (plan_judges(plan, slot->is_scratch))
             slot->disk = plan_look(plan, slot->now);
+        else
+            plan->request.disk->look(slot->now, &slot->disk);
         if (S_ISDIR(slot->disk.state.mode))
             add_strays(plan, slot);
     }
@@ -192,7 +200,7 @@ const char *plan_choose_parking(struct plan *plan, const struct slot *slot)
 static void decide_removal(struct plan *plan, struct slot *slot)
 {
     const struct sighting *sighting = sighting_of(plan, &slot->disk);
-    bool is_foreign = is_anothers(plan, slot);
+    bool is_foreign = plan_judges(plan, slot->is_scratch) && is_anothers(plan, slot);
     /* On another host than the job's, it is some other file by the same name. */
     if (is_foreign && slot->is_scratch && !slot->is_touched_here && !(slot->then && slot->original))
         return;

@@ -94,7 +94,7 @@ static void spare_the_original(struct plan *plan)
     const struct plan_request *request = &plan->request;
     for (const struct step *step = plan->steps; request->original && step < plan->steps + plan->step_count;
          step++)
-        if (!(step->flags & STEP_IS_QUIET) &&
+        if (!(step->flags & STEP_IS_QUIET) && plan_judges(plan, step->flags & STEP_IS_SCRATCH) &&
             !(request->own_root && path_within(step->path, request->own_root)) &&
             (request->is_original_busy || !(step->flags & STEP_IS_SCRATCH)))
             plan_object(plan, "%s belongs to the job in %s, which this one is a copy of", step->path,
@@ -112,7 +112,8 @@ void plan_make(const struct plan_request *request, struct plan *plan)
     history_fold(&plan->request.source, &plan->history);
     if (plan->history.gap)
         plan_object(plan, "the job has since %s, and that cannot be undone", plan->history.gap);
-    plan_follow_stale_paths(plan);
+    if (plan_judges(plan, false))
+        plan_follow_stale_paths(plan);
     plan_look_at_files(plan);
     plan_unlocking(plan);
     plan_returned_files(plan);
@@ -121,6 +122,7 @@ void plan_make(const struct plan_request *request, struct plan *plan)
     plan_files(plan);
     plan_scratch(plan);
     plan_check_open_files(plan);
+    plan_settle_doubts(plan);
     plan_directory_modes(plan);
     spare_the_original(plan);
 }

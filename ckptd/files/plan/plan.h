@@ -7,6 +7,8 @@
 #include "ckptd/store/recipes.h"
 #include "ckptd/store/scratch.h"
 
+#include <stdio.h>
+
 /* A link at the end of a path is not followed. */
 struct disk {
     int (*look)(const char *path, struct file_facts *facts);
@@ -40,6 +42,7 @@ enum step_flag {
     STEP_IS_QUIET = 4,  /* it is a part of what another step tells of */
     STEP_COPIES = 8,
     STEP_HAS_HAPPENED = 16,
+    STEP_STANDS_IN = 32, /* for a file that one of these ranks has open, and that someone has removed */
 };
 
 /* Old bytes: in a log's BLOCKS, or in memory. */
@@ -62,6 +65,15 @@ struct step {
     uint64_t id;
 };
 
+/* A node that has not read every log judges only scratch files. Of a shared file that one of its ranks has
+ * open, and that is not plainly as it was, it writes a **doubt** for the first node to settle. */
+struct doubts {
+    FILE *raised; /* or NULL, if it has read them all */
+    const char *node;
+    const char *received; /* what the others have raised, end to end */
+    size_t received_bytes;
+};
+
 struct plan_request {
     const struct disk *disk;
     struct history_source source;       /* but for the last three functions and their context */
@@ -76,6 +88,7 @@ struct plan_request {
      * checkpoints, or NULL. */
     const char *original, *own_root;
     bool is_original_busy;
+    struct doubts doubts;
 };
 
 struct plan {

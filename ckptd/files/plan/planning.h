@@ -5,6 +5,12 @@
 
 struct step *plan_add(struct plan *plan, enum step_kind kind, const char *path, bool is_scratch);
 void plan_object(struct plan *plan, const char *format, ...) PRINTF_LIKE(2);
+
+static inline bool plan_judges(const struct plan *plan, bool is_scratch)
+{
+    return is_scratch || !plan->request.doubts.raised;
+}
+
 struct file_facts plan_look(struct plan *plan, const char *path);
 /* A path from the checkpoint, where it is now. */
 const char *plan_translate(struct plan *plan, const char *path);
@@ -48,6 +54,7 @@ void plan_directories(struct plan *plan);
 void plan_files(struct plan *plan);
 void plan_scratch(struct plan *plan);
 void plan_check_open_files(struct plan *plan);
+void plan_settle_doubts(struct plan *plan);
 void plan_directory_modes(struct plan *plan);
 
 /* Looks for a file that an old generation had open for writing, under another name in its directory. */

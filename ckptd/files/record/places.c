@@ -18,6 +18,9 @@
 
 #define LINKS_MAX 40 /* as in Linux */
 #define ZFS_SUPER_MAGIC 0x2fc12fc1
+#define LUSTRE_MAGIC 0x0bd00bd0
+#define GPFS_MAGIC 0x47504653
+#define CEPH_MAGIC 0x00c36400
 #define MQUEUE_MAGIC 0x19800202
 
 struct job_places job_places;
@@ -64,6 +67,14 @@ static enum storage storage_of(long file_system)
     default:
         return STORAGE_NETWORK;
     }
+}
+
+bool place_is_coherent(const char *directory)
+{
+    struct statfs system;
+    return statfs(directory, &system) == 0 &&
+           (storage_of(system.f_type) != STORAGE_NETWORK || system.f_type == LUSTRE_MAGIC ||
+            system.f_type == GPFS_MAGIC || system.f_type == CEPH_MAGIC);
 }
 
 void places_init(const struct job_places *places)

@@ -42,6 +42,9 @@ struct finder {
 /* Whether a change there could not be undone, because the log would be lost with this host. */
 bool place_outlasts_log(const struct place *place);
 
+/* Whether a change in this directory shows on every node at once. NFS, for one, answers from its cache. */
+bool place_is_coherent(const char *directory);
+
 void places_init(const struct job_places *places);
 extern struct job_places job_places;
 

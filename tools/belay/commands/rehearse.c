@@ -139,9 +139,10 @@ static int put_files_back(struct reason *why)
         recorder_init(&(struct recorder_setup){{rehearsal.directory, site.files.home, &site.files.homes, 0},
                                                .origin.position.start = start});
         recorder_begin(RESTART_EPOCH);
-        error = plan_apply(
-            &files.plan,
-            &(struct applying){rehearsal.directory, 0, true, &(struct channel_changes){.displaced = 0}}, why);
+        error = plan_apply(&files.plan,
+                           &(struct applying){rehearsal.directory, 0, true,
+                                              .changes = &(struct channel_changes){.displaced = 0}},
+                           why);
         recorder_stop();
         recorder_flush(&(struct reason){""});
     }

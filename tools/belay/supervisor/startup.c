@@ -17,6 +17,7 @@
 #include "tools/belay/supervisor/placement.h"
 #include "tools/belay/supervisor/schedule.h"
 #include "tools/belay/supervisor/supervisor.h"
+#include "tools/belay/supervisor/survey.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -253,7 +254,8 @@ static void let_put_back(struct node *node)
 {
     struct bytes before = {0};
     for (const struct node *other = node->turn.before; other; other = other->turn.before)
-        bytes_append(&before, &nodes.layout->nodes[other->index].first_rank, sizeof(uint32_t));
+        if (survey_concerns(node, other))
+            bytes_append(&before, &nodes.layout->nodes[other->index].first_rank, sizeof(uint32_t));
     node->stage = NODE_PUTTING_BACK;
     node_send(node, CHANNEL_PUT_BACK, 0, before.data, before.end);
     bytes_free(&before);
@@ -320,18 +322,12 @@ static void on_loading(struct node *node, const struct channel_frame *frame)
     progress_show("loading", loading.done, loading.total);
 }
 
-static void on_survey(struct node *node, const struct channel_frame *frame)
-{
-    (void)node;
-    nodes_send(CHANNEL_SURVEY, 0, frame->body, frame->length);
-}
-
 void startup_begin(void)
 {
     gathering = (struct barrier){0};
     loading = (struct channel_loading){0};
     nodes.on_banner = on_banner;
-    nodes.on_frame[CHANNEL_SURVEY] = on_survey;
+    survey_begin();
     nodes.on_frame[CHANNEL_HELLO] = nodes.on_frame[CHANNEL_READY] = nodes.on_frame[CHANNEL_GATHERED] =
         on_step;
     nodes.on_frame[CHANNEL_LOADING] = on_loading;
