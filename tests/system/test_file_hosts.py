@@ -6,6 +6,7 @@ import ctypes
 import os
 import re
 import struct
+import time
 
 import pytest
 from trees import (
@@ -15,9 +16,11 @@ from trees import (
     change_and_kill,
     gate,
     hosts_apart,
+    kill_everything,
     let_on,
     restart_and_hold,
     run_to_end,
+    run_until_changed,
     snapshot,
 )
 
@@ -98,3 +101,37 @@ def test_cut_that_a_third_hosts_append_has_hidden_is_refused(box):
     box.kill_ranks(job)
     complaint = f"someone else has changed {box.work}/log, which rank 2 on node c has open"
     assert complaint in box.restart(*hosts).finish(125).stderr
+
+
+def test_temporary_files_that_a_dead_host_had_not_logged_go_when_the_job_returns_there(box):
+    before = ["sh mkdir $TMPDIR/many; ln -s $TMPDIR/many many"]
+    run_until_changed(box, before, ["make 300"], options=hosts_apart(box, "a"))
+    kill_everything(box)
+    box.kill_ranks(restart_and_hold(box, *hosts_apart(box, "b")))
+    job = restart_and_hold(box, *hosts_apart(box, "a"))
+    assert snapshot(box.root / "disk-a") == {"many": "drwxr-xr-x"}
+    run_to_end(box, job)
+
+
+def test_temporary_file_that_another_generation_has_left_on_a_host_is_not_taken_for_anothers(box):
+    def run_to(name, job):
+        job.wait_for_output(f"at {name}")
+        box.kill_ranks(job)
+
+    script = ["sh mkdir $TMPDIR/t; echo 1 >$TMPDIR/t/x", "save", *gate(box, "first"), "sh echo 1 >$TMPDIR/t/y"]
+    script += [*gate(box, "second"), "sh echo 22 >$TMPDIR/t/x", "save", *gate(box, "saved")]
+    on_a, on_b = hosts_apart(box, "a"), hosts_apart(box, "b")
+    run_to("first", box.start(1, PUPPET, *script, options=on_a))
+    let_on(box, "first")
+    let_on(box, "second")
+    run_to("saved", box.restart(*on_b))
+    (box.root / "second").unlink()
+    run_to("second", box.restart("--generation", 1, *on_a))
+    theirs = box.root / "disk-a/t/theirs"
+    theirs.write_text("new\n")
+    os.utime(theirs, (time.time() + 60,) * 2)
+    refusal = box.restart("--generation", 2, *on_a).finish(125).stderr
+    assert re.findall(r"someone else has written (?:to )?\S+/(\w+)", refusal) == ["theirs"]
+    theirs.unlink()
+    run_to_end(box, restart_and_hold(box, "--generation", 2, *on_a))
+    assert (box.root / "disk-a/t/x").read_text() == "22\n"

@@ -25,6 +25,7 @@ TOO_LONG_FOR_THE_SAMPLE = {"allred", "bcast", "spawn_rootargs"}
 LEFT_OUT = {
     ("", "namepub"): "Belay has no name service",
     ("", "cancelrecv"): "it cancels a send, which fails without Belay too, and with it waits for the receive",
+    ("", "scancel_unmatch"): "it cancels a send, which fails without Belay too; what follows depends on timing",
     ("openmpi", "spaiccreate"): "Open MPI refuses an intercommunicator as a bridge, with or without Belay",
     ("intel", "p_order"): "Intel MPI mixes up persistent collectives that start in another order, without Belay too",
     ("openmpi", "rqstatus"): "it reads a field that Open MPI does not set, with or without Belay",

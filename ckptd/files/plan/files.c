@@ -109,7 +109,7 @@ static bool decide_contents(struct plan *plan, const struct sighting *sighting, 
     bool is_short =
         !range_is_empty(ranges_first_gap(&covered, (struct range){step->size_now, step->state.size}));
     ranges_free(&covered);
-    if (is_short || !file_is_the_jobs(plan, &sighting->facts)) {
+    if (is_short || !file_is_the_jobs(plan, &sighting->facts, step->flags & STEP_IS_SCRATCH)) {
         plan_object(plan, "someone else has %s %s, which the job has changed since",
                     is_short ? "shortened" : "written to", step->path);
         step->flags |= STEP_IS_FORCED;

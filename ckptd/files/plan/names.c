@@ -77,7 +77,8 @@ static void add_strays(struct plan *plan, struct slot *slot)
             continue;
         const char *path = arena_print(&plan->arena, "%s/%s", slot->now, names[i]);
         struct file_facts facts = plan_look(plan, path);
-        bool may_be_lost = is_unlisted && may_have_lost_records(plan, &facts);
+        bool may_be_lost =
+            is_unlisted && may_have_lost_records(plan, &facts, folder->burst->record.flags & UNDO_SCRATCH);
         if (may_be_lost && !(known && ((*known)->folder ||
                                        (*known)->last_start > folder->burst->log->origin.position.start)))
             ARRAY_ADD(plan->unlogged, plan->unlogged_count) =
@@ -157,9 +158,9 @@ static bool is_anothers(const struct plan *plan, const struct slot *slot)
 {
     /* It may have come out of a scratch tree, within its directory. */
     if (slot->is_stray && !slot->is_scratch)
-        return !may_have_lost_records(plan, &slot->disk) && !is_removed_on_nfs(slot->now) &&
+        return !may_have_lost_records(plan, &slot->disk, false) && !is_removed_on_nfs(slot->now) &&
                !S_ISSOCK(slot->disk.state.mode);
-    return !holds_only_the_jobs(plan, &slot->disk);
+    return !holds_only_the_jobs(plan, &slot->disk, slot->is_scratch);
 }
 
 static void remove_file(struct plan *plan, const struct slot *slot, bool is_forced)

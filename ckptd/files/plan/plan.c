@@ -85,6 +85,8 @@ static bool enters_tree(const char *scratch_path, const struct read_log *log, vo
     if (tree) {
         tree->is_touched = true;
         tree->is_touched_here |= log->is_from_here;
+        if (log->is_from_here && log->modified_ns < tree->unknown_until)
+            tree->unknown_until = log->modified_ns;
     }
     return tree;
 }

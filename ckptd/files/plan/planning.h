@@ -22,6 +22,9 @@ const struct scratch_file *plan_find_scratch(const struct plan *plan, const char
  * in it. */
 struct scratch_tree {
     bool is_touched, is_touched_here;
+    /* If it was saved on another host, this one may have files in it from another generation, of which no log
+     * tells. They are no newer than this. */
+    int64_t unknown_until;
 };
 
 /* The outermost that is this path or holds it; or NULL. */

@@ -37,8 +37,10 @@ void plan_index_scratch(struct plan *plan)
         const char *path = plan_translate(plan, file->path);
         const struct scratch_file **known = map_enter(&plan->scratch, text_key(path), sizeof(void *));
         *known = *known && (*known)->is_near ? *known : file;
-        if (file->record->flags & SCRATCH_TREE && !plan->request.is_replay)
-            map_enter(&plan->trees, text_key(path), sizeof(struct scratch_tree));
+        if (!(file->record->flags & SCRATCH_TREE) || plan->request.is_replay)
+            continue;
+        struct scratch_tree *tree = map_enter(&plan->trees, text_key(path), sizeof(*tree));
+        tree->unknown_until = (*known)->host == plan->request.disk->host ? INT64_MIN : INT64_MAX;
     }
     map_clear(&hosts);
 }
@@ -53,6 +55,12 @@ struct scratch_tree *plan_find_tree(const struct plan *plan, const char *path)
         tree = map_find(&plan->trees, text_key(above));
     }
     return tree;
+}
+
+/* Whether the logs would tell of it, were it the job's. */
+static bool would_be_logged(const struct scratch_tree *tree, const struct file_facts *facts)
+{
+    return tree->is_touched_here && facts->state.modified_ns > tree->unknown_until;
 }
 
 /* What is on the disk in the trees, by path. */
@@ -143,8 +151,8 @@ static void clear_trees(struct plan *plan, const struct contents *contents)
     for (const struct found *found = contents->list; found < end; found++) {
         if (!found->goes || S_ISDIR(found->facts.state.mode))
             continue;
-        bool is_foreign = !holds_only_the_jobs(plan, &found->facts);
-        if (is_foreign && plan_find_tree(plan, found->path)->is_touched_here)
+        bool is_foreign = !holds_only_the_jobs(plan, &found->facts, true);
+        if (is_foreign && would_be_logged(plan_find_tree(plan, found->path), &found->facts))
             plan_object(plan, "someone else has written %s, in a directory of the job's", found->path);
         struct step *step = plan_add(plan, STEP_REMOVE, found->path, true);
         step->state = found->facts.state;
@@ -192,9 +200,9 @@ static bool is_anothers(const struct plan *plan, const struct wanted *wanted)
         strcmp(first->path, wanted->path) == 0 && !(wanted->found.slot && wanted->found.slot->first) &&
         !wanted->tree && first->record.state.size > file->record->size)
         return true; /* before the job's own first change */
-    if (holds_only_the_jobs(plan, disk))
+    if (holds_only_the_jobs(plan, disk, true))
         return false;
-    if (wanted->tree ? wanted->tree->is_touched_here
+    if (wanted->tree ? would_be_logged(wanted->tree, disk)
                      : sighting || (wanted->found.slot && wanted->found.slot->is_touched_here))
         return true;
     /* What the job has written may be left from an earlier stay on this host. */

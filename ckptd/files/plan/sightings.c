@@ -148,11 +148,13 @@ bool sighting_is_mapped(const struct sighting *sighting)
     return false;
 }
 
-bool may_have_lost_records(const struct plan *plan, const struct file_facts *facts)
+/* A start that has superseded a log has seen to its shared files, but it may have been on other hosts. */
+bool may_have_lost_records(const struct plan *plan, const struct file_facts *facts, bool is_scratch)
 {
     const struct undo_entries *entries = plan->request.source.entries;
     for (const struct read_log *log = entries->logs; log < entries->logs + entries->log_count; log++)
-        if (log->torn_at_ns != 0 && !log->is_superseded && facts->owner == plan->request.disk->user &&
+        if (log->torn_at_ns != 0 && (!log->is_superseded || (is_scratch && log->is_from_here)) &&
+            facts->owner == plan->request.disk->user &&
             (llabs(facts->state.modified_ns - log->torn_at_ns) < BURST_SLACK ||
              llabs(facts->changed_ns - log->torn_at_ns) < BURST_SLACK))
             return true;
@@ -204,7 +206,7 @@ static bool has_grown_by_others(const struct sighting *sighting)
     return (is_shared ? has_outgrown_sums : has_grown_between)(tracks, (size_t)(end - tracks));
 }
 
-bool file_is_the_jobs(const struct plan *plan, const struct file_facts *facts)
+bool file_is_the_jobs(const struct plan *plan, const struct file_facts *facts, bool is_scratch)
 {
     const struct sighting *sighting = sighting_of(plan, facts);
     const struct file_state *now = &facts->state;
@@ -217,5 +219,5 @@ bool file_is_the_jobs(const struct plan *plan, const struct file_facts *facts)
     const struct unsure *unsure = map_find(&plan->traces.unsure, KEY_OF(now->identity));
     return map_find(&plan->traces.seen, KEY_OF(((struct trace){now->size, now->modified_ns}))) ||
            now->modified_ns <= (unsure ? unsure->until : plan->traces.any_unsure_until) ||
-           may_have_lost_records(plan, facts);
+           may_have_lost_records(plan, facts, is_scratch);
 }

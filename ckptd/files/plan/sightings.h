@@ -25,12 +25,13 @@ const struct undo_entry *sighting_oldest(const struct sighting *sighting);
 /* It may be NULL. */
 bool sighting_is_mapped(const struct sighting *sighting);
 /* Whether a regular file is as the job has left it, with nothing added by others in between. */
-bool file_is_the_jobs(const struct plan *plan, const struct file_facts *facts);
+bool file_is_the_jobs(const struct plan *plan, const struct file_facts *facts, bool is_scratch);
 /* Or has nothing to lose. */
-static inline bool holds_only_the_jobs(const struct plan *plan, const struct file_facts *facts)
+static inline bool holds_only_the_jobs(const struct plan *plan, const struct file_facts *facts,
+                                       bool is_scratch)
 {
-    return !S_ISREG(facts->state.mode) || facts->state.size == 0 || file_is_the_jobs(plan, facts);
+    return !S_ISREG(facts->state.mode) || facts->state.size == 0 || file_is_the_jobs(plan, facts, is_scratch);
 }
 
 /* Whether it was made or changed while a node that then died was in a burst. */
-bool may_have_lost_records(const struct plan *plan, const struct file_facts *facts);
+bool may_have_lost_records(const struct plan *plan, const struct file_facts *facts, bool is_scratch);
