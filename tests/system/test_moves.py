@@ -22,10 +22,9 @@ from recovering import (
 )
 from test_rollback import kill_node, processes_on, signal_all
 from test_spawn import finish_team
-from test_temporary_files import PRIVATE_LAUNCHER
 from test_tracking import CHECKED, needs_tracking
 from test_trees import WRAPPERS, assert_family_as_unbroken
-from trees import PUPPET, assert_trees_as_unbroken, gate, kill_everything, let_on
+from trees import PUPPET, assert_trees_as_unbroken, gate, hosts_apart, kill_everything, let_on
 
 RUNS_ON = "It runs on where it was"
 ACTION = "/latest/meta-data/spot/instance-action"
@@ -160,11 +159,8 @@ def test_stdin_goes_on_where_it_was(box):
     finish_race(box, job, 2)
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="it needs root, to give each node a name and a disk of its own")
 def test_nodes_own_files_go_along_and_are_put_back_there(box):
-    box.uid = 0
-    hosts = ["--hosts", "a,b", "--launcher", box.write("launcher", PRIVATE_LAUNCHER)]
-    hosts[-1].chmod(0o755)
+    hosts = hosts_apart(box, "ab")
     before = [f"open a {box.temporary}/state", "0:put zero", "1:put one", "save", *gate(box, "saved")]
     later = ["put two", f"sh echo new >{box.temporary}/new", *gate(box, "changed"), "put three", *gate(box, "end")]
     job = box.start(2, PUPPET, *before, *later, options=hosts)
