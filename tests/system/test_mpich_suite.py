@@ -41,6 +41,7 @@ STOCK_PROVIDER["mpich4"] = STOCK_PROVIDER["mvapich"] = STOCK_PROVIDER["mpich5"]
 PASSES = "it passes"
 GIB_FOR_OTHER_TESTS = 4
 SECONDS_DEFAULT = 180
+WORKERS = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))  # the suite's limits are for a case that runs alone
 SECONDS_IF_EXPECTED_TO_FAIL = 10  # those that cancel sends hang under every MPI here
 
 
@@ -205,7 +206,8 @@ def test_passes_wherever_the_stock_mpi_does(box, mpi, case, nodes):
             pytest.skip(reason)
     shutil.copy(built, box.work)
     command = [f"./{name}", *arguments]
-    seconds = SECONDS_IF_EXPECTED_TO_FAIL if "xfail" in settings else int(settings.get("timeLimit", SECONDS_DEFAULT))
+    limit = int(settings.get("timeLimit", SECONDS_DEFAULT)) * WORKERS
+    seconds = SECONDS_IF_EXPECTED_TO_FAIL if "xfail" in settings else limit
     # Without room in the universe, a test of spawning passes and does nothing.
     ours = box.start(ranks, *command, options=["-usize", 64, *(box.hosts("a", "b") if nodes == 2 else [])])
     if (failure := outcome(ours, seconds)) != PASSES:
