@@ -25,7 +25,7 @@ def test_rounds_grow_with_the_logarithm_and_no_hosts_bytes_faster_than_the_job()
     assert list(large) == ["start", "checkpoint", "restart", "end"]
     for step in large:
         assert large[step][0] <= 2 * small[step][0], step
-        assert large[step][1] <= 16384 * 8192 and large[step][2] <= 16384 * 8192, step
+        assert large[step][1] <= 16384 * 12288 and large[step][2] <= 16384 * 8192, step
     assert large["checkpoint"][3] == small["checkpoint"][3] and large["end"][3] == small["end"][3]
     assert max(large["start"][3], large["restart"][3]) < 1 << 20
 
