@@ -1,51 +1,26 @@
 #include "tools/belay/supervisor/survey.h"
 
 #include "ckptd/files/log/reader.h"
-#include "tools/belay/cli.h"
+#include "tools/belay/supervisor/deal.h"
 
-struct host_nodes {
-    uint32_t *list;
-    size_t count;
-};
-
-static bool concerns_all;
-
-static void free_nodes(const void *host, void *of_host, void *context)
-{
-    (void)host, (void)context;
-    free(((struct host_nodes *)of_host)->list);
-}
-
-static void deal_out(const struct surveyed_log *log, const struct map *hosts, struct bytes *surveys)
-{
-    const struct host_nodes *there = map_find(hosts, KEY_OF(log->host));
-    for (size_t i = 0; there && i < there->count; i++)
-        bytes_append(&surveys[there->list[i]], log, sizeof(*log));
-    for (uint32_t node = layout_node_of(nodes.layout, log->name.first_rank);
-         node < nodes.count && nodes.layout->nodes[node].first_rank < log->end_rank; node++)
-        if (nodes.placed[node]->hello.host != log->host)
-            bytes_append(&surveys[node], log, sizeof(*log));
-}
+static bool concerns_all; /* what the first node's survey has said */
 
 static void send_each_its_own(const struct undo_survey *survey, size_t log_count)
 {
-    struct bytes *surveys = or_exit(calloc(nodes.count, sizeof(*surveys)));
-    struct map hosts = {0};
-    for (uint32_t node = 0; node < nodes.count; node++) {
-        struct host_nodes *there = map_enter(&hosts, KEY_OF(nodes.placed[node]->hello.host), sizeof(*there));
-        ARRAY_ADD(there->list, there->count) = node;
-        bytes_append(&surveys[node], survey, sizeof(*survey));
+    struct deal deal = deal_begin();
+    for (size_t i = 0; i < log_count; i++) {
+        const struct surveyed_log *log = &survey->logs[i];
+        deal_item(&deal, i, log->name.first_rank, log->end_rank, log->host);
     }
-    for (size_t i = 0; i < log_count; i++)
-        deal_out(&survey->logs[i], &hosts, surveys);
-    for (uint32_t node = 0; node < nodes.count; node++) {
-        if (node != 0)
-            node_send(nodes.placed[node], CHANNEL_SURVEY, 0, surveys[node].data, surveys[node].end);
-        bytes_free(&surveys[node]);
+    for (uint32_t node = 1; node < nodes.count; node++) {
+        struct bytes body = {0};
+        bytes_append(&body, survey, sizeof(*survey));
+        deal_from_host(&deal, node, nodes.placed[node]->hello.host);
+        deal_copy(&deal, node, survey->logs, sizeof(*survey->logs), &body);
+        node_send(nodes.placed[node], CHANNEL_SURVEY, 0, body.data, body.end);
+        bytes_free(&body);
     }
-    map_visit(&hosts, free_nodes, NULL);
-    map_clear(&hosts);
-    free(surveys);
+    deal_end(&deal);
 }
 
 static void on_survey(struct node *node, const struct channel_frame *frame)
