@@ -123,20 +123,20 @@ static struct put_back files_of(const struct manifest *manifest, const struct re
                              .is_forced = job.files_flags & FILES_FORCED,
                              .survey = (const struct undo_survey *)survey.data,
                              .surveyed = survey.data ? undo_survey_count(survey.end) : 0,
-                             .doubts = {.received = doubts.data, .received_bytes = doubts.end}};
+                             .doubts = {.leaves_shared_files = survey.data != NULL,
+                                        .received = doubts.data,
+                                        .received_bytes = doubts.end}};
 }
 
-static int plan_files_of_node(struct put_back *files, bool tells_doubts, struct reason *why)
+static int plan_and_tell_doubts(struct put_back *files, struct reason *why)
 {
-    if (!files->survey)
-        return put_back_plan(files, why);
     char *raised;
     size_t length;
     files->doubts.raised = checked(open_memstream(&raised, &length));
     files->doubts.node = job.layout->nodes[job.layout->self].name;
     int error = put_back_plan(files, why);
     checked(fclose(files->doubts.raised) == 0 ? raised : NULL);
-    if (error == 0 && tells_doubts && length > 0)
+    if (error == 0 && length > 0)
         tell_run(CHANNEL_DOUBTS, 0, raised, length);
     free(raised);
     return error;
@@ -153,7 +153,8 @@ static int check_files(const struct manifest *manifest, const struct recipes *re
         return error;
     struct put_back files = files_of(manifest, recipes);
     files.checks_data = true;
-    if ((error = plan_files_of_node(&files, true, why)) == 0 && are_shared && job.layout->self == 0) {
+    error = files.survey ? plan_and_tell_doubts(&files, why) : put_back_plan(&files, why);
+    if (error == 0 && are_shared && job.layout->self == 0) {
         size_t length;
         struct undo_survey *made = survey_make(&files.plan, &length);
         tell_run(CHANNEL_SURVEY, 0, made, length);
@@ -185,7 +186,7 @@ static int put_files_back(const struct manifest *manifest, const struct recipes 
     struct applying applying = {job.directory, job.first_rank, job.layout->self == 0, &changes,
                                 files.is_forced};
     files.is_forced |= !applying.takes_shared; /* what the others have changed is no objection */
-    int error = plan_files_of_node(&files, false, why);
+    int error = put_back_plan(&files, why);
     if (error == 0) {
         if (applying.is_forced)
             tell_of_force(&files.plan, &applying);

@@ -103,5 +103,5 @@ void history_move_track(struct track *track, struct object *object);
 /* Follows a path of the checkpoint's time as far as the tree goes. Returns the last slot, or NULL, and gives
  * the rest of the path. */
 struct slot *history_find(const struct history *history, const char *path, const char **rest);
-/* The slot itself or the nearest above it that a record names, or NULL. So may `slot` be. */
+/* The nearest slot at or above this one that a record names. NULL if there is none, or `slot` is NULL. */
 const struct slot *history_last_touched(const struct slot *slot);

@@ -105,6 +105,19 @@ static int judge_by_logs(struct plan *plan, const struct need *need)
                  slot && slot->original ? slot->original->sighting : sighting_of(plan, &found.disk));
 }
 
+static void raise_doubt(struct plan *plan, const struct need *need, int verdict)
+{
+    const struct doubts *doubts = &plan->request.doubts;
+    size_t length = strlen(need->path);
+    struct doubt doubt = {need->entry->record, need->entry->file, verdict, .is_mapped = need->is_mapped};
+    doubt.file.path_bytes = (uint32_t)round_up(length + 1, 8);
+    copy_text(doubt.who, sizeof(doubt.who),
+              arena_print(&plan->arena, "%s on node %s", need->who, doubts->node));
+    fwrite(&doubt, sizeof(doubt), 1, doubts->raised);
+    fwrite(need->path, length, 1, doubts->raised);
+    fwrite((char[8]){0}, doubt.file.path_bytes - length, 1, doubts->raised);
+}
+
 static int judge_by_disk(struct plan *plan, const struct need *need)
 {
     const struct prologue_entry *entry = need->entry;
@@ -112,17 +125,10 @@ static int judge_by_disk(struct plan *plan, const struct need *need)
     struct file_state then = {.size = entry->record.length, .modified_ns = entry->file.modified_ns};
     int verdict = plan->request.disk->look(need->path, &found.disk);
     verdict = verdict < 0 ? verdict : judge(plan, need, &found, NULL);
-    if (verdict == 0 && (entry->record.flags & FILE_ANY_SIZE || file_is_unchanged(&then, &found.disk.state)))
-        return 0;
-    const struct doubts *doubts = &plan->request.doubts;
-    size_t length = strlen(need->path);
-    struct doubt doubt = {entry->record, entry->file, verdict, .is_mapped = need->is_mapped};
-    doubt.file.path_bytes = (uint32_t)round_up(length + 1, 8);
-    copy_text(doubt.who, sizeof(doubt.who),
-              arena_print(&plan->arena, "%s on node %s", need->who, doubts->node));
-    fwrite(&doubt, sizeof(doubt), 1, doubts->raised);
-    fwrite(need->path, length, 1, doubts->raised);
-    fwrite((char[8]){0}, doubt.file.path_bytes - length, 1, doubts->raised);
+    bool is_plain =
+        verdict == 0 && (entry->record.flags & FILE_ANY_SIZE || file_is_unchanged(&then, &found.disk.state));
+    if (!is_plain && plan->request.doubts.raised)
+        raise_doubt(plan, need, verdict);
     return verdict;
 }
 

@@ -65,10 +65,11 @@ struct step {
     uint64_t id;
 };
 
-/* A node that has not read every log judges only scratch files. Of a shared file that one of its ranks has
- * open, and that is not plainly as it was, it writes a **doubt** for the first node to settle. */
+/* A node that goes by a survey judges only scratch files. Of a shared file that one of its ranks has open,
+ * and that is not plainly as it was, it writes a **doubt** for the first node to settle. */
 struct doubts {
-    FILE *raised; /* or NULL, if it has read them all */
+    bool leaves_shared_files; /* to the first node */
+    FILE *raised;             /* or NULL, once they have been settled */
     const char *node;
     const char *received; /* what the others have raised, end to end */
     size_t received_bytes;

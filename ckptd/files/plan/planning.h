@@ -8,7 +8,7 @@ void plan_object(struct plan *plan, const char *format, ...) PRINTF_LIKE(2);
 
 static inline bool plan_judges(const struct plan *plan, bool is_scratch)
 {
-    return is_scratch || !plan->request.doubts.raised;
+    return is_scratch || !plan->request.doubts.leaves_shared_files;
 }
 
 struct file_facts plan_look(struct plan *plan, const char *path);
