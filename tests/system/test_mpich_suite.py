@@ -28,6 +28,7 @@ LEFT_OUT = {
     ("", "scancel_unmatch"): "it cancels a send, which fails without Belay too; what follows depends on timing",
     ("openmpi", "spaiccreate"): "Open MPI refuses an intercommunicator as a bridge, with or without Belay",
     ("intel", "p_order"): "Intel MPI mixes up persistent collectives that start in another order, without Belay too",
+    ("intel", "atomic_get_short_int"): "Intel MPI garbles MPI_SHORT_INT, without Belay too; how often varies",
     ("openmpi", "rqstatus"): "it reads a field that Open MPI does not set, with or without Belay",
     ("openmpi", "win_info"): "without Belay too, Open MPI does not give back hints that it ignores",
 }
