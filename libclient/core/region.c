@@ -6,20 +6,44 @@
 
 #include <string.h>
 
-static struct segment_region regions[SEGMENT_REGIONS];
-static uint32_t free_indexes[SEGMENT_REGIONS];
-static uint32_t free_count;
-static uint32_t used_count; /* entries that have ever been in use */
-static uint64_t registrations;
+/* An MPI may register a buffer for each message that is under way. */
+#define REGIONS_MAX (1U << 24)
+#define BLOCK_ENTRIES 4096
+#define SERIAL_MAX (KEY_IN_HEAP / REGIONS_MAX - 1) /* a key is a serial number above an index */
 
 /* What is open of a closed region, in the order of the starts. Its mirror is empty, so only we can resolve
  * it. */
-static struct parts {
+struct parts {
     size_t count, room;
     struct part {
         uint64_t start, end;
     } list[];
-} * parts_of[SEGMENT_REGIONS];
+};
+
+struct entry {
+    struct segment_region region;
+    struct parts *parts; /* NULL unless it is closed */
+    struct entry *next_free;
+    uint32_t index;
+};
+
+static struct entry *blocks[REGIONS_MAX / BLOCK_ENTRIES];
+static struct entry *free_mirrored, *free_others;
+static uint32_t used_count; /* entries that have ever been in use */
+static uint32_t live_count;
+static uint64_t registrations;
+
+static struct entry *entry_at(uint32_t index)
+{
+    return &blocks[index / BLOCK_ENTRIES][index % BLOCK_ENTRIES];
+}
+
+/* NULL if no region has this key. */
+static struct entry *entry_of(belay_key_t key)
+{
+    struct entry *entry = key != 0 && key % REGIONS_MAX < used_count ? entry_at(key % REGIONS_MAX) : NULL;
+    return entry && entry->region.key == key ? entry : NULL;
+}
 
 static size_t parts_bytes(size_t room)
 {
@@ -50,24 +74,14 @@ static bool parts_cover(const struct parts *parts, uint64_t start, uint64_t end)
     return true;
 }
 
-const struct segment_region *own_regions(void)
-{
-    return regions;
-}
-
 bool regions_are_in_use(void)
 {
-    return used_count > free_count;
+    return live_count > 0;
 }
 
-int region_resolve(const struct segment_region *table, belay_key_t key, uint64_t offset, uint64_t length,
-                   unsigned access, struct frame_place *place)
+static int resolve(const struct segment_region *region, const struct parts *parts, uint64_t offset,
+                   uint64_t length, unsigned access, struct frame_place *place)
 {
-    const struct segment_region *region = &table[key % SEGMENT_REGIONS];
-    /* Acquire: pairs with the release in publish(). */
-    if (key == 0 || atomic_load_explicit(&region->key, memory_order_acquire) != key)
-        return -ENOKEY;
-    const struct parts *parts = table == regions ? parts_of[key % SEGMENT_REGIONS] : NULL;
     if (!range_fits(offset, length, region->length) ||
         (parts && !parts_cover(parts, region->address + offset, region->address + offset + length)))
         return -ERANGE;
@@ -77,12 +91,35 @@ int region_resolve(const struct segment_region *table, belay_key_t key, uint64_t
     return 0;
 }
 
-static void publish(uint32_t index)
+int region_resolve(belay_key_t key, uint64_t offset, uint64_t length, unsigned access,
+                   struct frame_place *place)
 {
-    const struct segment_region *region = &regions[index];
-    struct segment_region *mirror = &core.inbox->regions[index];
+    const struct entry *entry = entry_of(key);
+    return entry ? resolve(&entry->region, entry->parts, offset, length, access, place) : -ENOKEY;
+}
+
+bool region_resolve_in_mirror(const struct segment *inbox, belay_key_t key, uint64_t offset, uint64_t length,
+                              unsigned access, struct frame_place *place)
+{
+    const struct segment_region *region = &inbox->regions[key % SEGMENT_REGIONS];
+    /* Acquire: pairs with the release in publish(). */
+    return key != 0 && atomic_load_explicit(&region->key, memory_order_acquire) == key &&
+           resolve(region, NULL, offset, length, access, place) == 0;
+}
+
+static bool is_mirrored(const struct entry *entry)
+{
+    return entry->index < SEGMENT_REGIONS;
+}
+
+static void publish(const struct entry *entry)
+{
+    if (!is_mirrored(entry))
+        return;
+    const struct segment_region *region = &entry->region;
+    struct segment_region *mirror = &core.inbox->regions[entry->index];
     mirror->address = region->address;
-    mirror->length = parts_of[index] ? 0 : region->length;
+    mirror->length = entry->parts ? 0 : region->length;
     mirror->arena = region->arena;
     mirror->access = region->access;
     atomic_store_explicit(&mirror->key, region->key, memory_order_release);
@@ -91,7 +128,25 @@ static void publish(uint32_t index)
 void regions_publish_all(void)
 {
     for (uint32_t index = 0; index < used_count; index++)
-        publish(index);
+        publish(entry_at(index));
+}
+
+/* One with a mirror if it can, so that a burst of registrations leaves no later region slow. */
+static int take_entry(struct entry **entry)
+{
+    struct entry **list = free_mirrored ? &free_mirrored : &free_others;
+    if ((*entry = *list)) {
+        *list = (*entry)->next_free;
+        return 0;
+    }
+    if (used_count == REGIONS_MAX)
+        return fail(last_error(), -ENOSPC, "a process can register %u regions at once", REGIONS_MAX);
+    struct entry **block = &blocks[used_count / BLOCK_ENTRIES];
+    if (!*block && !(*block = pool_alloc_zeroed(BLOCK_ENTRIES * sizeof(**block))))
+        return fail(last_error(), -ENOMEM, "out of memory");
+    *entry = entry_at(used_count);
+    (*entry)->index = used_count++;
+    return 0;
 }
 
 int belay_register(struct belay_endpoint *endpoint, void *base, size_t length, unsigned access,
@@ -105,16 +160,16 @@ int belay_register(struct belay_endpoint *endpoint, void *base, size_t length, u
     int error = gate_enter();
     if (error < 0)
         return error;
-    if (free_count == 0 && used_count == SEGMENT_REGIONS)
-        return gate_leave(
-            fail(last_error(), -ENOSPC, "a process can register %d regions at once", SEGMENT_REGIONS));
+    struct entry *entry;
+    if ((error = take_entry(&entry)) < 0)
+        return gate_leave(error);
     sequencer_note_one_sided();
-    uint32_t index = free_count > 0 ? free_indexes[--free_count] : used_count++;
     struct belay_buffer buffer = belay_bytes(base, length);
     uint32_t arena = arena_place_of(&buffer).arena;
-    *key = (++registrations * SEGMENT_REGIONS + index) | (arena != 0 ? KEY_IN_HEAP : 0);
-    regions[index] = (struct segment_region){*key, (uintptr_t)base, length, arena, access};
-    publish(index);
+    *key = ((registrations++ % SERIAL_MAX + 1) * REGIONS_MAX + entry->index) | (arena != 0 ? KEY_IN_HEAP : 0);
+    entry->region = (struct segment_region){*key, (uintptr_t)base, length, arena, access};
+    live_count++;
+    publish(entry);
     return gate_leave(0);
 }
 
@@ -124,22 +179,25 @@ int belay_deregister(struct belay_endpoint *endpoint, belay_key_t key)
     int error = gate_enter();
     if (error < 0)
         return error;
-    uint32_t index = key % SEGMENT_REGIONS;
-    if (key == 0 || regions[index].key != key)
+    struct entry *entry = entry_of(key);
+    if (!entry)
         return gate_leave(fail(last_error(), -ENOKEY, "no region has this key"));
-    regions[index].key = 0;
-    if (parts_of[index])
-        pool_free(parts_of[index], parts_bytes(parts_of[index]->room));
-    parts_of[index] = NULL;
-    publish(index);
-    free_indexes[free_count++] = index;
+    entry->region.key = 0;
+    if (entry->parts)
+        pool_free(entry->parts, parts_bytes(entry->parts->room));
+    entry->parts = NULL;
+    publish(entry);
+    struct entry **list = is_mirrored(entry) ? &free_mirrored : &free_others;
+    entry->next_free = *list;
+    *list = entry;
+    live_count--;
     return gate_leave(0);
 }
 
 /* With room for one more. */
-static struct parts *parts_with_room(uint32_t index)
+static struct parts *parts_with_room(struct entry *entry)
 {
-    struct parts *old = parts_of[index];
+    struct parts *old = entry->parts;
     if (old && old->count < old->room)
         return old;
     size_t room = old ? 2 * old->room : 4;
@@ -150,7 +208,7 @@ static struct parts *parts_with_room(uint32_t index)
     }
     if (parts) {
         parts->room = room;
-        parts_of[index] = parts;
+        entry->parts = parts;
     }
     return parts;
 }
@@ -160,13 +218,14 @@ int belay_layer_region_attach(uint64_t key, const void *base, uint64_t length)
     int error = gate_enter();
     if (error < 0)
         return error;
-    struct parts *parts = parts_with_room(key % SEGMENT_REGIONS);
+    struct entry *entry = entry_at(key % REGIONS_MAX);
+    struct parts *parts = parts_with_room(entry);
     if (!parts)
         return gate_leave(fail(last_error(), -ENOMEM, "out of memory"));
     struct part *place = parts->list + count_up_to(parts, (uintptr_t)base);
     memmove(place + 1, place, (size_t)(parts->list + parts->count++ - place) * sizeof(*place));
     *place = (struct part){(uintptr_t)base, (uintptr_t)base + length};
-    publish(key % SEGMENT_REGIONS);
+    publish(entry);
     return gate_leave(0);
 }
 
@@ -175,7 +234,7 @@ int belay_layer_region_detach(uint64_t key, const void *base)
     int error = gate_enter();
     if (error < 0)
         return error;
-    struct parts *parts = parts_of[key % SEGMENT_REGIONS];
+    struct parts *parts = entry_at(key % REGIONS_MAX)->parts;
     struct part *after = parts->list + count_up_to(parts, (uintptr_t)base);
     if (after == parts->list || after[-1].start != (uintptr_t)base)
         return gate_leave(fail(last_error(), -ERANGE, "no memory is attached at %p", base));

@@ -61,7 +61,7 @@ static void serve_put(struct peer *peer, const struct frame *frame, const void *
     /* Each frame checks all that remains, so a put that does not fit writes nothing. */
     struct frame_place place;
     uint64_t remaining = max_u64(frame->span.length, frame->length);
-    int error = region_resolve(own_regions(), frame->tag, frame->span.offset, remaining, BELAY_WRITE, &place);
+    int error = region_resolve(frame->tag, frame->span.offset, remaining, BELAY_WRITE, &place);
     if (error == 0)
         copy_bytes((void *)place.address, payload, frame->length);
     if (remaining == frame->length)
@@ -86,8 +86,7 @@ static int64_t send_get_data(struct peer *peer, const struct stream_job *job, co
 static bool resolve_rest(struct peer *peer, const struct stream_job *job, unsigned access,
                          struct frame_place *place)
 {
-    int error = region_resolve(own_regions(), job->source, job->base + job->span.offset, job->span.length,
-                               access, place);
+    int error = region_resolve(job->source, job->base + job->span.offset, job->span.length, access, place);
     if (error < 0)
         reply(peer, job->cookie, error, 0);
     return error == 0;
@@ -130,8 +129,7 @@ static void serve_atomic(struct peer *peer, const struct frame *frame)
     struct frame_atomic atomic = frame->atomic;
     struct frame_place place;
     uint64_t old = 0;
-    int error =
-        region_resolve(own_regions(), frame->tag, atomic.offset, atomic.width, access_for(OP_ATOMIC), &place);
+    int error = region_resolve(frame->tag, atomic.offset, atomic.width, access_for(OP_ATOMIC), &place);
     if (error == 0)
         error = apply_atomic((void *)place.address, &atomic, &old);
     reply(peer, frame->cookie, error, old);
@@ -235,8 +233,8 @@ static bool access_directly(struct peer *peer, enum op_kind kind, belay_key_t ke
     struct link *link = peer->link;
     struct frame_place place;
     if (!link_connect(link) || link->path->is_remote ||
-        region_resolve(link->inbox->regions, key, access->atomic.offset, buffer->length, access_for(kind),
-                       &place) < 0)
+        !region_resolve_in_mirror(link->inbox, key, access->atomic.offset, buffer->length, access_for(kind),
+                                  &place))
         return false;
     unsigned char *memory = link_reach(link, &place, buffer->length);
     if (!memory)

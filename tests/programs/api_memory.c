@@ -148,6 +148,58 @@ static void bad_accesses_change_nothing(void)
     bad_accesses_in(true);
 }
 
+/* More than an inbox shows to peers. */
+#define MANY_REGIONS 150000
+static belay_key_t many_keys[MANY_REGIONS];
+
+static void register_each(uint64_t *words)
+{
+    for (size_t i = 0; i < MANY_REGIONS; i++)
+        OK(belay_register(endpoint, &words[i], sizeof(*words), READ_WRITE, &many_keys[i]));
+}
+
+static void deregister_each(void)
+{
+    for (size_t i = 0; i < MANY_REGIONS; i++)
+        OK(belay_deregister(endpoint, many_keys[i]));
+}
+
+static void many_regions_stay_apart(void)
+{
+    enum {
+        STRIDE = 997
+    };
+    uint64_t *words = allocate_in(true, MANY_REGIONS * sizeof(*words));
+    if (rank == 0)
+        register_each(words);
+    share_from_rank_0(many_keys, sizeof(many_keys));
+    struct belay_target target = {.peer = belay_addr(0, 0)};
+    for (size_t i = 0; i < MANY_REGIONS; i += STRIDE) {
+        target.key = many_keys[i];
+        atomic(target, add_one);
+        CHECK_EQUAL(put_result(target, sizeof(*words) + 1), -ERANGE);
+    }
+    barrier();
+    if (rank == 0) {
+        deregister_each();
+        register_each(words); /* takes the freed entries */
+    }
+    barrier();
+    CHECK_EQUAL(put_result(target, 1), -ENOKEY);
+    barrier();
+    for (size_t i = 0; rank == 0 && i < MANY_REGIONS; i++)
+        CHECK_EQUAL(words[i], i % STRIDE == 0 ? size : 0);
+    free_in(true, words);
+}
+
+static void put_and_get_on_heap_after_many_regions(void)
+{
+    static uint64_t words[MANY_REGIONS];
+    register_each(words);
+    deregister_each();
+    put_and_get_on_heap();
+}
+
 static void heap_blocks_never_overlap(void)
 {
     struct {
@@ -271,6 +323,13 @@ static void churn(void)
     }
 }
 
+static void churn_after_many_regions(void)
+{
+    static uint64_t words[MANY_REGIONS];
+    register_each(words);
+    churn();
+}
+
 int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
@@ -278,11 +337,14 @@ int main(int argc, char **argv)
         SCENARIO(put_and_get_on_heap),
         SCENARIO(atomics),
         SCENARIO(bad_accesses_change_nothing),
+        SCENARIO(many_regions_stay_apart),
+        SCENARIO(put_and_get_on_heap_after_many_regions),
         SCENARIO(heap_blocks_never_overlap),
         SCENARIO(asks_for_its_own_checkpoint),
         SCENARIO(stops_itself),
         SCENARIO(holds_much),
         SCENARIO(churn),
+        SCENARIO(churn_after_many_regions),
     };
     join_job(0);
     run_scenario(scenarios, LENGTH(scenarios), argv[argc > 1]);

@@ -10,7 +10,7 @@ MESSAGE_SCENARIOS = """every_layout_and_size truncation to_self order_beyond_cre
 persistent_requests probe_and_claim cancel receive_callbacks descriptors transfers_by_cookie cards_and_peers
 close_turns_messages_away sleepers_are_woken pollable_fd threads forked_child_is_refused""".split()
 
-MEMORY_SCENARIOS = "atomics bad_accesses_change_nothing heap_blocks_never_overlap".split()
+MEMORY_SCENARIOS = "atomics bad_accesses_change_nothing many_regions_stay_apart heap_blocks_never_overlap".split()
 
 
 @pytest.mark.parametrize("scenario", MESSAGE_SCENARIOS)
@@ -40,8 +40,9 @@ def test_receiver_finishes_while_its_sender_computes(box):
     assert job.finish().stdout == "passed\n" * 2
 
 
-def test_put_and_get_on_the_heap_are_one_copy(box):
-    counters = traffic(box.start(3, program("api_memory"), "put_and_get_on_heap", options=["--stats"]).finish().stderr)
+@pytest.mark.parametrize("scenario", ["put_and_get_on_heap", "put_and_get_on_heap_after_many_regions"])
+def test_put_and_get_on_the_heap_are_one_copy(box, scenario):
+    counters = traffic(box.start(3, program("api_memory"), scenario, options=["--stats"]).finish().stderr)
     assert counters["direct_bytes"] > 12 << 20
     assert counters["stream_bytes"] == counters["attach_bytes"] == 0
 

@@ -89,6 +89,7 @@ def test_chain_of_ten_restarts_is_bit_identical(box, dice, ranks):
     [
         (2, "api_memory", "churn"),
         (3, "api_memory", "churn"),
+        (2, "api_memory", "churn_after_many_regions"),
         (3, "mpi_cases", "threads"),
         (3, "mpi_cases", "forks_and_runs_commands"),
     ],
