@@ -9,6 +9,7 @@
 #include "libclient/image/park_signal.h"
 #include "libclient/image/termination.h"
 #include "proto/base/clock.h"
+#include "proto/base/raw_syscall.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -22,6 +23,7 @@
 
 #define NO_TIMEOUT ((int64_t)-1)
 #define SECONDS_MAX (INT64_MAX / SECOND - 1)
+#define OWN_SIGNALS (1ULL << (TREE_SIGNAL - 1) | 1ULL << (SIGTERM - 1)) /* whose handlers take a note */
 
 /* When parking cut this thread's system call short, or 0. */
 static STATIC_THREAD_LOCAL volatile int64_t cut_short_at;
@@ -104,6 +106,33 @@ static bool should_retry(struct attempt *attempt, bool interrupted)
         result_;                                                       \
     })
 
+/* Returns the mask as it was. */
+static uint64_t hold_own_signals(void)
+{
+    uint64_t before = 0;
+    raw_syscall6(SYS_rt_sigprocmask, SIG_BLOCK, (long)&(uint64_t){OWN_SIGNALS}, (long)&before, sizeof(before),
+                 0, 0);
+    return before;
+}
+
+static void release_own_signals(uint64_t before)
+{
+    raw_syscall6(SYS_rt_sigprocmask, SIG_UNBLOCK, (long)&(uint64_t){OWN_SIGNALS & ~before}, 0, sizeof(before),
+                 0, 0);
+}
+
+/* For a call that waits under a mask of its own, or NULL, so as not to miss a signal. One of ours that came
+ * just as the program's handler returned would look as if it had caused the EINTR. So only the call's mask
+ * lets them in. */
+#define RETRY_MASKED(mask, first_attempt, call)             \
+    ({                                                      \
+        uint64_t before_ = (mask) ? hold_own_signals() : 0; \
+        int outcome_ = RETRY(first_attempt, call);          \
+        if (mask)                                           \
+            release_own_signals(before_);                   \
+        outcome_;                                           \
+    })
+
 EXPORT int clock_nanosleep(clockid_t clock, int flags, const struct timespec *time,
                            struct timespec *remaining)
 {
@@ -136,7 +165,9 @@ EXPORT unsigned sleep(unsigned seconds)
 
 EXPORT int pause(void)
 {
-    return RETRY(attempt_for(NO_TIMEOUT), NEXT(pause)());
+    sigset_t mask;
+    sigprocmask(SIG_BLOCK, NULL, &mask);
+    return sigsuspend(&mask);
 }
 
 EXPORT int poll(struct pollfd *fds, nfds_t count, int timeout)
@@ -146,8 +177,8 @@ EXPORT int poll(struct pollfd *fds, nfds_t count, int timeout)
 
 EXPORT int ppoll(struct pollfd *fds, nfds_t count, const struct timespec *timeout, const sigset_t *mask)
 {
-    return RETRY(attempt_for_timespec(timeout),
-                 NEXT(ppoll)(fds, count, timespec_left(&attempt, timeout), mask));
+    return RETRY_MASKED(mask, attempt_for_timespec(timeout),
+                        NEXT(ppoll)(fds, count, timespec_left(&attempt, timeout), mask));
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): what fortified programs call in place of the two above */
@@ -163,8 +194,8 @@ EXPORT int __poll_chk(struct pollfd *fds, nfds_t count, int timeout, size_t room
 EXPORT int __ppoll_chk(struct pollfd *fds, nfds_t count, const struct timespec *timeout, const sigset_t *mask,
                        size_t room)
 {
-    return RETRY(attempt_for_timespec(timeout),
-                 NEXT(__ppoll_chk)(fds, count, timespec_left(&attempt, timeout), mask, room));
+    return RETRY_MASKED(mask, attempt_for_timespec(timeout),
+                        NEXT(__ppoll_chk)(fds, count, timespec_left(&attempt, timeout), mask, room));
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
@@ -177,8 +208,9 @@ EXPORT int select(int count, fd_set *readable, fd_set *writable, fd_set *failed,
 EXPORT int pselect(int count, fd_set *readable, fd_set *writable, fd_set *failed,
                    const struct timespec *timeout, const sigset_t *mask)
 {
-    return RETRY(attempt_for_timespec(timeout),
-                 NEXT(pselect)(count, readable, writable, failed, timespec_left(&attempt, timeout), mask));
+    return RETRY_MASKED(
+        mask, attempt_for_timespec(timeout),
+        NEXT(pselect)(count, readable, writable, failed, timespec_left(&attempt, timeout), mask));
 }
 
 EXPORT int epoll_wait(int set, struct epoll_event *events, int capacity, int timeout)
@@ -188,12 +220,16 @@ EXPORT int epoll_wait(int set, struct epoll_event *events, int capacity, int tim
 
 EXPORT int epoll_pwait(int set, struct epoll_event *events, int capacity, int timeout, const sigset_t *mask)
 {
-    return RETRY(attempt_for_ms(timeout), NEXT(epoll_pwait)(set, events, capacity, ms_left(&attempt), mask));
+    return RETRY_MASKED(mask, attempt_for_ms(timeout),
+                        NEXT(epoll_pwait)(set, events, capacity, ms_left(&attempt), mask));
 }
 
 EXPORT int sigsuspend(const sigset_t *mask)
 {
-    return RETRY(attempt_for(NO_TIMEOUT), NEXT(sigsuspend)(mask));
+    uint64_t before = hold_own_signals(); /* as in RETRY_MASKED */
+    int result = RETRY(attempt_for(NO_TIMEOUT), NEXT(sigsuspend)(mask));
+    release_own_signals(before);
+    return result;
 }
 
 EXPORT int sigtimedwait(const sigset_t *signals, siginfo_t *info, const struct timespec *timeout)

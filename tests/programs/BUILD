@@ -40,6 +40,7 @@ NATIVE = [
     "process_identity",
     "process_memory",
     "process_sleepers",
+    "process_woken",
     "process_state",
     "puppet",
     "unsavable",

@@ -192,6 +192,16 @@ def test_sleeps_go_on_when_a_checkpoint_comes_just_after_a_suspension(box):
     assert job.finish().stdout == "ready\npassed\n"
 
 
+@pytest.mark.parametrize("call", ["sigsuspend", "ppoll", "pselect", "epoll_pwait", "pause"])
+def test_wait_that_a_signal_has_just_ended_is_not_begun_again(box, call):
+    job = box.start(1, program("process_woken"), call)
+    job.wait_for_output("ready")
+    box.belay("checkpoint", "job")
+    box.write("stop")
+    assert job.finish().stdout == "ready\npassed\n"
+    assert box.rerun().finish().stdout == "passed\n"
+
+
 def test_failed_write_leaves_the_job_running(box):
     job = box.start(2, program("mpi_cases"), "waits")
     job.wait_for_output("ready", 2)
