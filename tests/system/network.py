@@ -122,14 +122,19 @@ def links_of(box, node):
     return nodes[0]["links"] if nodes else []
 
 
+def lanes_on(box, node):
+    return sum(link["lanes"] for link in links_of(box, node))
+
+
 def await_lanes(box, node, count):
-    wait_until(lambda: sum(link["lanes"] for link in links_of(box, node)) == count, f"{count} lanes on {node}")
+    wait_until(lambda: lanes_on(box, node) == count, f"{count} lanes on {node}")
 
 
 def start_on_lanes(box, ranks, *command, node, lanes, env=None, **more):
     """A program of tests/programs/native.h, which begins its work once that node has its lanes."""
     job = box.start(ranks, *command, env={"TALK_UNTIL": "go", **(env or {})}, **more)
-    await_lanes(box, node, lanes)
+    wait_until(lambda: lanes_on(box, node) == lanes or job.popen.poll() is not None, f"{lanes} lanes on {node}")
+    assert job.popen.poll() is None, job.stderr
     box.write("go")
     return job
 
