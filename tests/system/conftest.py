@@ -7,8 +7,10 @@ from harness import PREFIX, Sandbox, wait_until
 
 OUTCOMES = ("passed", "failed", "error", "skipped")
 HUNGRY = "hungry"
+GUEST = "test_drivers.py"
+LARGEST = "test_scale.py"  # which goes first, beside tests that can bear a busy machine
 # These groups must not begin last.
-LONGEST = ("test_chaos.py", HUNGRY, "test_drivers.py", "test_simulation.py", "test_fuzz.py", "test_upgrade.py")
+LONGEST = ("test_chaos.py", HUNGRY, GUEST, "test_simulation.py", "test_fuzz.py", "test_upgrade.py")
 LONGEST += ("test_unit.py",)
 UNGROUPED = "test_mpich_suite.py"  # whose cases fill the gaps at the end
 
@@ -25,6 +27,8 @@ def pytest_configure(config):
 
 def group_of(item):
     """One worker runs all tests of a group, so they share their file's fixtures, or take turns at the memory."""
+    if item.path.name == GUEST and item.config.getoption("--full"):
+        return HUNGRY  # beside the largest job, the guest gets too little of the cores to keep its own time
     return HUNGRY if item.get_closest_marker(HUNGRY) else item.path.name
 
 
@@ -41,7 +45,7 @@ def pytest_collection_modifyitems(config, items):
             if item.function in sampled:
                 item.add_marker(pytest.mark.skip("its first case stands for the others, which run with --full"))
             sampled.add(item.function)
-    items.sort(key=lambda item: (group_of(item) not in LONGEST, group_of(item) == UNGROUPED))
+    items.sort(key=lambda item: (group_of(item) not in LONGEST, group_of(item) == UNGROUPED, item.path.name != LARGEST))
 
 
 @pytest.hookimpl(hookwrapper=True)
