@@ -1,3 +1,4 @@
+import fcntl
 import os
 import random
 import subprocess
@@ -7,10 +8,9 @@ from harness import PREFIX, Sandbox, wait_until
 
 OUTCOMES = ("passed", "failed", "error", "skipped")
 HUNGRY = "hungry"
-GUEST = "test_drivers.py"
-LARGEST = "test_scale.py"  # which goes first, beside tests that can bear a busy machine
+ALONE = "alone"
 # These groups must not begin last.
-LONGEST = ("test_chaos.py", HUNGRY, GUEST, "test_simulation.py", "test_fuzz.py", "test_upgrade.py")
+LONGEST = ("test_chaos.py", HUNGRY, "test_drivers.py", "test_simulation.py", "test_fuzz.py", "test_upgrade.py")
 LONGEST += ("test_unit.py",)
 UNGROUPED = "test_mpich_suite.py"  # whose cases fill the gaps at the end
 
@@ -27,9 +27,7 @@ def pytest_configure(config):
 
 def group_of(item):
     """One worker runs all tests of a group, so they share their file's fixtures, or take turns at the memory."""
-    if item.path.name == GUEST and item.config.getoption("--full"):
-        return HUNGRY  # beside the largest job, the guest gets too little of the cores to keep its own time
-    return HUNGRY if item.get_closest_marker(HUNGRY) else item.path.name
+    return next((mark for mark in (ALONE, HUNGRY) if item.get_closest_marker(mark)), item.path.name)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -45,7 +43,16 @@ def pytest_collection_modifyitems(config, items):
             if item.function in sampled:
                 item.add_marker(pytest.mark.skip("its first case stands for the others, which run with --full"))
             sampled.add(item.function)
-    items.sort(key=lambda item: (group_of(item) not in LONGEST, group_of(item) == UNGROUPED, item.path.name != LARGEST))
+    items.sort(key=lambda item: (group_of(item) not in LONGEST, group_of(item) == ALONE, group_of(item) == UNGROUPED))
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol(item):
+    """Hundreds of nodes are as many sessions, which leave any other test too little of the cores to keep its time."""
+    turn = os.open(PREFIX, os.O_RDONLY)
+    fcntl.flock(turn, fcntl.LOCK_EX if group_of(item) == ALONE else fcntl.LOCK_SH)
+    yield
+    os.close(turn)
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -12,7 +12,7 @@ RINGS = 16  # with the default, 2,500 ranks would need 17 GiB for their rings al
 
 
 @pytest.mark.hungry
-@pytest.mark.parametrize("ranks, nodes", [(60, 6), (250, 26), (2500, 256)])
+@pytest.mark.parametrize("ranks, nodes", [(60, 6), (250, 26), pytest.param(2500, 256, marks=pytest.mark.alone)])
 def test_start_all_to_all_checkpoint_kill_and_restart(box, request, monkeypatch, ranks, nodes):
     if ranks > 60 and not request.config.getoption("--full"):
         pytest.skip("it takes minutes and most of the memory, so it runs with --full")
