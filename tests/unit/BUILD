@@ -21,6 +21,7 @@ DEPENDENCIES = {
     ],
     "kernels_test": ["//libclient/coll:reducer"],
     "match_test": ["//libclient/core:structures"],
+    "recorder_test": ["//ckptd/files/record"],
     "ring_test": [
         "//libclient/core:structures",
         "//proto/shm",

@@ -6,6 +6,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//ckptd:__subpackages__",
+        "//tests/unit:__pkg__",
         "//tools:__subpackages__",
     ],
     deps = [

@@ -106,15 +106,21 @@ int keep_link_at(const struct place *place, const char *path)
     return 0;
 }
 
-/* Its mode may allow its owner to write alone. */
-static int open_to_read(const struct place *place)
+/* Its mode may allow its owner to write alone. -ESRCH means that the descriptor which led to it is gone, as
+ * when its process has been killed. That says nothing of the file, which others may still change. */
+static int open_to_read(const struct place *place, struct reason *why)
 {
-    int fd = open(place->handle, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (fd >= 0 || errno != EACCES || chmod(place->handle, (place->file.state.mode & ALLPERMS) | S_IRUSR) < 0)
-        return fd < 0 ? -errno : fd;
-    fd = open(place->handle, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    chmod(place->handle, place->file.state.mode & ALLPERMS);
-    return fd < 0 ? -EACCES : fd;
+    mode_t mode = place->file.state.mode & ALLPERMS;
+    int fd = open(place->handle, O_RDONLY | O_NONBLOCK | O_CLOEXEC), error = -errno;
+    if (fd < 0 && error == -EACCES && chmod(place->handle, mode | S_IRUSR) == 0) {
+        fd = open(place->handle, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+        chmod(place->handle, mode);
+    }
+    if (fd >= 0)
+        return fd;
+    return strcmp(place->handle, place->path) != 0 && access(place->handle, F_OK) < 0
+               ? fail(why, -ESRCH, "its descriptor has been closed")
+               : error;
 }
 
 static int make_kept_file(char path[PATH_MAX], char absolute[PATH_MAX])
@@ -138,7 +144,9 @@ static int note_unreadable(const struct place *place, int error, struct reason *
 static int copy_file(const struct place *place, char path[PATH_MAX], struct reason *why)
 {
     char absolute[PATH_MAX];
-    int source = open_to_read(place);
+    int source = open_to_read(place, why);
+    if (source == -ESRCH)
+        return source;
     if (source < 0) {
         path[0] = '\0';
         /* Nor can the job change a file that is gone, or that is in a directory where it may not write. */
@@ -268,10 +276,12 @@ int keep_blocks(struct tracked *file, const struct place *place, struct range ra
     if (range_is_empty(ranges_first_gap(&file->kept, range)))
         return 0;
     range = displaced ? range : widen(file, range);
-    struct keeping keeping = {file, place, displaced ? -1 : open_to_read(place), why};
+    struct keeping keeping = {file, place, displaced ? -1 : open_to_read(place, why), why};
+    if (keeping.source == -ESRCH || keeping.source == -ENOENT) /* a later change may reach it another way */
+        return keeping.source == -ESRCH ? -ESRCH : 0;
     if (!displaced && keeping.source < 0) {
         file->floor = 0;
-        return keeping.source == -ENOENT ? 0 : note_unreadable(place, keeping.source, why);
+        return note_unreadable(place, keeping.source, why);
     }
     int error = 0;
     for (struct range gap; error == 0 && !range_is_empty(gap = ranges_first_gap(&file->kept, range));)
