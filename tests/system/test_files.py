@@ -90,6 +90,27 @@ def test_mapped_file_is_still_the_jobs_after_a_rename_has_failed(box):
     run_to_end(box, job)
 
 
+@pytest.mark.parametrize("change", ["mv d/a b", "rm d/a", "echo new >b; mv b d/a", "mv d e; echo more >>e/a"])
+def test_mapped_file_loses_its_path_as_soon_as_the_first_checkpoint_lets_the_job_go_on(box, change):
+    """Its inputs take long to hash, so ckptd is late to read which files are mapped."""
+    inputs = [verb for name in "wxyz" for verb in (f"sh truncate -s 256M {name}", f"open r {name}")]
+    before = [*inputs, "sh mkdir d; truncate -s 9000 d/a", "open r+ d/a", "map 8000", "close", "say ready"]
+    after = [f"sh until test -e ck/undo; do echo >>ticks; done; {change}", "nap 600", "map 0"]
+
+    def contents():
+        return {name: (box.work / name).read_bytes() for name in ("d/a", "e/a", "b") if (box.work / name).exists()}
+
+    job = box.start(1, PUPPET, *before, *after, *gate(box, "changed"))
+    job.wait_for_output("ready")
+    box.belay("checkpoint", "ck")
+    job.wait_for_output("at changed")
+    changed = contents()
+    box.kill_ranks(job)
+    let_on(box, "changed")
+    box.restart().finish()
+    assert contents() == changed
+
+
 def test_mapping_that_has_grown_before_the_first_checkpoint(box):
     before = ["sh truncate -s 9000 a", "open r+ a", "map 0", "map 8000"]
     then = change_and_kill(box, before, ["map 8001"])

@@ -60,8 +60,9 @@ int recorder_flush(struct reason *why);
 /* Makes what the job has written durable; or with `for_other_nodes`, only seen from elsewhere. */
 int recorder_sync_files(bool for_other_nodes, struct reason *why);
 
-/* While it is frozen, changes to scratch files wait. */
-void recorder_freeze_scratch(bool is_frozen);
+/* Ranks go on before ckptd has read what they have open and mapped, which it knows by path. So while it is
+ * frozen no file loses its name, and no scratch file changes: such calls wait. */
+void recorder_freeze(bool freezes);
 
 /* At a checkpoint, of each file that a rank can write through a mapping; and then that there are no more. */
 int recorder_note_mapped(struct finder *finder, const char *path, struct reason *why);

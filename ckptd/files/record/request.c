@@ -9,11 +9,11 @@
 
 #include <errno.h>
 
-static _Atomic uint32_t is_scratch_frozen;
+static _Atomic uint32_t is_frozen;
 
-void recorder_freeze_scratch(bool is_frozen)
+void recorder_freeze(bool freezes)
 {
-    futex_store_and_wake(&is_scratch_frozen, is_frozen);
+    futex_store_and_wake(&is_frozen, freezes);
 }
 
 static bool only_reads(const struct change *change)
@@ -107,6 +107,13 @@ static bool any_is(const struct change *change, const struct place places[2], en
     return places[0].kind == kind || places[change->name_count - 1].kind == kind;
 }
 
+static bool waits_for_thaw(const struct change *change, const struct place places[2])
+{
+    bool takes_a_name = change->kind == CHANGE_REMOVE || change->kind == CHANGE_RENAME;
+    return (!only_reads(change) && any_is(change, places, PLACE_SCRATCH)) ||
+           (takes_a_name && any_is(change, places, PLACE_SHARED));
+}
+
 /* Devices, pipes and sockets hold nothing that a replay could find changed. */
 static bool looks_at(const struct change *change, const struct place *place)
 {
@@ -165,10 +172,9 @@ int recorder_note(const struct request *request, struct watch_grant *grant, stru
     /* With the lock, or another rank's change could come between the look and the record. */
     pthread_mutex_lock(&recorder.lock);
     int error;
-    while ((error = find_places(request, places)) == 0 && is_scratch_frozen && !only_reads(change) &&
-           any_is(change, places, PLACE_SCRATCH)) {
+    while ((error = find_places(request, places)) == 0 && is_frozen && waits_for_thaw(change, places)) {
         pthread_mutex_unlock(&recorder.lock);
-        futex_wait(&is_scratch_frozen, true, FUTEX_FOREVER);
+        futex_wait(&is_frozen, true, FUTEX_FOREVER);
         pthread_mutex_lock(&recorder.lock);
     }
     if (request->has_made_it)

@@ -137,7 +137,7 @@ void job_files_give_up(void)
 void job_files_close(void)
 {
     job_files_give_up();
-    recorder_freeze_scratch(false);
+    recorder_freeze(false);
     recorder_stop();
     recorder_flush(&(struct reason){""}); /* or the log reads as that of a node that died */
 }
@@ -157,7 +157,7 @@ int job_files_cut(uint32_t attempt, bool leaves, struct reason *why)
     /* Later, each file is looked at when it goes quiet, and that flushes it. */
     bool is_first = !(board_get()->interests & WATCH_CHANGES);
     attempt_under_way = attempt;
-    recorder_freeze_scratch(true);
+    recorder_freeze(true);
     begin_epoch(epoch_of_attempt(attempt));
     transcript_begin();
     return is_first && (leaves || job.layout->node_count > 1) ? recorder_sync_files(true, why) : 0;
@@ -225,7 +225,8 @@ int job_files_save(struct deposit *deposit, struct reason *why)
     error = deposit_store_scratch(deposit, paths, count, host_identity(), why);
     if (error == 0 && (error = visit_open_files(deposit, 0, note_if_mapped, &open)) == 0) {
         recorder_forget_unmapped();
-        tell_run(CHANNEL_SCRATCH_SAVED, (int)attempt, NULL, 0); /* nodes may share a machine */
+        tell_run(CHANNEL_SCRATCH_SAVED, (int)attempt, NULL,
+                 0); /* nodes share files, and may share a machine */
     }
     if (error == 0 && !open.has_hooks && !board_desk(job.first_rank)->is_filtered)
         error = recorder_note_gap("run the library of Belay 0.2 where there is no seccomp listener", why);
@@ -244,7 +245,7 @@ int job_files_secure(struct reason *why)
 
 void job_files_thaw(void)
 {
-    recorder_freeze_scratch(false);
+    recorder_freeze(false);
 }
 
 void job_files_end_attempt(void)
@@ -277,7 +278,7 @@ void job_files_on_run(const struct channel_frame *frame)
     if (frame->type == CHANNEL_TICKET)
         on_ticket(frame);
     else if (frame->type == CHANNEL_SCRATCH_SAVED && (uint32_t)frame->value == attempt_under_way)
-        recorder_freeze_scratch(false);
+        recorder_freeze(false);
     else if (frame->type == CHANNEL_FORGET_FILES)
         forget();
     else if (frame->type == CHANNEL_FLUSH_FILES &&
