@@ -25,6 +25,7 @@ struct draft {
     struct reason *why;
     bool is_paused;   /* nothing on this node runs until the image is stored */
     bool is_attached; /* or else it is a helper, whose copy of the core holds nothing */
+    bool is_spawned;  /* so that, like a helper, it may end at any time while the job goes on */
     struct region *regions;
     struct region **last_region;
     unsigned char *prologue;

@@ -193,6 +193,7 @@ static NOINLINE int take_image(const struct capture *capture, struct reason *why
         return result;
     draft.is_paused = capture->is_paused;
     draft.is_attached = is_attached;
+    draft.is_spawned = is_spawned;
     struct image_header header = {
         .magic = IMAGE_MAGIC,
         .version = IMAGE_VERSION,

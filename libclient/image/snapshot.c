@@ -233,7 +233,7 @@ int snapshot_take(struct draft *draft, const struct image_header *header, const 
     char status[4 * KIB];
     read_text_file("/proc/self/status", status, sizeof(status));
     writer->fd_table_size = proc_field(status, "\nFDSize:", 10);
-    writer->parent = draft->is_attached ? real_pid() : 0;
+    writer->parent = draft->is_attached && !draft->is_spawned ? real_pid() : 0;
     writer->thread_pointer = (uintptr_t)__builtin_thread_pointer();
     writer->pipe = ends[1];
 

@@ -132,6 +132,41 @@ static void leaves_first(void)
     MPI_Comm_disconnect(&child);
 }
 
+static void wait_to_leave(void)
+{
+    say("ready");
+    wait_for_file("leave");
+}
+
+static ssize_t wait_in_flush(void *unused, const char *bytes, size_t length)
+{
+    (void)unused, (void)bytes;
+    wait_to_leave();
+    return (ssize_t)length;
+}
+
+/* It takes long to store, and runs no destructor once it may leave: exit() flushes streams after those. */
+static void leaver(void)
+{
+    static void *volatile ballast;
+    ballast = fill(allocate(512 * MIB), 512 * MIB, 0);
+    MPI_Comm_disconnect(&parent);
+    MPI_Finalize();
+    if (getenv("IN_EXIT")) {
+        fputc(0, fopencookie(ballast, "w", (cookie_io_functions_t){.write = wait_in_flush}));
+        exit(0);
+    }
+    wait_to_leave();
+    _exit(0);
+}
+
+static void left_behind(void)
+{
+    MPI_Comm child = spawn("leaver", 1, WORLD);
+    MPI_Comm_disconnect(&child);
+    wait_for_file("stop");
+}
+
 /* One child waits in MPI_Finalize for the other. */
 static void laggard(void)
 {
@@ -196,10 +231,10 @@ static void ports(void)
 int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
-        SCENARIO(team),     SCENARIO(worker),       SCENARIO(visitor),   SCENARIO(several),
-        SCENARIO(reporter), SCENARIO(leaves_first), SCENARIO(straggler), SCENARIO(finalizing),
-        SCENARIO(laggard),  SCENARIO(failing),      SCENARIO(fails),     SCENARIO(refusals),
-        SCENARIO(ports)};
+        SCENARIO(team),     SCENARIO(worker),       SCENARIO(visitor),    SCENARIO(several),
+        SCENARIO(reporter), SCENARIO(leaves_first), SCENARIO(straggler),  SCENARIO(finalizing),
+        SCENARIO(laggard),  SCENARIO(failing),      SCENARIO(fails),      SCENARIO(refusals),
+        SCENARIO(ports),    SCENARIO(leaver),       SCENARIO(left_behind)};
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &size);

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import time
+from contextlib import suppress
 
 import pytest
 from harness import SOURCE, program, read_proc, wait_until
@@ -21,8 +22,8 @@ def finish_team(box, job, ranks):
     assert (box.work / "diary").read_text().split() == [str(step) for step in range(1, last + 1)]
 
 
-def workers(box):
-    return [pid for pid in box.pids_of("mpi_spawn") if read_proc(pid, "cmdline").endswith("\0worker\0")]
+def playing(box, part, name="mpi_spawn"):
+    return [pid for pid in box.pids_of(name) if read_proc(pid, "cmdline").endswith(f"\0{part}\0")]
 
 
 @pytest.mark.parametrize("mpi", ALL)
@@ -47,7 +48,7 @@ def test_death_rolls_a_job_that_spawns_back(box, recovery, victim):
     job.wait_for_output("step")
     box.belay("checkpoint", "job")
     job.wait_for_more("step")
-    worker = workers(box)[0]
+    worker = playing(box, "worker")[0]
     parent = int(read_proc(worker, "stat").split()[3])
     os.kill({"worker": worker, "belay-spawn": parent, "rank": box.rank_pids()[0]}[victim], signal.SIGKILL)
     wait_for_notice(job, ROLLED_BACK)
@@ -90,6 +91,23 @@ def test_it_is_saved_while_it_waits(box, mpi, scenario, ranks, readies):
     job.finish(75)
     box.write("stop")
     assert box.restart().finish().stdout == "passed\n" * ranks
+
+
+@pytest.mark.parametrize("way", ["IN_EXIT", "WITHOUT_EXIT"])
+def test_spawned_process_may_end_before_its_image_is_stored(box, way):
+    job = box.start(1, program("mpi_spawn"), "left_behind", env={way: "1", "BELAY_WRITE_TRACKING": "off"})
+    job.wait_for_output("ready")
+    checkpoint = box.spawn_belay("checkpoint", "job")
+    (snapshot,) = wait_until(lambda: playing(box, "leaver", "belay-snapshot"), "its snapshot")
+    os.kill(snapshot, signal.SIGSTOP)
+    box.write("leave")
+    wait_until(lambda: not playing(box, "leaver"), "it to end")
+    with suppress(ProcessLookupError):
+        os.kill(snapshot, signal.SIGCONT)
+    checkpoint.finish()
+    box.kill_ranks(job)
+    box.write("stop")
+    assert box.restart().finish().stdout == "passed\n"
 
 
 def test_job_lasts_until_its_spawned_processes_have_ended(box):

@@ -225,8 +225,8 @@ int job_files_save(struct deposit *deposit, struct reason *why)
     error = deposit_store_scratch(deposit, paths, count, host_identity(), why);
     if (error == 0 && (error = visit_open_files(deposit, 0, note_if_mapped, &open)) == 0) {
         recorder_forget_unmapped();
-        tell_run(CHANNEL_SCRATCH_SAVED, (int)attempt, NULL,
-                 0); /* nodes share files, and may share a machine */
+        /* Nodes share files, and may share a machine. */
+        tell_run(CHANNEL_SCRATCH_SAVED, (int)attempt, NULL, 0);
     }
     if (error == 0 && !open.has_hooks && !board_desk(job.first_rank)->is_filtered)
         error = recorder_note_gap("run the library of Belay 0.2 where there is no seccomp listener", why);
