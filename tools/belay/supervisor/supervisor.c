@@ -20,6 +20,7 @@ struct start start;
 static struct {
     enum failure_kind kind; /* of the outcome's cause */
     const struct node *reporter;
+    const struct node *ender; /* the first to end the job */
     bool is_asked_to_end, is_halted, has_given_up;
     bool has_lost_one_early;
     pid_t group; /* of the ranks, if they are on this machine */
@@ -131,6 +132,7 @@ static void on_frame(struct node *node, const struct channel_frame *frame)
                      node_says(node, failure.scope, failure.why.text, &room));
         break;
     case CHANNEL_ENDING:
+        own.ender = own.ender ? own.ender : node;
         end(frame->value);
         break;
     case CHANNEL_HALTED:
@@ -361,6 +363,14 @@ static void print_counters(void)
     complain(0, "traffic:%s", line);
 }
 
+/* The other nodes follow in silence, so without the first one's cause the job would pass for finished. */
+static void fail_if_cut_short(void)
+{
+    static const char text[] = "belay-ckptd ended the job, and did not say why";
+    if (own.ender && start.outcome.status == 0)
+        note_failure(NULL, 1, FAILURE_ACCIDENT, node_says(own.ender, SCOPE_NODE, text, &(struct reason){""}));
+}
+
 void supervisor_run(void)
 {
     while (!own.has_given_up && is_anyone_left()) {
@@ -373,6 +383,7 @@ void supervisor_run(void)
     ev_timer_stop(main_loop, &own.silence);
     terminal_want_input(false);
     terminal = (struct terminal_handlers){0};
+    fail_if_cut_short();
     start.outcome.is_accident &= !own.is_asked_to_end && !own.is_halted && start.preempted_by == 0;
 
     int64_t deadline = clock_now() + CHANNEL_CLOSE_SECONDS * SECOND;
