@@ -45,6 +45,17 @@ def test_host_below_short_stalls_in_a_row_is_kept():
     simulate("faults", 150, 8, 155, 30, 3473019256)
 
 
+@pytest.mark.parametrize("seed", [2886722561, 2936809202])
+def test_silent_host_is_dropped_and_not_the_one_that_reports_it(seed):
+    """It is not lost for certain: the relay above both stalls as the job ends, or it comes back just in time."""
+    simulate("faults", 20, 3, 10, 1, seed)
+
+
+def test_job_is_rolled_back_if_a_node_ends_it_and_the_cause_never_comes():
+    """With this seed, the node stalls between its two frames, and the others follow it with no failure of their own."""
+    simulate("faults", 9, 2, 25, 4, 2294073950)
+
+
 def test_seed_decides_everything():
     first, again, other = (simulate("faults", 20, 3, 60, 3, seed) for seed in (1, 1, 1000))
     assert first == again != other

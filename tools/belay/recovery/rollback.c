@@ -27,6 +27,7 @@
 #include <string.h>
 
 static const struct node *accuser, *accused;
+static const struct node *silent; /* to us too, when it was accused. It may come back, and accuse in turn. */
 static int pause_ended_by;
 
 static int load_generation(uint32_t generation, void *context, struct reason *why)
@@ -107,11 +108,12 @@ static void on_suspect(struct node *node, const struct channel_frame *frame)
     } else if (index < nodes.count) {
         host_of(accuser = node)->suspicions++;
         host_of(accused = nodes.placed[index])->suspicions++;
+        silent = accused->silence > LEASE_RENEWALS / 2 ? accused : silent;
     }
 }
 
 /* Two nodes that cannot reach each other report each other. If no host is lost for certain, Belay drops the
- * one that has lost more links, or else the later. */
+ * silent one, or the one that has lost more links, or else the later. */
 static void choose_host_to_drop(void)
 {
     for (size_t i = 0; i < nodes.called_count; i++)
@@ -120,9 +122,8 @@ static void choose_host_to_drop(void)
     if (!accuser)
         return;
     struct host *one = host_of(accuser), *other = host_of(accused);
-    (one->suspicions > other->suspicions || (one->suspicions == other->suspicions && one > other) ? one
-                                                                                                  : other)
-        ->is_lost = true;
+    bool is_worse = one->suspicions == other->suspicions ? one > other : one->suspicions > other->suspicions;
+    (silent ? host_of(silent) : is_worse ? one : other)->is_lost = true;
 }
 
 /* Their leases may have lapsed through no fault of theirs. If not, the next start finds them down. */
@@ -243,7 +244,7 @@ static int64_t start_once(struct launch *launch)
     replay_begin();
     preemption_begin();
     leases_begin();
-    accuser = accused = NULL;
+    accuser = accused = silent = NULL;
     nodes.on_frame[CHANNEL_SUSPECT] = on_suspect;
 
     supervisor_run();
